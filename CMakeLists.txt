@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.20)
+project(berth VERSION 0.1.0 LANGUAGES C)
+
+option(BERTH_SANITIZE "Build the host's programs with ASan and UBSan, and build the unit tests" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+# Assertions stay on in every build.
+if(BERTH_SANITIZE)
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all")
+else()
+  set(CMAKE_C_FLAGS_RELEASE "-O2 -g -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2")
+endif()
+add_compile_definitions(_GNU_SOURCE BERTH_VERSION="${PROJECT_VERSION}")
+add_compile_options(-fstack-protector-strong -fstack-clash-protection -fcf-protection)
+add_link_options(-Wl,-z,relro,-z,now,--as-needed)
+# Callbacks ignore arguments, and initialisers leave members zero, on purpose.
+set(BERTH_WARNINGS -Wall -Wextra -Werror -Wformat=2 -Wvla -Wmissing-prototypes
+                   -Wno-unused-parameter -Wno-missing-field-initializers)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+foreach(package libprotobuf-c libevent_core libnats libpq jansson inih libcrypto libzstd libseccomp libbtrfsutil
+                libcurl)
+  pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
+endforeach()
+
+# A target made of every C file in the given folders.
+function(berth_target kind name)
+  cmake_parse_arguments(ARG "" "" "FOLDERS;LINK" ${ARGN})
+  list(TRANSFORM ARG_FOLDERS APPEND /*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
+  if(kind STREQUAL PROGRAM)
+    add_executable(${name} ${sources})
+  else()
+    add_library(${name} ${kind} ${sources})
+  endif()
+  target_compile_options(${name} PRIVATE ${BERTH_WARNINGS})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/services/common)
+  target_link_libraries(${name} PUBLIC ${ARG_LINK})
+endfunction()
+
+add_subdirectory(schemas)
+add_subdirectory(services)
+if(BERTH_SANITIZE)
+  add_subdirectory(tests/unit)
+else()
+  add_subdirectory(guestd)
+  add_subdirectory(loadtest)
+endif()

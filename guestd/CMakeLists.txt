@@ -1,0 +1,4 @@
+# Static, so that it runs whatever the guest's root file system holds.
+berth_target(PROGRAM guestd FOLDERS . LINK portable protobuf-c event_core)
+target_link_options(guestd PRIVATE -static)
+set_target_properties(guestd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest)

@@ -1,0 +1,67 @@
+#include "account.h"
+
+#include <grp.h>
+#include <pwd.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+
+DEFINE_CLEANUP(FILE, fclose)
+
+/* Read whole first, so that a FIFO or a device in the file's place cannot hang guestd. */
+static FILE *open_table(const char *path, struct bytes *content) {
+    struct error ignored;
+    return file_read(path, 4 * MIB, content, &ignored) == 0 && content->size
+               ? fmemopen(content->data, content->size, "r")
+               : NULL;
+}
+
+static bool find_entry(const char *name, int64_t uid, struct account *account) {
+    AUTO_BYTES struct bytes content = {0};
+    AUTO(fclose_at) FILE *table = open_table("/etc/passwd", &content);
+    char buffer[4096];
+    for (struct passwd entry, *found; table && fgetpwent_r(table, &entry, buffer, sizeof buffer, &found) == 0;) {
+        if (uid >= 0 ? entry.pw_uid != uid : !streq(entry.pw_name, name))
+            continue;
+        account->uid = entry.pw_uid;
+        account->gid = entry.pw_gid;
+        FORMAT(account->name, "%s", entry.pw_name);
+        FORMAT(account->home, "%s", entry.pw_dir && *entry.pw_dir == '/' ? entry.pw_dir : "/");
+        FORMAT(account->shell, "%s", entry.pw_shell && *entry.pw_shell ? entry.pw_shell : "/bin/sh");
+        return true;
+    }
+    return false;
+}
+
+static void find_groups(struct account *account) {
+    AUTO_BYTES struct bytes content = {0};
+    AUTO(fclose_at) FILE *table = open_table("/etc/group", &content);
+    char buffer[16384];
+    for (struct group entry, *found; table && fgetgrent_r(table, &entry, buffer, sizeof buffer, &found) == 0;)
+        for (char **member = entry.gr_mem; *member; member++)
+            if (streq(*member, account->name) && account->group_count < COUNT(account->groups))
+                account->groups[account->group_count++] = entry.gr_gid;
+}
+
+int account_find(const char *user, struct account *out, struct error *err) {
+    int64_t uid = -1;
+    if (!*user || streq(user, "root"))
+        uid = 0;
+    else
+        (void)text_to_int(user, 0, INT32_MAX, &uid);
+
+    struct account account = {.uid = uid, .gid = uid, .home = "/", .shell = "/bin/sh"};
+    FORMAT(account.name, "%s", uid == 0 ? "root" : user);
+    if (!find_entry(user, uid, &account) && uid < 0)
+        return error_set(err, -EINVAL, "user \"%.64s\" does not exist in the sandbox", user);
+    account.groups[account.group_count++] = account.gid;
+    /* Groups add nothing to root, and most commands are root's. */
+    if (account.uid != 0)
+        find_groups(&account);
+    *out = account;
+    return 0;
+}
+
+char *account_path(const struct account *account, const char *path) {
+    return *path == '/' ? xstrdup(path) : xasprintf("%s%s%s", account->home, streq(account->home, "/") ? "" : "/", path);
+}

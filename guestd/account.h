@@ -1,0 +1,20 @@
+/* Users, from the guest's own /etc/passwd and /etc/group. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/base.h"
+
+struct account {
+    uid_t uid;
+    gid_t gid;
+    gid_t groups[64];
+    size_t group_count;
+    char name[64], home[256], shell[128];
+};
+
+/* `user` is a name or a number; empty is root. Root and numbers need no entry. */
+int account_find(const char *user, struct account *out, struct error *err);
+
+/* For the caller to free: `path` itself if it is absolute, else inside the account's home. */
+char *account_path(const struct account *account, const char *path);

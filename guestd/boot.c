@@ -1,0 +1,127 @@
+#include "boot.h"
+
+#include <arpa/inet.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "cgroup.h"
+#include "journal.h"
+
+#define NEW_ROOT "/new-root"
+/* Every guest has this address; its namespace on the host holds nothing else. */
+#define GUEST_ADDRESS "169.254.0.2"
+#define GUEST_NETMASK "255.255.255.252"
+#define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
+
+struct mount {
+    const char *type, *target, *options;
+    unsigned long flags;
+};
+
+static const struct mount EARLY_MOUNTS[] = {
+    {"devtmpfs", "/dev", "mode=755,size=1m", MS_NOSUID},
+    {"proc", "/proc", NULL, MS_NOSUID | MS_NODEV | MS_NOEXEC},
+    {"sysfs", "/sys", NULL, MS_NOSUID | MS_NODEV | MS_NOEXEC},
+};
+
+/* Sized so that full ones still leave memory for the next command. */
+static const struct mount LATE_MOUNTS[] = {
+    {"devpts", "/dev/pts", "gid=5,mode=620,ptmxmode=666", MS_NOSUID | MS_NOEXEC},
+    {"tmpfs", "/dev/shm", "mode=1777,size=40%", MS_NOSUID | MS_NODEV},
+    {"tmpfs", "/run", "mode=755,size=10%", MS_NOSUID | MS_NODEV},
+    {"cgroup2", "/sys/fs/cgroup", NULL, MS_NOSUID | MS_NODEV | MS_NOEXEC},
+};
+
+static int mount_all(const struct mount *mounts, size_t count, struct error *err) {
+    for (const struct mount *m = mounts; m < mounts + count; m++) {
+        (void)mkdir(m->target, 0755);
+        if (mount(m->type, m->target, m->type, m->flags, m->options) < 0)
+            return error_errno(err, "cannot mount %s", m->target);
+    }
+    return 0;
+}
+
+static int load_modules(struct error *err) {
+    struct dirent **names;
+    int count = scandir("/modules", &names, NULL, alphasort), r = 0;
+    if (count < 0)
+        return error_errno(err, "cannot list the modules");
+    for (int i = 0; i < count; i++) {
+        AUTO_FREE struct dirent *entry = names[i];
+        if (*entry->d_name == '.' || r < 0)
+            continue;
+        AUTO_CLOSE int fd = open(PATH("/modules/%s", entry->d_name), O_RDONLY | O_CLOEXEC);
+        if (syscall(SYS_finit_module, fd, "", 0) < 0)
+            r = error_errno(err, "cannot load %s", entry->d_name);
+    }
+    free(names);
+    return r < 0 ? r : tree_remove("/modules", err);
+}
+
+int boot_start(struct error *err) {
+    umask(022);
+    (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 1048576});
+    return mount_all(EARLY_MOUNTS, COUNT(EARLY_MOUNTS), err) ?: load_modules(err);
+}
+
+static int grow_root(uint64_t bytes, struct error *err) {
+    AUTO_CLOSE int fd = open(NEW_ROOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct statfs status;
+    if (fd < 0 || fstatfs(fd, &status) < 0 || ioctl(fd, EXT4_IOC_RESIZE_FS, &(uint64_t){bytes / status.f_bsize}) < 0)
+        return error_errno(err, "cannot grow the file system to %ju MiB", (uintmax_t)(bytes / MIB));
+    return 0;
+}
+
+static int switch_root(struct error *err) {
+    for (const struct mount *m = EARLY_MOUNTS; m < EARLY_MOUNTS + COUNT(EARLY_MOUNTS); m++) {
+        struct path target = path_of(NEW_ROOT "%s", m->target);
+        (void)mkdir(target.text, 0755);
+        if (mount(m->target, target.text, NULL, MS_MOVE, NULL) < 0)
+            return error_errno(err, "cannot move %s", m->target);
+    }
+    if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
+        return error_errno(err, "cannot switch to the disk");
+    return 0;
+}
+
+static int raise_interface(const char *name, const char *address, const char *netmask, struct error *err) {
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct ifreq up = {.ifr_flags = IFF_UP | IFF_RUNNING}, host = {0}, mask = {0};
+    FORMAT(up.ifr_name, "%s", name);
+    FORMAT(host.ifr_name, "%s", name);
+    FORMAT(mask.ifr_name, "%s", name);
+    *(struct sockaddr_in *)&host.ifr_addr = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr(address)}};
+    *(struct sockaddr_in *)&mask.ifr_addr = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr(netmask)}};
+    if (ioctl(fd, SIOCSIFADDR, &host) < 0 || ioctl(fd, SIOCSIFNETMASK, &mask) < 0 ||
+        ioctl(fd, SIOCSIFFLAGS, &up) < 0)
+        return error_errno(err, "cannot set up %s", name);
+    return 0;
+}
+
+int boot_prepare(uint64_t file_system_bytes, struct error *err) {
+    /* noinit_itable: or every clone would spend its first minutes zeroing the new inode tables. */
+    if (mkdir(NEW_ROOT, 0755) < 0 || mount(DISK_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "noinit_itable,discard") < 0)
+        return error_errno(err, "cannot mount the disk as ext4");
+    if (grow_root(file_system_bytes, err) < 0 || journals_start(DISK_DEVICE, file_system_bytes, err) < 0 ||
+        switch_root(err) < 0 || mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0 || cgroups_start(err) < 0)
+        return err->code;
+
+    static const char *const LINKS[][2] = {{"/proc/self/fd", "/dev/fd"},
+                                           {"/proc/self/fd/0", "/dev/stdin"},
+                                           {"/proc/self/fd/1", "/dev/stdout"},
+                                           {"/proc/self/fd/2", "/dev/stderr"}};
+    for (size_t i = 0; i < COUNT(LINKS); i++)
+        if (symlink(LINKS[i][0], LINKS[i][1]) < 0)
+            return error_errno(err, "cannot make %s", LINKS[i][1]);
+
+    struct error ignored;
+    (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);
+    return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", "127.0.0.1", "255.0.0.0", err)
+                                             ?: raise_interface("eth0", GUEST_ADDRESS, GUEST_NETMASK, err);
+}

@@ -1,0 +1,71 @@
+#include "identity.h"
+
+#include <linux/random.h>
+#include <sys/ioctl.h>
+#include <time.h>
+
+#include "base/fs.h"
+#include "base/pb.h"
+#include "base/text.h"
+
+/* Where Debian puts the machine's own name in /etc/hosts. */
+#define OWN_ADDRESS "127.0.1.1\t"
+
+static Berth__Guest__Configure *current;
+
+const Berth__Guest__Configure *identity(void) {
+    static const Berth__Guest__Configure NONE = BERTH__GUEST__CONFIGURE__INIT;
+    return current ?: &NONE;
+}
+
+/* Adding entropy alone would leave clones giving the same numbers until the next periodic reseed. */
+static int reseed(ProtobufCBinaryData entropy, struct error *err) {
+    static int fd = -1;
+    if (fd < 0)
+        fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    AUTO_FREE struct rand_pool_info *pool = xcalloc(1, sizeof *pool + entropy.len);
+    pool->entropy_count = (int)entropy.len * 8;
+    pool->buf_size = (int)entropy.len;
+    memcpy(pool->buf, entropy.data, entropy.len);
+    if (ioctl(fd, RNDADDENTROPY, pool) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
+        return error_errno(err, "cannot reseed the kernel");
+    return 0;
+}
+
+/* In place: a new file or a truncation to nothing would cost ext4 a flush. Failure is the workload's doing. */
+static void overwrite(const char *path, const char *text) {
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0644);
+    if (fd >= 0 && write_all(fd, text, strlen(text)) == 0)
+        (void)!ftruncate(fd, (off_t)strlen(text));
+}
+
+/* sudo, and many servers, look the machine's own name up. */
+static void record_hostname(const char *name) {
+    AUTO_BYTES struct bytes hosts = {0};
+    struct error err;
+    if (file_read("/etc/hosts", MIB, &hosts, &err) < 0 && err.code != -ENOENT)
+        return;
+    const char *old = hosts.data ? (const char *)hosts.data : "127.0.0.1\tlocalhost\n::1\tlocalhost\n";
+    AUTO_FREE char *old_line = xasprintf(OWN_ADDRESS "%s\n", identity()->hostname);
+    AUTO_FREE char *text = xasprintf(OWN_ADDRESS "%s\n%s", name, skip_prefix(old, old_line) ?: old);
+    AUTO_FREE char *line = xasprintf("%s\n", name);
+    overwrite("/etc/hosts", text);
+    overwrite("/etc/hostname", line);
+}
+
+int identity_apply(const Berth__Guest__Configure *configure, struct error *err) {
+    struct timespec now = {configure->time / 1000000, configure->time % 1000000 * 1000};
+    if (clock_settime(CLOCK_REALTIME, &now) < 0)
+        return error_errno(err, "cannot set the clock");
+    if (reseed(configure->entropy, err) < 0)
+        return err->code;
+    if (!streq(configure->hostname, identity()->hostname)) {
+        if (sethostname(configure->hostname, strlen(configure->hostname)) < 0)
+            return error_errno(err, "cannot set the host name");
+        record_hostname(configure->hostname);
+    }
+    pb_free(current);
+    current = pb_copy(&configure->base);
+    explicit_bzero(current->entropy.data, current->entropy.len);
+    return 0;
+}

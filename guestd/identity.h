@@ -1,0 +1,9 @@
+/* What makes a clone of a snapshot a sandbox of its own. */
+#pragma once
+
+#include "base/base.h"
+#include "guest.pb-c.h"
+
+int identity_apply(const Berth__Guest__Configure *configure, struct error *err);
+/* The last one applied; empty before the first. */
+const Berth__Guest__Configure *identity(void);

@@ -1,0 +1,26 @@
+/* guestd: PID 1 of every sandbox. If it exits the guest panics, so after boot no error ends it. */
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "boot.h"
+#include "port.h"
+#include "process.h"
+
+int main(void) {
+    log_setup("guestd", "info");
+    if (getpid() != 1) {
+        log_error("guestd runs only as the first process of a guest");
+        return 2;
+    }
+    (void)signal(SIGPIPE, SIG_IGN);
+
+    struct error err;
+    if (boot_start(&err) < 0 || port_start(&err) < 0) {
+        log_error("%s", err.message);
+        return 1;
+    }
+    processes_start();
+    loop_run();
+    return 1;
+}

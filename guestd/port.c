@@ -1,0 +1,120 @@
+#include "port.h"
+
+#include <glob.h>
+
+#include "base/fs.h"
+#include "channel/frame.h"
+#include "dispatch.h"
+
+enum {
+    STREAMS_MAX = 1024,
+    /* Bulk data waits in its stream past this, so that a new answer is never far from the front. */
+    BACKLOG_FULL = 128 * 1024,
+    BACKLOG_MAX = 4 * 1024 * 1024,
+    READ_SIZE = 128 * 1024,
+    PORT_WAIT_MS = 30000,
+};
+
+static bool transmit(void *unused, const Berth__Packet *packet);
+
+static struct {
+    int fd;
+    struct watch watch, resume;
+    struct evbuffer *in, *out;
+    uint64_t nonce;
+    bool greeted, refused;
+    struct stream_table streams;
+} channel = {.streams = {.transmit = transmit, .accept = dispatch_accept, .max_accepted = STREAMS_MAX}};
+
+static void write_out(void) {
+    struct evbuffer_iovec part;
+    /* The port takes at most 32 KiB a call, and nothing while no host is connected. */
+    while (evbuffer_get_length(channel.out) > 0 && evbuffer_peek(channel.out, -1, NULL, &part, 1) > 0) {
+        ssize_t written = write(channel.fd, part.iov_base, part.iov_len);
+        if (written <= 0)
+            return;
+        (void)evbuffer_drain(channel.out, written);
+    }
+}
+
+
+static bool transmit(void *unused, const Berth__Packet *packet) {
+    size_t backlog = evbuffer_get_length(channel.out);
+    if (!channel.greeted || backlog >= (packet->payload.len > KIB ? BACKLOG_FULL : BACKLOG_MAX)) {
+        channel.refused = true;
+        return false;
+    }
+    (void)frame_write_packet(channel.out, channel.nonce, packet);
+    /* With a backlog, the port will say when it has room. */
+    if (backlog == 0)
+        write_out();
+    return true;
+}
+
+static void on_frame(uint64_t nonce, const Berth__Guest__Frame *frame) {
+    bool current = channel.greeted && nonce == channel.nonce;
+    if (frame->kind_case == BERTH__GUEST__FRAME__KIND_PACKET && current)
+        stream_table_receive(&channel.streams, frame->packet);
+    if (frame->kind_case != BERTH__GUEST__FRAME__KIND_HELLO || current)
+        return;
+    channel.nonce = nonce;
+    channel.greeted = true;
+    (void)evbuffer_drain(channel.out, evbuffer_get_length(channel.out));
+    frame_write_hello(channel.out, nonce);
+    write_out();
+}
+
+/* True if the port may have more. */
+static bool read_in(void) {
+    struct evbuffer_iovec space;
+    if (evbuffer_reserve_space(channel.in, READ_SIZE, &space, 1) != 1)
+        abort();
+    size_t size = 0;
+    for (ssize_t got; size < READ_SIZE; size += got)
+        if ((got = read(channel.fd, (char *)space.iov_base + size, READ_SIZE - size)) <= 0)
+            break;
+    space.iov_len = size;
+    (void)evbuffer_commit_space(channel.in, &space, 1);
+    return size == READ_SIZE;
+}
+
+static void on_port(void *ctx) {
+    if (read_in())
+        watch_after(&channel.resume, 0, on_port, NULL);
+    for (enum frame_result result = FRAME_READ; result != FRAME_INCOMPLETE;) {
+        uint64_t nonce;
+        AUTO_PB Berth__Guest__Frame *frame = NULL;
+        if ((result = frame_read(channel.in, &nonce, &frame)) == FRAME_READ)
+            on_frame(nonce, frame);
+    }
+    write_out();
+    if (channel.refused && evbuffer_get_length(channel.out) < BACKLOG_FULL) {
+        channel.refused = false;
+        stream_table_flush(&channel.streams);
+    }
+}
+
+/* The device appears a moment after its driver is loaded, and nothing here would be told. */
+static int open_port(struct error *err) {
+    for (int waited = 0; waited < PORT_WAIT_MS; waited++) {
+        glob_t found = {0};
+        int fd = glob("/dev/vport*p1", 0, NULL, &found) == 0
+                     ? open(found.gl_pathv[0], O_RDWR | O_NONBLOCK | O_CLOEXEC)
+                     : -1;
+        globfree(&found);
+        if (fd >= 0)
+            return fd;
+        (void)usleep(1000);
+    }
+    return error_set(err, -ENODEV, "there is no virtio-serial port");
+}
+
+int port_start(struct error *err) {
+    if ((channel.fd = open_port(err)) < 0)
+        return err->code;
+    channel.in = checked(evbuffer_new());
+    channel.out = checked(evbuffer_new());
+    /* Edge-triggered: with no host connected the port is for ever ready, with nothing to read. */
+    watch_fd(&channel.watch, channel.fd, EV_READ | EV_WRITE | EV_ET, on_port, NULL);
+    return 0;
+}

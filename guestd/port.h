@@ -1,0 +1,6 @@
+/* The guest's end of the channel: a virtio-serial port. */
+#pragma once
+
+#include "base/base.h"
+
+int port_start(struct error *err);

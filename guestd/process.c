@@ -1,0 +1,372 @@
+#include "process.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <termios.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "cgroup.h"
+#include "model/wire_error.h"
+#include "spawn.h"
+#include "stream/stream.h"
+
+enum {
+    RUNNING_MAX = 512,
+    ENDED_MAX = 1024,
+    KEEP_ALL_MS = 15 * 60 * 1000,
+    /* How long a killed command's end waits for the rest of its tree. */
+    TREE_WAIT_MS = 2000,
+    /* The most that a pipe can hold, and so the most that can be waiting when its writer ends. */
+    LAST_OUTPUT_MAX = 1 << 20,
+    LEAD_MAX = 128 * 1024,
+    INPUT_MAX = 16 << 20,
+    SHOWN_ARGV_BYTES = 4096,
+    SHOWN_ARGV_COUNT = 256,
+};
+
+static struct process *by_id, *running, *ended;
+static size_t running_count, ended_count;
+static struct watch child_signal;
+
+bool process_ended(const struct process *process) {
+    return process->info->status != BERTH__GUEST__STATUS__STATUS_RUNNING;
+}
+
+struct process *processes_running(void) {
+    return running;
+}
+
+int process_find(const char *id, struct process **out, struct error *err) {
+    HASH_FIND_STR(by_id, id, *out);
+    return *out ? 0 : error_set(err, ERR_NOT_FOUND, "the sandbox knows no such process");
+}
+
+static void notify(struct process *process) {
+    struct observer *observer, *next;
+    DL_FOREACH_SAFE (process->observers, observer, next)
+        observer->changed(observer);
+}
+
+/* ---- Output ---- */
+
+static void outlet_close(struct outlet *outlet) {
+    watch_stop(&outlet->watch);
+    close_at(&outlet->fd);
+}
+
+static size_t outlet_read(struct outlet *outlet) {
+    static uint8_t buffer[STREAM_CHUNK];
+    struct process *process = outlet->process;
+    ssize_t got = outlet->fd < 0 ? 0 : read(outlet->fd, buffer, sizeof buffer);
+    if (got > 0 && !process_ended(process))
+        journal_append(&process->journal, outlet == &process->outlets[1], buffer, got);
+    /* A terminal reports its end as EIO. */
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        outlet_close(outlet);
+    return MAX(got, 0);
+}
+
+static void on_output(void *arg) {
+    struct outlet *outlet = arg;
+    if (outlet_read(outlet) > 0 && !process_ended(outlet->process)) {
+        notify(outlet->process);
+        process_reconsider(outlet->process);
+    }
+}
+
+static void on_throttle_timer(void *process) {
+    process_reconsider(process);
+}
+
+static void set_throttled(struct process *process, bool throttled) {
+    process->throttled = throttled;
+    for (struct outlet *outlet = process->outlets; outlet < process->outlets + 2; outlet++) {
+        if (throttled || outlet->fd < 0)
+            watch_stop(&outlet->watch);
+        else
+            watch_fd(&outlet->watch, outlet->fd, EV_READ, on_output, outlet);
+    }
+    /* A reader that dies says nothing; it only goes quiet. */
+    if (throttled)
+        watch_every(&process->throttle_timer, STREAM_TICK_MS, on_throttle_timer, process);
+    else
+        watch_stop(&process->throttle_timer);
+}
+
+void process_reconsider(struct process *process) {
+    uint64_t lead = UINT64_MAX;
+    struct observer *observer;
+    DL_FOREACH (process->observers, observer) {
+        uint64_t position = observer->position(observer);
+        if (position != UINT64_MAX)
+            lead = MIN(lead, process->journal.end - position);
+    }
+    bool throttle = lead != UINT64_MAX && lead >= LEAD_MAX && !process_ended(process);
+    if (throttle != process->throttled)
+        set_throttled(process, throttle);
+}
+
+void process_observe(struct process *process, struct observer *observer) {
+    DL_APPEND(process->observers, observer);
+}
+
+void process_unobserve(struct process *process, struct observer *observer) {
+    DL_DELETE(process->observers, observer);
+    process_reconsider(process);
+}
+
+/* ---- Input ---- */
+
+static void input_close(struct process *process) {
+    watch_stop(&process->input_watch);
+    close_at(&process->input_fd);
+    (void)evbuffer_drain(process->input, evbuffer_get_length(process->input));
+}
+
+static void on_input_room(void *arg);
+
+static void input_write(struct process *process) {
+    bool broken = evbuffer_get_length(process->input) > 0 && evbuffer_write(process->input, process->input_fd) < 0 &&
+                  errno != EAGAIN && errno != EINTR;
+    bool waiting = evbuffer_get_length(process->input) > 0;
+    if (broken || (!waiting && process->input_closed))
+        input_close(process);
+    else if (!waiting)
+        watch_stop(&process->input_watch);
+    else if (!watch_active(&process->input_watch))
+        watch_fd(&process->input_watch, process->input_fd, EV_WRITE, on_input_room, process);
+}
+
+static void on_input_room(void *arg) {
+    struct process *process = arg;
+    /* A terminal whose other side is closed stays ready for ever, and takes nothing. */
+    if (process->has_terminal && process->outlets[0].fd < 0)
+        input_close(process);
+    else
+        input_write(process);
+    notify(process);
+}
+
+int process_input(struct process *process, const Berth__Guest__Input *input, struct error *err) {
+    if (input->positioned && input->offset > process->input_offset)
+        return error_set(err, ERR_CONFLICT, "offset is %ju, but stdin has had only %ju bytes",
+                         (uintmax_t)input->offset, (uintmax_t)process->input_offset);
+    size_t repeated = input->positioned ? MIN(process->input_offset - input->offset, input->data.len) : 0;
+    size_t size = input->data.len - repeated;
+    if (process->input_fd < 0 || process->input_closed)
+        return size == 0 ? 0
+                         : error_set(err, ERR_FAILED_PRECONDITION, "%s",
+                                     process_ended(process) ? "the process has ended"
+                                                            : "the process's stdin is closed, or was not asked for");
+    if (evbuffer_get_length(process->input) + size > INPUT_MAX)
+        return error_set(err, ERR_RATE_LIMITED, "the process has %d MiB of input to read first", INPUT_MAX >> 20);
+
+    if (size > 0)
+        (void)evbuffer_add(process->input, input->data.data + repeated, size);
+    process->input_offset += size;
+    /* A terminal has no end of input, only the key that stands for it. */
+    struct termios modes;
+    if (input->close && process->has_terminal && tcgetattr(process->input_fd, &modes) == 0)
+        (void)evbuffer_add(process->input, &modes.c_cc[VEOF], 1);
+    process->input_closed = input->close && !process->has_terminal;
+    input_write(process);
+    return 0;
+}
+
+/* ---- Ending ---- */
+
+static void forget(struct process *process) {
+    for (struct observer *observer; (observer = process->observers);) {
+        DL_DELETE(process->observers, observer);
+        observer->forgotten(observer);
+    }
+    HASH_DEL(by_id, process);
+    DL_DELETE(ended, process);
+    ended_count--;
+    watch_stop(&process->timer);
+    outlet_close(&process->outlets[0]);
+    outlet_close(&process->outlets[1]);
+    journal_done(&process->journal);
+    evbuffer_free(process->input);
+    pb_free(process->info);
+    free(process);
+}
+
+static void forget_oldest(void) {
+    /* One whose processes live on is kept, since they write to its pipes. The pid limit bounds those. */
+    struct process *process, *next;
+    DL_FOREACH_SAFE (ended, process, next) {
+        if (ended_count <= ENDED_MAX)
+            break;
+        if (!process->cgroup)
+            forget(process);
+    }
+}
+
+static void on_keep_time_over(void *arg) {
+    journal_trim(&((struct process *)arg)->journal, JOURNAL_BLOCK);
+}
+
+static void release_if_empty(struct process *process) {
+    if (process->cgroup && cgroup_empty(process->cgroup))
+        cgroup_release(TAKE(process->cgroup));
+}
+
+static void record_result(struct process *process) {
+    Berth__Guest__Process *info = process->info;
+    int status = process->wait_status;
+    info->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    info->exit_code = info->signal ? 128 + info->signal : (uint32_t)WEXITSTATUS(status);
+    info->ended_at = clock_now();
+    /* A shell whose child was killed for memory exits with the same code, and for the same reason. */
+    if (info->signal == SIGKILL && process->timed_out)
+        info->status = BERTH__GUEST__STATUS__STATUS_TIMED_OUT;
+    else if (info->exit_code == 128 + SIGKILL && !process->killed && cgroup_saw_oom_kill(process->cgroup))
+        info->status = BERTH__GUEST__STATUS__STATUS_OOM_KILLED;
+    else
+        info->status = info->signal ? BERTH__GUEST__STATUS__STATUS_SIGNALED : BERTH__GUEST__STATUS__STATUS_EXITED;
+}
+
+static void end(void *arg) {
+    struct process *process = arg;
+    for (struct outlet *outlet = process->outlets; outlet < process->outlets + 2; outlet++)
+        for (size_t total = 0, got = 1; got > 0 && total < LAST_OUTPUT_MAX; total += got)
+            got = outlet_read(outlet);
+    record_result(process);
+    input_close(process);
+    notify(process);
+
+    journal_seal(&process->journal);
+    process_reconsider(process);
+    watch_after(&process->timer, KEEP_ALL_MS, on_keep_time_over, process);
+    DL_DELETE(running, process);
+    running_count--;
+    DL_APPEND(ended, process);
+    ended_count++;
+    release_if_empty(process);
+    forget_oldest();
+}
+
+static void on_child_signal(void *ctx) {
+    struct process *process, *next;
+    bool saw_orphan = false;
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        DL_FOREACH (running, process)
+            if (process->info->pid == (uint32_t)pid && !process->reaped)
+                break;
+        saw_orphan |= !process;
+        if (!process)
+            continue;
+        process->reaped = true;
+        process->wait_status = status;
+        if (process->killed && !cgroup_empty(process->cgroup))
+            watch_after(&process->timer, TREE_WAIT_MS, end, process);
+        else
+            end(process);
+    }
+    if (!saw_orphan)
+        return;
+    /* The last process of any tree is an orphan by then, so it is reaped here. */
+    DL_FOREACH_SAFE (running, process, next)
+        if (process->reaped && cgroup_empty(process->cgroup))
+            end(process);
+    DL_FOREACH (ended, process)
+        release_if_empty(process);
+}
+
+void processes_start(void) {
+    watch_signal(&child_signal, SIGCHLD, on_child_signal, NULL);
+}
+
+/* ---- Requests ---- */
+
+static void kill_tree(struct process *process) {
+    process->killed = true;
+    if (process->cgroup)
+        cgroup_kill(process->cgroup);
+    /* In case it has moved itself to another cgroup. */
+    if (!process->reaped)
+        (void)kill((pid_t)process->info->pid, SIGKILL);
+}
+
+static void on_timeout(void *arg) {
+    struct process *process = arg;
+    process->timed_out = !process->killed;
+    kill_tree(process);
+}
+
+int process_signal(struct process *process, const Berth__Guest__Signal *signal, struct error *err) {
+    if (signal->kill_tree) {
+        kill_tree(process);
+        return 0;
+    }
+    if (process->reaped)
+        return error_set(err, ERR_FAILED_PRECONDITION, "the process has ended");
+    /* To its process group, as a terminal would. In its first instant it has none yet. */
+    pid_t pid = (pid_t)process->info->pid;
+    if (kill(-pid, (int)signal->number) < 0 && kill(pid, (int)signal->number) < 0)
+        return error_errno(err, "cannot send signal %u", signal->number);
+    process->killed |= signal->number == SIGKILL;
+    return 0;
+}
+
+int process_resize(struct process *process, const Berth__Guest__Terminal *size, struct error *err) {
+    if (!process->has_terminal || !size || process->outlets[0].fd < 0)
+        return error_set(err, ERR_FAILED_PRECONDITION, "the process has no open terminal");
+    return terminal_resize(process->outlets[0].fd, size) < 0 ? error_errno(err, "cannot resize the terminal") : 0;
+}
+
+static Berth__Guest__Process *describe(const Berth__Guest__Start *start, const struct child *child) {
+    ProtobufCBinaryData argv[SHOWN_ARGV_COUNT];
+    Berth__Guest__Process info = BERTH__GUEST__PROCESS__INIT;
+    for (size_t room = SHOWN_ARGV_BYTES; room > 0 && info.n_argv < MIN(start->n_argv, COUNT(argv)); info.n_argv++) {
+        argv[info.n_argv] = pb_bytes(start->argv[info.n_argv].data, MIN(start->argv[info.n_argv].len, room));
+        room -= argv[info.n_argv].len;
+    }
+    info.argv = argv;
+    info.id = start->id;
+    info.pid = child->pid;
+    info.cwd = pb_bytes(child->cwd, strlen(child->cwd));
+    info.user = pb_bytes(child->user, strlen(child->user));
+    info.started_at = clock_now();
+    return pb_copy(&info.base);
+}
+
+int process_start(const Berth__Guest__Start *start, struct process **out, struct error *err) {
+    if (!id_valid(start->id, ""))
+        return error_set(err, ERR_INVALID_REQUEST, "the process id is malformed");
+    if (process_find(start->id, out, err) == 0)
+        return 0;
+    if (running_count >= RUNNING_MAX)
+        return error_set(err, ERR_RATE_LIMITED, "the sandbox already runs %d commands", RUNNING_MAX);
+    struct cgroup *cgroup;
+    struct child child;
+    if (cgroup_take(&cgroup, err) < 0)
+        return err->code;
+    if (spawn(start, cgroup_fd(cgroup), &child, err) < 0) {
+        cgroup_release(cgroup);
+        return err->code;
+    }
+
+    struct process *process = NEW(struct process);
+    *process = (struct process){.id = id_from(start->id),
+                                .info = describe(start, &child),
+                                .cgroup = cgroup,
+                                .outlets = {{process, child.out}, {process, child.err}},
+                                .has_terminal = start->terminal,
+                                .input = checked(evbuffer_new()),
+                                .input_fd = child.in};
+    free(child.cwd);
+    journal_init(&process->journal);
+    set_throttled(process, false);
+    if (start->timeout_ms)
+        watch_after(&process->timer, (int64_t)start->timeout_ms, on_timeout, process);
+    HASH_ADD_STR(by_id, id.text, process);
+    DL_APPEND(running, process);
+    running_count++;
+    *out = process;
+    return 0;
+}

@@ -1,0 +1,81 @@
+/*
+ * Commands, running and ended.
+ *
+ * A command ends when its first process does. What its other processes write after that is read
+ * and dropped, so they live on. Its whole output is kept for 15 minutes more, and its result and
+ * the tail of its output until ENDED_MAX newer commands have ended.
+ */
+#pragma once
+
+#include <uthash.h>
+
+#include "base/id.h"
+#include "base/loop.h"
+#include "guest.pb-c.h"
+#include "journal.h"
+
+/* Input that a command has not read, at which writers should wait. */
+#define PROCESS_INPUT_FULL (128 * KIB)
+
+struct process;
+
+/* Something that follows a command. It is embedded in its owner. */
+struct observer {
+    /* Output has come, input has been taken, or the command has ended. It may stop observing. */
+    void (*changed)(struct observer *observer);
+    /* The command is forgotten, and this has stopped observing. */
+    void (*forgotten)(struct observer *observer);
+    /* How far a live reader has got; UINT64_MAX for any other. A command follows its fastest reader. */
+    uint64_t (*position)(struct observer *observer);
+    struct observer *prev, *next;
+};
+
+struct outlet {
+    struct process *process;
+    int fd;
+    struct watch watch;
+};
+
+struct process {
+    struct id id;
+    /* What the host is told. Its command line is cut short. */
+    Berth__Guest__Process *info;
+    struct journal journal;
+    struct observer *observers;
+
+    /* NULL once no process is left in it. */
+    struct cgroup *cgroup;
+    struct outlet outlets[2];
+    bool has_terminal, throttled;
+    struct watch timer, throttle_timer;
+
+    struct evbuffer *input;
+    int input_fd;
+    struct watch input_watch;
+    uint64_t input_offset;
+    bool input_closed;
+
+    /* The first process has been reaped; the command may still wait for its killed tree. */
+    bool reaped, killed, timed_out;
+    int wait_status;
+
+    UT_hash_handle hh;
+    struct process *prev, *next;
+};
+
+void processes_start(void);
+
+int process_start(const Berth__Guest__Start *start, struct process **out, struct error *err);
+int process_find(const char *id, struct process **out, struct error *err);
+/* Oldest first; follow `next`. */
+struct process *processes_running(void);
+bool process_ended(const struct process *process);
+
+void process_observe(struct process *process, struct observer *observer);
+void process_unobserve(struct process *process, struct observer *observer);
+/* A reader has moved on. */
+void process_reconsider(struct process *process);
+
+int process_input(struct process *process, const Berth__Guest__Input *input, struct error *err);
+int process_signal(struct process *process, const Berth__Guest__Signal *signal, struct error *err);
+int process_resize(struct process *process, const Berth__Guest__Terminal *size, struct error *err);

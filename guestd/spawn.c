@@ -1,0 +1,165 @@
+#include "spawn.h"
+
+#include <linux/sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <termios.h>
+
+#include "base/fs.h"
+#include "base/pb.h"
+#include "base/text.h"
+#include "identity.h"
+#include "model/wire_error.h"
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* Both ends of stdin, stdout and stderr. */
+struct plumbing {
+    int ours[3], theirs[3];
+};
+
+static void plumbing_done(struct plumbing *plumbing) {
+    for (int i = 0; i < 3; i++) {
+        close_at(&plumbing->ours[i]);
+        close_at(&plumbing->theirs[i]);
+    }
+}
+
+static void set_variable(struct strings *env, const char *name, const char *value) {
+    size_t length = strlen(name);
+    for (size_t i = 0; i < env->count; i++) {
+        if (strncmp(env->items[i], name, length) == 0 && env->items[i][length] == '=') {
+            free(env->items[i]);
+            env->items[i] = xasprintf("%s=%s", name, value);
+            return;
+        }
+    }
+    strings_add(env, "%s=%s", name, value);
+}
+
+static void build_environment(struct strings *env, const Berth__Guest__Start *start, const struct account *account) {
+    const char *const defaults[][2] = {
+        {"PATH", DEFAULT_PATH},     {"HOME", account->home},   {"USER", account->name},
+        {"LOGNAME", account->name}, {"SHELL", account->shell}, {"LANG", "C.UTF-8"},
+        {"BERTH_SANDBOX_ID", identity()->sandbox_id},
+    };
+    for (size_t i = 0; i < COUNT(defaults); i++)
+        set_variable(env, defaults[i][0], defaults[i][1]);
+    if (start->terminal)
+        set_variable(env, "TERM", "xterm-256color");
+    const Berth__Environment *layers[] = {identity()->env, start->env};
+    for (size_t layer = 0; layer < COUNT(layers); layer++)
+        for (size_t i = 0; layers[layer] && i < layers[layer]->n_variables; i++)
+            set_variable(env, layers[layer]->variables[i]->key, layers[layer]->variables[i]->value);
+}
+
+static int choose_directory(const Berth__Guest__Start *start, const struct account *account, char **out,
+                            struct error *err) {
+    AUTO_FREE char *asked = pb_text(start->cwd);
+    if (!asked)
+        return error_set(err, -EINVAL, "cwd holds a NUL");
+    AUTO_FREE char *path = *asked ? account_path(account, asked) : xstrdup(account->home);
+    AUTO_CLOSE int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 && *asked)
+        return error_set(err, -EINVAL, "cwd %.300s: %s", path, strerror(errno));
+    *out = fd < 0 ? xstrdup("/") : TAKE(path);
+    return 0;
+}
+
+int terminal_resize(int master, const Berth__Guest__Terminal *size) {
+    return ioctl(master, TIOCSWINSZ, &(struct winsize){.ws_row = size->rows, .ws_col = size->cols});
+}
+
+static int open_terminal(struct plumbing *plumbing, const Berth__Guest__Terminal *size, uid_t owner) {
+    int master = plumbing->ours[1] = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
+    if (master < 0 || unlockpt(master) < 0 || terminal_resize(master, size) < 0)
+        return -1;
+    int slave = plumbing->theirs[0] = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    struct termios modes;
+    if (slave < 0 || fchown(slave, owner, (gid_t)-1) < 0 || tcgetattr(slave, &modes) < 0)
+        return -1;
+    modes.c_iflag |= IUTF8;
+    plumbing->ours[0] = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    return plumbing->ours[0] < 0 ? -1 : tcsetattr(slave, TCSANOW, &modes);
+}
+
+static int open_pipes(struct plumbing *plumbing, bool with_stdin, uid_t owner) {
+    for (int i = 0; i < 3; i++) {
+        int ends[2];
+        if (pipe2(ends, O_CLOEXEC) < 0)
+            return -1;
+        plumbing->ours[i] = ends[i == 0];
+        plumbing->theirs[i] = ends[i != 0];
+        /* The owner matters to a program that opens /dev/stdout. */
+        if (fcntl(plumbing->ours[i], F_SETFL, O_NONBLOCK) < 0 || (owner && fchown(ends[0], owner, (gid_t)-1) < 0))
+            return -1;
+    }
+    /* An empty pipe rather than /dev/null, which the workload may have removed. */
+    if (!with_stdin)
+        close_at(&plumbing->ours[0]);
+    return 0;
+}
+
+static _Noreturn void child_fail(const char *subject, int status) {
+    const char *parts[] = {subject, ": ", status == 127 ? "command not found" : strerrordesc_np(errno), "\n"};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        (void)write_all(STDERR_FILENO, parts[i], strlen(parts[i]));
+    _exit(status);
+}
+
+/* guestd has threads, so this takes no lock, and changes ids without glibc's call to all of them. */
+static _Noreturn void child_run(const struct plumbing *plumbing, bool terminal, const struct account *account,
+                                const char *cwd, char **argv, char **env) {
+    (void)signal(SIGPIPE, SIG_DFL);
+    (void)setsid();
+    for (int i = 0; i < 3; i++)
+        (void)dup2(plumbing->theirs[terminal ? 0 : i], i);
+    if (terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+        child_fail("the terminal", 126);
+    if (syscall(SYS_setgroups, account->group_count, account->groups) < 0 ||
+        syscall(SYS_setgid, account->gid) < 0 || syscall(SYS_setuid, account->uid) < 0)
+        child_fail(account->name, 126);
+    if (chdir(cwd) < 0)
+        child_fail(cwd, 126);
+    environ = env;
+    (void)execvp(argv[0], argv);
+    child_fail(argv[0], errno == ENOENT || errno == ENOTDIR ? 127 : 126);
+}
+
+int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, struct error *err) {
+    AUTO(strings_done) struct strings argv = {0};
+    AUTO(strings_done) struct strings env = {0};
+    for (size_t i = 0; i < start->n_argv; i++) {
+        AUTO_FREE char *word = pb_text(start->argv[i]);
+        if (!word)
+            return error_set(err, -EINVAL, "command[%zu] holds a NUL", i);
+        strings_add(&argv, "%s", word);
+    }
+    if (argv.count == 0)
+        return error_set(err, -EINVAL, "command is empty");
+    struct account account;
+    AUTO_FREE char *cwd = NULL;
+    if (account_find(start->user, &account, err) < 0 || choose_directory(start, &account, &cwd, err) < 0)
+        return err->code;
+    build_environment(&env, start, &account);
+
+    AUTO(plumbing_done) struct plumbing plumbing = {{-1, -1, -1}, {-1, -1, -1}};
+    if ((start->terminal ? open_terminal(&plumbing, start->terminal, account.uid)
+                         : open_pipes(&plumbing, start->stdin, account.uid)) < 0)
+        return error_set(err, ERR_FAILED_PRECONDITION, "cannot open the command's %s: %s",
+                         start->terminal ? "terminal" : "pipes", strerror(errno));
+
+    struct clone_args args = {
+        .flags = CLONE_INTO_CGROUP | CLONE_CLEAR_SIGHAND, .exit_signal = SIGCHLD, .cgroup = cgroup_fd};
+    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args);
+    if (pid == 0)
+        child_run(&plumbing, start->terminal, &account, cwd, argv.items, env.items);
+    if (pid < 0)
+        return error_set(err, ERR_RATE_LIMITED, "the sandbox cannot start another process: %s", strerror(errno));
+
+    *out = (struct child){pid, TAKE_FD(plumbing.ours[0]), TAKE_FD(plumbing.ours[1]), TAKE_FD(plumbing.ours[2]),
+                          TAKE(cwd), ""};
+    FORMAT(out->user, "%s", account.name);
+    return 0;
+}

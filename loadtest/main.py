@@ -1,0 +1,26 @@
+"""Prints the results as a Markdown table."""
+
+import sys
+from collections.abc import Callable
+
+import lifecycle
+from harness import report
+
+BENCHMARKS: dict[str, Callable[[], None]] = {
+    "create": lifecycle.create_from_pool,
+    "create-cold": lifecycle.create_without_pool,
+    "exec": lifecycle.execute,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"there is no benchmark {unknown.pop()}; there are: {', '.join(BENCHMARKS)}")
+    report("Measure", "Berth", "Bare VMM", "Ratio", "Target")
+    print("|---|---|---|---|---|")
+    for name in names or BENCHMARKS:
+        BENCHMARKS[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

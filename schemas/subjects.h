@@ -1,0 +1,27 @@
+/* The bus's subjects and streams. Each "%s" is one validated token; "*" in its place subscribes to all. */
+#pragma once
+
+/* JetStream. */
+#define SUBJECT_COMMAND "berth.v1.command.%s" /* organization */
+#define SUBJECT_EVENT "berth.v1.event.%s.%s"  /* organization, sandbox */
+#define SUBJECT_ASSIGN "berth.v1.assign.%s"   /* node */
+#define SUBJECT_REPORT "berth.v1.report.%s"   /* node */
+
+#define STREAM_COMMANDS "BERTH_COMMANDS"
+#define STREAM_EVENTS "BERTH_EVENTS"
+#define STREAM_ASSIGNMENTS "BERTH_ASSIGNMENTS"
+#define STREAM_REPORTS "BERTH_REPORTS"
+
+/* Where JetStream's consumers deliver. */
+#define SUBJECT_DELIVER_COMMANDS "berth.v1.deliver.scheduler.commands"
+#define SUBJECT_DELIVER_REPORTS "berth.v1.deliver.scheduler.reports"
+#define SUBJECT_DELIVER_NODE "berth.v1.deliver.node.%s" /* node */
+
+/* Core NATS. */
+#define SUBJECT_REPLY "berth.v1.reply.%s.%s"      /* organization, the command's reply token */
+#define SUBJECT_HEARTBEAT "berth.v1.heartbeat.%s" /* node */
+#define SUBJECT_RELAY "berth.v1.relay.%s"         /* node */
+#define SUBJECT_VOLUME "berth.v1.volume.%s"       /* node */
+
+/* Each service gets replies under a prefix that no other may subscribe to. */
+#define SUBJECT_INBOX "_INBOX.%s.%s" /* service, instance */

@@ -1,0 +1,37 @@
+find_library(LLHTTP llhttp)
+if(NOT LLHTTP)
+  # Debian 12 has only the sources, which deploy/install-packages unpacks.
+  set(unpacked ${PROJECT_SOURCE_DIR}/build/llhttp/usr/share)
+  add_library(llhttp STATIC ${unpacked}/llhttp/api.c ${unpacked}/llhttp/http.c ${unpacked}/llhttp/llhttp.c)
+  target_include_directories(llhttp SYSTEM PUBLIC ${unpacked}/include/llhttp)
+  target_compile_definitions(llhttp PUBLIC LLHTTP_STRICT_MODE=1)
+  set(LLHTTP llhttp)
+endif()
+
+# What guestd shares with the host. It names no library, because guestd links those statically.
+berth_target(STATIC portable FOLDERS common/base common/model common/stream common/channel LINK schemas)
+
+# A program takes from this only what it uses, and --as-needed drops the other libraries.
+berth_target(STATIC common
+  FOLDERS common/bus common/crypto common/db common/host common/http common/json common/pool common/service
+          common/settings
+  LINK portable ${LLHTTP} Threads::Threads PkgConfig::libprotobuf-c PkgConfig::libevent_core PkgConfig::libnats
+       PkgConfig::libpq PkgConfig::jansson PkgConfig::inih PkgConfig::libcrypto PkgConfig::libbtrfsutil)
+
+berth_target(PROGRAM berth-edge FOLDERS edge LINK common)
+berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
+berth_target(PROGRAM berth-node FOLDERS node LINK common)
+berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd)
+berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libseccomp)
+berth_target(PROGRAM berth FOLDERS cli cli/up LINK common PkgConfig::libcurl)
+target_include_directories(berth PRIVATE cli)
+
+file(GLOB migrations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/migrations/*.sql)
+set_source_files_properties(scheduler/migrate.c PROPERTIES OBJECT_DEPENDS "${migrations}")
+set_source_files_properties(edge/meta.c PROPERTIES OBJECT_DEPENDS ${PROJECT_BINARY_DIR}/schemas/openapi.json)
+
+# It is loaded into QEMU, which has no sanitizer runtime.
+berth_target(MODULE berth-shim FOLDERS priv/shim)
+target_compile_options(berth-shim PRIVATE -fno-sanitize=all)
+target_link_options(berth-shim PRIVATE -fno-sanitize=all)
+set_target_properties(berth-shim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/berth)

@@ -1,0 +1,38 @@
+/* The HTTP API, at $BERTH_URL with $BERTH_API_KEY. */
+#pragma once
+
+#include <curl/curl.h>
+
+#include "base/id.h"
+#include "base/loop.h"
+#include "json/json.h"
+
+/* The server could not be reached, or went away: the request may be worth repeating. */
+#define ERR_UNREACHABLE (-ECONNRESET)
+
+/* One request. It starts out zeroed, and keeps its connection when it is used again. */
+struct request {
+    CURL *curl;
+    struct curl_slist *headers;
+    /* The answer, unless the caller has set another CURLOPT_WRITEFUNCTION. */
+    struct evbuffer *answer;
+    char failure[CURL_ERROR_SIZE];
+};
+/* `body` may be NULL. */
+int request_prepare(struct request *request, const char *method, const char *path, const json_t *body, struct error *err);
+void request_add_header(struct request *request, const char *format, ...) PRINTF(2, 3);
+/* Whether a 2xx status has arrived. */
+bool request_succeeded(const struct request *request);
+/* Turns how a transfer ended into an error, or into its JSON. `out` may be NULL. */
+int request_result(struct request *request, CURLcode code, json_t **out, struct error *err);
+void request_done(struct request *request);
+
+/* A whole call. Lifecycle calls wait for their operation, and a call that fails in passing is repeated safely. */
+int api(const char *method, const char *path, const json_t *body, json_t **out, struct error *err);
+/* The same for a lifecycle call; it fails unless the operation succeeds. `*out` is set whenever one was accepted. */
+int api_operate(const char *method, const char *path, const json_t *body, json_t **out, struct error *err);
+/* Every item of a list. `path` has a query. */
+int api_list(const char *path, json_t **out, struct error *err);
+
+/* From an id, a unique id prefix or a name. */
+int sandbox_resolve(const char *reference, struct id *out, struct error *err);

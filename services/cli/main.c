@@ -1,0 +1,40 @@
+/* berth: the client, and the supervisor of a stack on one machine. */
+#include <signal.h>
+
+#include "cli.h"
+#include "commands.h"
+#include "up/commands.h"
+
+static const struct command *const COMMANDS[] = {
+    &command_run, &command_create, &command_ls,   &command_inspect, &command_exec, &command_rm,
+    &command_up,  &command_down,   &command_status, &command_env,   &command_doctor,
+};
+
+static void print_overview(FILE *to) {
+    (void)fputs("Berth gives each task its own microVM.\n\nusage: berth COMMAND [OPTION]...\n\n", to);
+    for (size_t i = 0; i < COUNT(COMMANDS); i++)
+        (void)fprintf(to, "  %-14s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+    (void)fputs("\nSee `berth COMMAND --help`. A SANDBOX is an id, a unique id prefix or a name.\n", to);
+}
+
+int main(int argc, char **argv) {
+    (void)signal(SIGPIPE, SIG_IGN);
+    bool help = argc > 1 && (streq(argv[1], "help") || streq(argv[1], "--help") || streq(argv[1], "-h"));
+    if (argc < 2 || (help && argc == 2)) {
+        print_overview(help ? stdout : stderr);
+        return help ? 0 : EXIT_USAGE;
+    }
+    if (streq(argv[1], "--version") || streq(argv[1], "version"))
+        return puts("berth " BERTH_VERSION) < 0;
+
+    const char *name = argv[1 + help];
+    const struct command *nearest = COMMANDS[0];
+    for (size_t i = 0; i < COUNT(COMMANDS); i++)
+        if (text_distance(name, COMMANDS[i]->name) < text_distance(name, nearest->name))
+            nearest = COMMANDS[i];
+    if (!streq(name, nearest->name)) {
+        cli_note("there is no command \"%s\"; the nearest is `berth %s`", name, nearest->name);
+        return EXIT_USAGE;
+    }
+    return help ? cli_run(nearest, 1, (char *[]){"--help", NULL}) : cli_run(nearest, argc - 2, argv + 2);
+}

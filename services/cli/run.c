@@ -1,0 +1,75 @@
+/* run and exec. */
+#include "attach.h"
+#include "base/fs.h"
+#include "commands.h"
+
+/* clang-format off */
+#define OPTIONS_OF_A_COMMAND                                                     \
+    {"cwd", 'w', "DIR", "The working directory (the user's home)"},              \
+    {"user", 'u', "USER", "Run as this user (root)"},                            \
+    {"timeout", 0, "DURATION", "End it and its children after, say, 30s"},       \
+    {"no-stdin", 'n', NULL, "Do not pass stdin on"},                             \
+    {"tty", 0, NULL, "Give it a terminal"}
+/* clang-format on */
+
+static int describe_command(const struct arguments *arguments, size_t first_word, json_t **out, struct error *err) {
+    json_t *words = json_array();
+    AUTO_JSON json_t *command = json_pack("{so sb}", "command", words, "stdin", !option(arguments, "no-stdin"));
+    for (size_t i = first_word; i < arguments->words.count; i++)
+        if (json_array_append_new(words, json_string(arguments->words.items[i])) < 0)
+            return error_set(err, -EINVAL, "word %zu of the command is not UTF-8", i - first_word + 1);
+    if (set_text(command, "cwd", option(arguments, "cwd"), err) < 0 ||
+        set_text(command, "user", option(arguments, "user"), err) < 0 ||
+        set_text(command, "timeout", option(arguments, "timeout"), err) < 0)
+        return err->code;
+    if (option(arguments, "tty"))
+        (void)json_object_set_new(command, "pty", terminal_size());
+    *out = TAKE(command);
+    return 0;
+}
+
+static int run(const struct arguments *arguments, struct error *err) {
+    AUTO_JSON json_t *command = NULL;
+    if (describe_command(arguments, 0, &command, err) < 0)
+        return err->code;
+    /* From here a signal must not end this process, or the sandbox would be left behind. */
+    attach_catch_signals();
+    struct id id = {0};
+    int status = sandbox_create(arguments, &id, err) ?: attach_run(&id, command, err);
+    struct error cleanup;
+    if (*id.text && sandbox_delete(&id, &cleanup) < 0)
+        cli_note("could not delete %s: %s", id.text, cleanup.message);
+    return status;
+}
+
+const struct command command_run = {
+    .name = "run",
+    .usage = "[OPTION]... -- COMMAND...",
+    .summary = "Run a command in a new sandbox, then delete it",
+    .options = {OPTIONS_OF_A_SANDBOX, OPTIONS_OF_A_COMMAND},
+    .min_words = 1,
+    .max_words = SIZE_MAX,
+    .program_at = 1,
+    .run = run,
+};
+
+static int exec(const struct arguments *arguments, struct error *err) {
+    AUTO_JSON json_t *command = NULL;
+    struct id id;
+    if (describe_command(arguments, 1, &command, err) < 0 || set_pairs(command, "env", arguments, err) < 0 ||
+        sandbox_resolve(arguments->words.items[0], &id, err) < 0)
+        return err->code;
+    attach_catch_signals();
+    return attach_run(&id, command, err);
+}
+
+const struct command command_exec = {
+    .name = "exec",
+    .usage = "[OPTION]... SANDBOX -- COMMAND...",
+    .summary = "Run a command in a sandbox",
+    .options = {OPTION_ENV, OPTIONS_OF_A_COMMAND},
+    .min_words = 2,
+    .max_words = SIZE_MAX,
+    .program_at = 2,
+    .run = exec,
+};

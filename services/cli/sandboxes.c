@@ -1,0 +1,231 @@
+/* create, ls, inspect and rm. */
+#include "base/fs.h"
+#include "commands.h"
+#include "http/url.h"
+
+int set_text(json_t *object, const char *key, const char *text, struct error *err) {
+    if (text && json_object_set_new(object, key, json_string(text)) < 0)
+        return error_set(err, -EINVAL, "%s is not UTF-8", key);
+    return 0;
+}
+
+int set_pairs(json_t *object, const char *key, const struct arguments *arguments, struct error *err) {
+    const struct strings *values = option_values(arguments, key);
+    json_t *pairs = json_object();
+    (void)json_object_set_new(object, key, pairs);
+    for (size_t i = 0; i < values->count; i++) {
+        AUTO_FREE char *name = xmemdup(values->items[i], strcspn(values->items[i], "="));
+        const char *rest = values->items[i] + strlen(name);
+        const char *value = *rest ? rest + 1 : streq(key, "env") ? getenv(name) : NULL;
+        if (!value)
+            return error_set(err, -EINVAL, "--%s %s has no value; write %s=VALUE", key, name, name);
+        if (set_text(pairs, name, value, err) < 0)
+            return error_wrap(err, "--%s", key);
+    }
+    return 0;
+}
+
+static int set_size(json_t *resources, const char *key, const struct arguments *arguments, const char *name,
+                    struct error *err) {
+    const char *text = option(arguments, name);
+    if (!text)
+        return 0;
+    const char *unit = text + strspn(text, DIGITS);
+    bool has_units = !streq(key, "vcpu"), gib = *unit == 'G' || *unit == 'g';
+    bool unit_known = !*unit || (has_units && (gib || *unit == 'M' || *unit == 'm') &&
+                                 (!unit[1] || strcasecmp(unit + 1, "b") == 0 || strcasecmp(unit + 1, "ib") == 0));
+    if (unit == text || unit - text > 9 || !unit_known)
+        return error_set(err, -EINVAL, "--%s takes a whole number%s, not \"%s\"", name,
+                         has_units ? " of MiB, or a size such as 2G" : "", text);
+    return json_object_set_new(resources, key, json_integer(strtoll(text, NULL, 10) * (gib ? 1024 : 1)));
+}
+
+int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err) {
+    json_t *resources = json_object();
+    AUTO_JSON json_t *body =
+        json_pack("{so sb}", "resources", resources, "require_kvm", !!option(arguments, "require-kvm"));
+    if (set_text(body, "template", option(arguments, "template"), err) < 0 ||
+        set_text(body, "name", option(arguments, "name"), err) < 0 || set_pairs(body, "env", arguments, err) < 0 ||
+        set_pairs(body, "metadata", arguments, err) < 0 || set_size(resources, "vcpu", arguments, "vcpu", err) < 0 ||
+        set_size(resources, "memory_mib", arguments, "memory", err) < 0 ||
+        set_size(resources, "disk_mib", arguments, "disk", err) < 0)
+        return err->code;
+    AUTO_JSON json_t *answer = NULL;
+    int r = api_operate("POST", "/v1/sandboxes", body, &answer, err);
+    *id = id_from(json_member_text(answer, "sandbox_id"));
+    return r;
+}
+
+int sandbox_delete(const struct id *id, struct error *err) {
+    AUTO_JSON json_t *answer = NULL;
+    return api_operate("DELETE", PATH("/v1/sandboxes/%s", id->text), NULL, &answer, err);
+}
+
+static int get(const struct id *id, json_t **out, struct error *err) {
+    return api("GET", PATH("/v1/sandboxes/%s", id->text), NULL, out, err);
+}
+
+static int create(const struct arguments *arguments, struct error *err) {
+    struct id id = {0};
+    AUTO_JSON json_t *sandbox = NULL;
+    if (sandbox_create(arguments, &id, err) < 0)
+        return *id.text ? error_wrap(err, "%s", id.text) : err->code;
+    if (!option(arguments, "json"))
+        return puts(id.text) < 0;
+    if (get(&id, &sandbox, err) < 0)
+        return err->code;
+    print_json(sandbox);
+    return 0;
+}
+
+const struct command command_create = {
+    .name = "create",
+    .usage = "[OPTION]...",
+    .summary = "Create a sandbox and print its id",
+    .options = {OPTIONS_OF_A_SANDBOX, OPTION_JSON},
+    .run = create,
+};
+
+static void add_size(struct table *table, const json_t *sandbox) {
+    const json_t *size = json_object_get(sandbox, "resources");
+    AUTO_FREE char *text =
+        xasprintf("%jd vCPU, %jd MiB, %jd MiB disk", (intmax_t)json_member_int(size, "vcpu"),
+                  (intmax_t)json_member_int(size, "memory_mib"), (intmax_t)json_member_int(size, "disk_mib"));
+    table_add(table, text);
+}
+
+static int list_path(const struct arguments *arguments, char **out, struct error *err) {
+    AUTO_JSON json_t *filters = json_object();
+    if (set_pairs(filters, "metadata", arguments, err) < 0)
+        return err->code;
+    AUTO_BUFFER struct evbuffer *path = checked(evbuffer_new());
+    static const char *const NAMES[] = {"state", "template", "name"};
+    for (size_t i = 0; i < COUNT(NAMES); i++) {
+        AUTO_FREE char *value = url_encode(option(arguments, NAMES[i]) ?: "");
+        if (*value)
+            (void)evbuffer_add_printf(path, "&%s=%s", NAMES[i], value);
+    }
+    const char *key;
+    json_t *label;
+    json_object_foreach (json_object_get(filters, "metadata"), key, label) {
+        AUTO_FREE char *name = url_encode(key);
+        AUTO_FREE char *value = url_encode(json_string_value(label));
+        (void)evbuffer_add_printf(path, "&metadata.%s=%s", name, value);
+    }
+    (void)evbuffer_add(path, "", 1);
+    *out = xasprintf("/v1/sandboxes?%s", (const char *)evbuffer_pullup(path, -1));
+    return 0;
+}
+
+static int list(const struct arguments *arguments, struct error *err) {
+    AUTO_FREE char *path = NULL;
+    AUTO_JSON json_t *sandboxes = NULL;
+    if (list_path(arguments, &path, err) < 0 || api_list(path, &sandboxes, err) < 0)
+        return err->code;
+    if (option(arguments, "json")) {
+        print_json(sandboxes);
+        return 0;
+    }
+    bool quiet = option(arguments, "quiet");
+    struct table table = {.columns = quiet ? 1 : 6};
+    strings_add_words(&table.cells, quiet ? "" : "ID NAME STATE TEMPLATE SIZE CREATED");
+    size_t index;
+    json_t *sandbox;
+    json_array_foreach (sandboxes, index, sandbox) {
+        table_add(&table, json_member_text(sandbox, "id"));
+        if (quiet)
+            continue;
+        table_add(&table, json_member_text(sandbox, "name"));
+        table_add(&table, json_member_text(sandbox, "state"));
+        table_add(&table, json_member_text(sandbox, "template"));
+        add_size(&table, sandbox);
+        table_add(&table, PATH("%.19sZ", json_member_text(sandbox, "created_at")));
+    }
+    table_print(&table);
+    return 0;
+}
+
+const struct command command_ls = {
+    .name = "ls",
+    .usage = "[OPTION]...",
+    .summary = "List sandboxes, newest first",
+    .options = {{"state", 0, "STATE", "Only those in this state"},
+                {"template", 't', "NAME", "Only those of this template"},
+                {"name", 0, "NAME", "Only the one with this name"},
+                {"metadata", 'm', "KEY=VALUE", "Only those with this label"},
+                {"quiet", 'q', NULL, "Print only ids"},
+                OPTION_JSON},
+    .run = list,
+};
+
+static void print_details(const json_t *sandbox) {
+    static const char *const KEYS[] = {"id",      "name",        "state",   "template",   "template_digest",
+                                       "runtime", "accelerator", "node_id", "created_at", "updated_at"};
+    struct table table = {.columns = 2};
+    for (size_t i = 0; i < COUNT(KEYS); i++) {
+        table_add(&table, KEYS[i]);
+        table_add(&table, json_member_text(sandbox, KEYS[i]));
+    }
+    table_add(&table, "resources");
+    add_size(&table, sandbox);
+    const char *key;
+    size_t index;
+    json_t *value;
+    json_object_foreach (json_object_get(sandbox, "metadata"), key, value) {
+        table_add(&table, PATH("metadata.%s", key));
+        table_add(&table, json_string_value(value) ?: "");
+    }
+    json_array_foreach (json_object_get(sandbox, "conditions"), index, value) {
+        if (!*json_member_text(value, "message"))
+            continue;
+        table_add(&table, json_member_text(value, "reason"));
+        table_add(&table, json_member_text(value, "message"));
+    }
+    table_print(&table);
+}
+
+static int inspect(const struct arguments *arguments, struct error *err) {
+    struct id id;
+    AUTO_JSON json_t *sandbox = NULL;
+    if (sandbox_resolve(arguments->words.items[0], &id, err) < 0 || get(&id, &sandbox, err) < 0)
+        return err->code;
+    (option(arguments, "json") ? print_json : print_details)(sandbox);
+    return 0;
+}
+
+const struct command command_inspect = {
+    .name = "inspect",
+    .usage = "[--json] SANDBOX",
+    .summary = "Show a sandbox",
+    .options = {OPTION_JSON},
+    .min_words = 1,
+    .max_words = 1,
+    .run = inspect,
+};
+
+static int remove_all(const struct arguments *arguments, struct error *err) {
+    AUTO_JSON json_t *removed = json_array();
+    for (size_t i = 0; i < arguments->words.count; i++) {
+        struct id id;
+        if (sandbox_resolve(arguments->words.items[i], &id, err) < 0 || sandbox_delete(&id, err) < 0) {
+            cli_note("%s", err->message);
+            continue;
+        }
+        (void)json_array_append_new(removed, json_pack("{ss ss}", "id", id.text, "state", "deleted"));
+        if (!option(arguments, "json"))
+            puts(id.text);
+    }
+    if (option(arguments, "json"))
+        print_json(removed);
+    return json_array_size(removed) == arguments->words.count ? 0 : EXIT_FAILURE;
+}
+
+const struct command command_rm = {
+    .name = "rm",
+    .usage = "[--json] SANDBOX...",
+    .summary = "Delete sandboxes",
+    .options = {OPTION_JSON},
+    .min_words = 1,
+    .max_words = SIZE_MAX,
+    .run = remove_all,
+};

@@ -1,0 +1,13 @@
+/* The commands that look after a stack on this machine. */
+#pragma once
+
+#include "cli.h"
+
+extern const struct command command_up, command_down, command_status, command_env, command_doctor;
+
+/* clang-format off */
+#define OPTION_DIR {"dir", 0, "DIR", "The stack's directory ($BERTH_DIR, or /var/lib/berth)"}
+#define OPTIONS_OF_SETTINGS                                                      \
+    {"config", 0, "FILE", "Read settings from this INI file"},                   \
+    {"set", 0, "KEY=VALUE", "Override a setting"}
+/* clang-format on */

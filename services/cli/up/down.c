@@ -1,0 +1,100 @@
+/* berth down. */
+#include <poll.h>
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/shm.h>
+
+#include "checks.h"
+#include "commands.h"
+#include "services.h"
+#include "storage.h"
+
+enum { SUPERVISOR_WAIT_MS = 120000, POSTGRES_WAIT_MS = 30000 };
+
+static int refuse_if_live(const struct stack *stack, struct error *err) {
+    size_t live = storage_live_sandboxes(stack);
+    if (live == 0)
+        return 0;
+    return error_set(err, -EBUSY,
+                     "%zu %s running, and stopping would lose %s; delete with `berth rm`, or use --purge to remove everything",
+                     live, live == 1 ? "sandbox is" : "sandboxes are", live == 1 ? "it" : "them");
+}
+
+static bool await_exit(int pidfd, int ms) {
+    return poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, ms) > 0;
+}
+
+static int stop_supervisor(const struct stack *stack, struct error *err) {
+    pid_t pid = stack_holder(stack);
+    AUTO_CLOSE int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
+    /* Asked again, because the number could have gone to another process before it was opened. */
+    if (pidfd >= 0 && stack_holder(stack) == pid && pidfd_send_signal(pidfd, SIGTERM, NULL, 0) == 0 &&
+        !await_exit(pidfd, SUPERVISOR_WAIT_MS))
+        return error_set(err, -ETIMEDOUT, "the supervisor, process %d, does not stop", pid);
+    return stack_lock(stack, err);
+}
+
+/* After a supervisor was killed its PostgreSQL is still stopping, or was killed too and left its shared memory. */
+static void settle_postgres(const struct stack *stack) {
+    AUTO_BYTES struct bytes content = {0};
+    struct stat data, cwd;
+    if (stat(IN_STACK(stack, "postgres"), &data) < 0 ||
+        file_read(IN_STACK(stack, "postgres/postmaster.pid"), 8 * KIB, &content, &(struct error){0}) < 0)
+        return;
+    char *lines[7], *rest = (char *)content.data;
+    for (size_t i = 0; i < COUNT(lines); i++)
+        lines[i] = strsep(&rest, "\n") ?: "";
+    pid_t pid = (pid_t)strtol(lines[0], NULL, 10);
+    AUTO_CLOSE int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
+    if (pidfd >= 0 && stat(PATH("/proc/%d/cwd", pid), &cwd) == 0 && cwd.st_ino == data.st_ino && cwd.st_dev == data.st_dev)
+        (void)await_exit(pidfd, POSTGRES_WAIT_MS);
+
+    int segment = shmget((key_t)strtoul(lines[6], NULL, 10), 0, 0);
+    struct shmid_ds status;
+    if (segment >= 0 && shmctl(segment, IPC_STAT, &status) == 0 && status.shm_cpid == pid)
+        (void)shmctl(segment, IPC_RMID, NULL);
+}
+
+/* stack.json goes last, so that a purge that fails halfway can be run again. */
+static int remove_everything(const struct stack *stack, struct error *err) {
+    AUTO_DIR DIR *dir = opendir(stack->dir.text);
+    DIR_FOREACH (entry, dir)
+        if (!streq(entry->d_name, "stack.json") && !streq(entry->d_name, "lost+found") &&
+            tree_remove(IN_STACK(stack, "%s", entry->d_name), err) < 0)
+            return err->code;
+    if (tree_remove(IN_STACK(stack, "stack.json"), err) < 0)
+        return err->code;
+    /* It stays if it is a mount point. */
+    (void)rmdir(stack->dir.text);
+    return 0;
+}
+
+static int down(const struct arguments *arguments, struct error *err) {
+    bool purge = option(arguments, "purge");
+    struct stack stack;
+    if (check_root(err) < 0 || stack_locate(&stack, option(arguments, "dir"), err) < 0)
+        return err->code;
+    int r = stack_load(&stack, err);
+    if (r == -ENOENT)
+        cli_note("there is no stack in %s", stack.dir.text);
+    if (r < 0)
+        return r == -ENOENT ? 0 : r;
+
+    /* Asked again once the services have stopped, since a sandbox may have been created meanwhile. */
+    if ((!purge && refuse_if_live(&stack, err) < 0) || stop_supervisor(&stack, err) < 0 ||
+        (!purge && refuse_if_live(&stack, err) < 0))
+        return err->code;
+    settle_postgres(&stack);
+    if (services_put_away(&stack, err) < 0 || (purge && remove_everything(&stack, err) < 0))
+        return err->code;
+    cli_note(purge ? "Berth has stopped, and %s is removed" : "Berth has stopped; its data stays in %s", stack.dir.text);
+    return 0;
+}
+
+const struct command command_down = {
+    .name = "down",
+    .usage = "[--dir DIR] [--purge]",
+    .summary = "Stop Berth on this machine",
+    .options = {OPTION_DIR, {"purge", 0, NULL, "Also end every sandbox and remove all data"}},
+    .run = down,
+};

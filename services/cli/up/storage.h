@@ -1,0 +1,18 @@
+/* A stack's pool, and what this installation ships into it. These block. */
+#pragma once
+
+#include "stack.h"
+
+/* Whether this host has what a btrfs pool needs, as far as can be told without making one. */
+int storage_check_btrfs(struct error *err);
+
+/* Makes the pool if there is none, and mounts it if it is btrfs. */
+int storage_open(struct stack *stack, struct error *err);
+/* Unmounts it, and waits for its loop device to go. */
+int storage_close(const struct stack *stack, struct error *err);
+
+/* Copies the kernel bundle and the `base` template into the stack, unless it has these ones. */
+int storage_import(const struct stack *stack, char **digest, char **disk_mib, struct error *err);
+
+/* How many sandboxes the node's records show with a VM. */
+size_t storage_live_sandboxes(const struct stack *stack);

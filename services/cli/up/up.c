@@ -1,0 +1,159 @@
+/* berth up. */
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/sock.h"
+#include "checks.h"
+#include "commands.h"
+#include "model/spec.h"
+#include "services.h"
+#include "settings/settings.h"
+#include "storage.h"
+
+enum { JOIN_LIMIT_MS = 330000, JOIN_STEP_MS = 50 };
+
+/* For a detached supervisor: one byte on it tells the waiting `berth up` that the stack is ready. */
+static int ready_fd = -1;
+static pid_t detached;
+
+/* Tries the address, so that a taken port is refused before anything starts, and port 0 becomes a real one. */
+static int claim_address(char *url, size_t size, struct error *err) {
+    const char *address = setting_text("edge.listen");
+    AUTO_CLOSE int fd = sock_listen_tcp(address, err);
+    if (fd < 0)
+        return error_set(err, fd, "%s; choose another address with --listen", err->message);
+    AUTO_FREE char *host = xmemdup(address, strrchr(address, ':') - address);
+    text_format(url, size, "http://%s:%d", streq(host, "0.0.0.0") || streq(host, "[::]") ? "127.0.0.1" : host, sock_port(fd));
+    return settings_set("edge.listen", PATH("%s:%d", host, sock_port(fd)), err);
+}
+
+static int adopt_preset_key(struct stack *stack, struct error *err) {
+    if (!setting_given("edge.bootstrap_key"))
+        return 0;
+    const char *key = setting_text("edge.bootstrap_key");
+    if (*key && api_key_check(key, err) < 0)
+        return error_wrap(err, "edge.bootstrap_key");
+    if (*key)
+        stack->api_key = id_from(key);
+    /* Only the edge is to see it. */
+    setting_unset("edge.bootstrap_key");
+    return stack_save(stack, err);
+}
+
+static int before_stage(const struct supervision *supervision, int stage, struct error *err) {
+    cli_note("Starting the services");
+    return services_set_up_stores(supervision->stack, err);
+}
+
+static void on_ready(const struct supervision *supervision) {
+    cli_note("Berth is ready at %s%s", supervision->url, ready_fd < 0 ? "; Ctrl-C stops it" : "");
+    if (ready_fd < 0)
+        return;
+    /* Whoever reads the output of `berth up` is waiting for its end. */
+    AUTO_CLOSE int log = open(IN_STACK(supervision->stack, "log/up.log"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    (void)dup2(nothing, STDIN_FILENO);
+    (void)dup2(log, STDOUT_FILENO);
+    (void)dup2(log, STDERR_FILENO);
+    (void)write_all(ready_fd, "", 1);
+    close_at(&ready_fd);
+}
+
+static int run_children(struct stack *stack, const char *url, struct error *err) {
+    static struct child children[SERVICE_COUNT];
+    cli_note("Starting PostgreSQL and NATS in %s", stack->dir.text);
+    if (storage_open(stack, err) < 0 || services_describe(stack, children, err) < 0)
+        return err->code;
+    struct supervision supervision = {.stack = stack,
+                                      .url = url,
+                                      .children = children,
+                                      .child_count = COUNT(children),
+                                      .before_stage = before_stage,
+                                      .on_ready = on_ready};
+    return supervise(&supervision, err);
+}
+
+static int supervise_stack(struct stack *stack, const char *url, struct error *err) {
+    umask(022);
+    if (stack_make_directory(stack, err) < 0 || stack_locate(stack, PATH("%s", stack->dir.text), err) < 0 ||
+        stack_lock(stack, err) < 0 || stack_load_or_create(stack, err) < 0 || adopt_preset_key(stack, err) < 0 ||
+        services_configure(stack, err) < 0 || dir_make(IN_STACK(stack, "run"), 0755, err) < 0 ||
+        dir_make(IN_STACK(stack, "log"), 0700, err) < 0 || chdir("/") < 0)
+        return err->code;
+    int r = run_children(stack, url, err);
+
+    struct error cleanup;
+    size_t live = storage_live_sandboxes(stack);
+    if (live > 0)
+        cli_note("%zu sandboxes are still running; `berth up` serves them again, and `berth down --purge` ends them", live);
+    else if (services_put_away(stack, &cleanup) < 0)
+        cli_note("%s", cleanup.message);
+    return r;
+}
+
+static void pass_signal_on(int number) {
+    (void)kill(detached, SIGTERM);
+}
+
+static int detach(struct stack *stack, const char *url, struct error *err) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0 || (detached = fork()) < 0)
+        return error_errno(err, "cannot start the supervisor");
+    if (detached == 0) {
+        /* It lives on, and must not hold open whatever else its caller had. */
+        ready_fd = dup3(ends[1], STDERR_FILENO + 1, O_CLOEXEC);
+        (void)close_range(ready_fd + 1, ~0U, 0);
+        (void)setsid();
+        return supervise_stack(stack, url, err);
+    }
+    close_at(&ends[1]);
+    AUTO_CLOSE int reader = ends[0];
+    (void)signal(SIGINT, pass_signal_on);
+    (void)signal(SIGTERM, pass_signal_on);
+    if (read(reader, &(char){0}, 1) == 1)
+        return 0;
+    /* It has said why itself. */
+    (void)waitpid(detached, NULL, 0);
+    return EXIT_FAILURE;
+}
+
+/* 1 if a supervisor has the stack ready; 0 once there is none. */
+static int join_running(const struct stack *stack, struct error *err) {
+    for (int waited = 0; stack_holder(stack); waited += JOIN_STEP_MS) {
+        AUTO_JSON json_t *status = stack_status(stack);
+        if (streq(json_member_text(status, "state"), "running")) {
+            cli_note("Berth is already running at %s; to change its settings, stop it first", json_member_text(status, "url"));
+            return 1;
+        }
+        if (waited > JOIN_LIMIT_MS)
+            return error_set(err, -ETIMEDOUT, "process %d holds %s, and has not made it ready", stack_holder(stack), stack->dir.text);
+        (void)usleep(JOIN_STEP_MS * 1000);
+    }
+    return 0;
+}
+
+static int up(const struct arguments *arguments, struct error *err) {
+    static struct stack stack;
+    char url[320];
+    if (settings_load(option(arguments, "config"), option_values(arguments, "set"), err) < 0 ||
+        (option(arguments, "listen") && settings_set("edge.listen", option(arguments, "listen"), err) < 0) ||
+        check_root(err) < 0 || stack_locate(&stack, option(arguments, "dir"), err) < 0)
+        return err->code;
+    int running = join_running(&stack, err);
+    if (running != 0)
+        return MIN(running, 0);
+    if (checks_require(&stack, err) < 0 || claim_address(url, sizeof url, err) < 0)
+        return err->code;
+    return (option(arguments, "detach") ? detach : supervise_stack)(&stack, url, err);
+}
+
+const struct command command_up = {
+    .name = "up",
+    .usage = "[OPTION]...",
+    .summary = "Run all of Berth on this machine",
+    .options = {OPTION_DIR,
+                {"listen", 0, "HOST:PORT", "Where the API listens (127.0.0.1:7780)"},
+                {"detach", 'd', NULL, "Return when it is ready, and leave it running"},
+                OPTIONS_OF_SETTINGS},
+    .run = up,
+};

@@ -1,0 +1,59 @@
+#include "base/clock.h"
+
+#include <stdio.h>
+#include <time.h>
+
+#include "base/text.h"
+
+static int64_t read_clock(clockid_t id) {
+    struct timespec now;
+    (void)clock_gettime(id, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+int64_t clock_now(void) {
+    return read_clock(CLOCK_REALTIME);
+}
+
+int64_t clock_monotonic_ms(void) {
+    return read_clock(CLOCK_MONOTONIC) / 1000;
+}
+
+struct clock_text clock_format(int64_t time) {
+    /* The format has four digits for the year, and some times come from a guest. */
+    time = MIN(MAX(time, 0), INT64_C(253402300799999999));
+    time_t seconds = time / 1000000;
+    struct tm parts;
+    struct clock_text out;
+    size_t used = strftime(out.text, sizeof out.text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+    (void)snprintf(out.text + used, sizeof out.text - used, ".%06dZ", (int)(time % 1000000));
+    return out;
+}
+
+bool duration_parse(const char *text, int64_t *ms) {
+    static const struct {
+        const char *suffix;
+        int64_t ms;
+    } UNITS[] = {{"ms", 1}, {"s", SECOND_MS}, {"m", MINUTE_MS}, {"h", HOUR_MS}, {"d", DAY_MS}};
+
+    double total = 0;
+    do {
+        size_t digits = strspn(text, DIGITS ".");
+        char *end;
+        double value = strtod(text, &end);
+        if (digits == 0 || end != text + digits)
+            return false;
+        size_t unit = 0;
+        while (unit < COUNT(UNITS) && !skip_prefix(end, UNITS[unit].suffix))
+            unit++;
+        if (unit == COUNT(UNITS))
+            return false;
+        total += value * (double)UNITS[unit].ms;
+        text = end + strlen(UNITS[unit].suffix);
+    } while (*text);
+    if (total > 3650.0 * DAY_MS)
+        return false;
+    /* Rounds up, so that a tiny duration is not taken for none. */
+    *ms = (int64_t)(total + 0.999);
+    return true;
+}

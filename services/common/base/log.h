@@ -1,0 +1,15 @@
+/* One line per message on stderr. Control characters are escaped, so users' text cannot forge a line. */
+#pragma once
+
+#include "base/base.h"
+
+enum log_level { LOG_LEVEL_DEBUG, LOG_LEVEL_INFO, LOG_LEVEL_WARNING, LOG_LEVEL_ERROR };
+
+/* `program` must outlive the process. `level` is a level's name in lower case. */
+void log_setup(const char *program, const char *level);
+void log_at(enum log_level level, const char *format, ...) PRINTF(2, 3);
+
+#define log_debug(...) log_at(LOG_LEVEL_DEBUG, __VA_ARGS__)
+#define log_info(...) log_at(LOG_LEVEL_INFO, __VA_ARGS__)
+#define log_warning(...) log_at(LOG_LEVEL_WARNING, __VA_ARGS__)
+#define log_error(...) log_at(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -1,0 +1,45 @@
+#include "base/pb.h"
+
+#include <ctype.h>
+
+#include "base/text.h"
+
+void pb_free(void *message) {
+    protobuf_c_message_free_unpacked(message, NULL);
+}
+
+struct bytes pb_pack(const ProtobufCMessage *message) {
+    struct bytes packed = {.size = protobuf_c_message_get_packed_size(message)};
+    packed.data = checked(malloc(packed.size + 1));
+    protobuf_c_message_pack(message, packed.data);
+    return packed;
+}
+
+void *pb_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size) {
+    return protobuf_c_message_unpack(type, NULL, size, data);
+}
+
+void *pb_copy(const ProtobufCMessage *message) {
+    AUTO_BYTES struct bytes packed = pb_pack(message);
+    return checked(pb_unpack(message->descriptor, packed.data, packed.size));
+}
+
+char *pb_text(ProtobufCBinaryData bytes) {
+    return bytes.len && memchr(bytes.data, '\0', bytes.len) ? NULL : xmemdup(bytes.data, bytes.len);
+}
+
+struct pb_name pb_enum_name(const ProtobufCEnumDescriptor *type, int value) {
+    const ProtobufCEnumValue *entry = protobuf_c_enum_descriptor_get_value(type, value) ?: &type->values[0];
+    struct pb_name name;
+    FORMAT(name.text, "%s", strchr(entry->name, '_') + 1);
+    for (char *c = name.text; *c; c++)
+        *c = (char)tolower(*c);
+    return name;
+}
+
+int pb_enum_value(const ProtobufCEnumDescriptor *type, const char *name) {
+    for (unsigned i = 0; i < type->n_values; i++)
+        if (streq(pb_enum_name(type, type->values[i].value).text, name))
+            return type->values[i].value;
+    return -1;
+}

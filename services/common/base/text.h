@@ -1,0 +1,51 @@
+/* Strings. Every function that returns a non-const pointer gives it to the caller. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/base.h"
+
+#define DIGITS "0123456789"
+#define HEX_DIGITS DIGITS "abcdef"
+#define LOWER "abcdefghijklmnopqrstuvwxyz"
+#define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+/* Formats into an array, cutting what does not fit. */
+#define FORMAT(array, ...) text_format(array, COUNT(array), __VA_ARGS__)
+void text_format(char *out, size_t size, const char *format, ...) PRINTF(3, 4);
+
+static inline bool streq(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+/* What follows `prefix` in `text`, or NULL. */
+const char *skip_prefix(const char *text, const char *prefix);
+
+/* Whether `text` has `min` to `max` characters, all from `allowed`. */
+bool text_is(const char *text, const char *allowed, size_t min, size_t max);
+
+/* A whole decimal number within the bounds, with nothing around it. */
+bool text_to_int(const char *text, int64_t min, int64_t max, int64_t *out);
+
+/* `out` needs 2 * size + 1 bytes. */
+void hex_encode(const void *data, size_t size, char *out);
+
+bool utf8_valid(const void *data, size_t size);
+/* A copy with U+FFFD for each byte that is not UTF-8, followed by a NUL that `size` leaves out. */
+struct bytes utf8_repair(const void *data, size_t size);
+
+/* A copy that is safe on a terminal and on one line: control characters become \xNN. */
+char *text_printable(const char *text);
+
+/* How many single-character edits turn one into the other; SIZE_MAX for long texts. */
+size_t text_distance(const char *a, const char *b);
+
+/* A growing list of owned strings, which always ends in NULL once it has an item. */
+struct strings {
+    char **items;
+    size_t count;
+};
+void strings_add(struct strings *list, const char *format, ...) PRINTF(2, 3);
+/* Adds each space-separated word. */
+void strings_add_words(struct strings *list, const char *words);
+void strings_done(struct strings *list);

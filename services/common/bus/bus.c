@@ -1,0 +1,302 @@
+#include "bus/bus.h"
+
+#include <nats/nats.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <uthash.h>
+
+#include "base/id.h"
+#include "base/log.h"
+#include "settings/settings.h"
+#include "subjects.h"
+
+enum {
+    /* Received and not yet handled, in cnats and again on the way to the loop. More is dropped. */
+    BACKLOG_BYTES_MAX = 64 << 20,
+    MESSAGE_OVERHEAD = 256,
+    REQUESTS_MAX = 65536,
+    STORE_TIMEOUT_MS = 2000,
+    /* The longest that a stalled server can hold up a publish. */
+    WRITE_DEADLINE_MS = 2000,
+    ACK_WAIT_MS = 2000,
+    UNACKNOWLEDGED_MAX = 256,
+};
+
+DEFINE_CLEANUP(natsOptions, natsOptions_Destroy)
+
+struct subscription {
+    natsSubscription *handle;
+    bus_fn *fn;
+    void *ctx;
+    struct subscription *next;
+};
+
+struct delivery {
+    struct subscription *subscription;
+    natsMsg *message;
+};
+
+struct request {
+    uint64_t serial;
+    struct watch deadline;
+    const char *failure;
+    bus_reply_fn *fn;
+    void *ctx;
+    UT_hash_handle hh;
+};
+
+static struct {
+    natsConnection *connection;
+    jsCtx *jetstream;
+    struct subject inbox;
+    task_fn *on_connect;
+    struct subscription *subscriptions;
+    struct request *requests;
+    uint64_t last_serial;
+    atomic_size_t backlog;
+} bus;
+
+struct subject subject_of(const char *format, ...) {
+    struct subject subject;
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(subject.text, sizeof subject.text, format, args);
+    va_end(args);
+    return subject;
+}
+
+const char *subject_tail(const char *subject) {
+    const char *dot = strrchr(subject, '.');
+    return dot ? dot + 1 : subject;
+}
+
+bool bus_connected(void) {
+    return natsConnection_Status(bus.connection) == NATS_CONN_STATUS_CONNECTED;
+}
+
+const char *bus_inbox(void) {
+    return bus.inbox.text;
+}
+
+static size_t weight(natsMsg *message) {
+    return natsMsg_GetDataLength(message) + MESSAGE_OVERHEAD;
+}
+
+static void deliver(void *arg) {
+    AUTO_FREE struct delivery *delivery = arg;
+    natsMsg *raw = delivery->message;
+    /* The server's word that nobody was listening has no data, which would read as an empty message. */
+    struct bus_message message = {.subject = natsMsg_GetSubject(raw),
+                                  .reply = natsMsg_GetReply(raw) ?: "",
+                                  .data = natsMsg_IsNoResponders(raw) ? NULL : natsMsg_GetData(raw) ?: "",
+                                  .size = natsMsg_GetDataLength(raw)};
+    if (message.data || delivery->subscription->ctx == &bus)
+        delivery->subscription->fn(delivery->subscription->ctx, &message);
+    bus.backlog -= weight(raw);
+    natsMsg_Destroy(raw);
+}
+
+static void on_message_in_thread(natsConnection *connection, natsSubscription *handle, natsMsg *message,
+                                 void *subscription) {
+    if (bus.backlog > BACKLOG_BYTES_MAX) {
+        natsMsg_Destroy(message);
+        return;
+    }
+    bus.backlog += weight(message);
+    loop_post(deliver, xmemdup(&(struct delivery){subscription, message}, sizeof(struct delivery)));
+}
+
+int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx, struct error *err) {
+    struct subscription *subscription = NEW(struct subscription);
+    *subscription = (struct subscription){.fn = fn, .ctx = ctx, .next = bus.subscriptions};
+    bus.subscriptions = subscription;
+    natsStatus status = group ? natsConnection_QueueSubscribe(&subscription->handle, bus.connection, subject,
+                                                              group, on_message_in_thread, subscription)
+                              : natsConnection_Subscribe(&subscription->handle, bus.connection, subject,
+                                                         on_message_in_thread, subscription);
+    if (status != NATS_OK)
+        return error_set(err, -EIO, "cannot subscribe to %s: %s", subject, natsStatus_GetText(status));
+    (void)natsSubscription_SetPendingLimits(subscription->handle, BACKLOG_BYTES_MAX / MESSAGE_OVERHEAD,
+                                            BACKLOG_BYTES_MAX);
+    return 0;
+}
+
+static bool publish(const char *subject, const char *reply, struct bytes payload) {
+    /* cnats would hold the message and send it after reconnecting, when it may be stale. */
+    if (!bus_connected())
+        return false;
+    int size = (int)payload.size;
+    return NATS_OK == (reply ? natsConnection_PublishRequest(bus.connection, subject, reply, payload.data, size)
+                             : natsConnection_Publish(bus.connection, subject, payload.data, size));
+}
+
+bool bus_publish(const char *subject, const char *reply, const ProtobufCMessage *message) {
+    AUTO_BYTES struct bytes payload = pb_pack(message);
+    return *subject && publish(subject, reply, payload);
+}
+
+void bus_ack(const char *reply) {
+    if (*reply)
+        (void)publish(reply, NULL, (struct bytes){(uint8_t *)"+ACK", 4});
+}
+
+static void request_end(struct request *request, const struct bus_message *reply) {
+    struct error err;
+    error_set(&err, -EAGAIN, "%s", request->failure);
+    HASH_DEL(bus.requests, request);
+    watch_stop(&request->deadline);
+    request->fn(request->ctx, reply, reply ? NULL : &err);
+    free(request);
+}
+
+static void on_request_deadline(void *request) {
+    request_end(request, NULL);
+}
+
+static void on_reply(void *ctx, const struct bus_message *message) {
+    uint64_t serial = strtoull(subject_tail(message->subject), NULL, 10);
+    struct request *request;
+    HASH_FIND(hh, bus.requests, &serial, sizeof serial, request);
+    if (!request)
+        return;
+    request->failure = "nothing on the bus serves that request";
+    request_end(request, message->data ? message : NULL);
+}
+
+static void request_bytes(const char *subject, struct bytes payload, int64_t timeout_ms, bus_reply_fn *fn,
+                          void *ctx) {
+    struct request *request = NEW(struct request);
+    *request = (struct request){
+        .serial = ++bus.last_serial, .failure = "no answer came over the bus", .fn = fn, .ctx = ctx};
+    HASH_ADD(hh, bus.requests, serial, sizeof request->serial, request);
+    if (HASH_COUNT(bus.requests) > REQUESTS_MAX ||
+        !publish(subject, SUBJECT("%s.reply.%ju", bus.inbox.text, (uintmax_t)request->serial), payload)) {
+        request->failure = "the bus is down or overloaded";
+        timeout_ms = 0;
+    }
+    watch_after(&request->deadline, timeout_ms, on_request_deadline, request);
+}
+
+void bus_request(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms, bus_reply_fn *fn,
+                 void *ctx) {
+    AUTO_BYTES struct bytes payload = pb_pack(message);
+    request_bytes(subject, payload, timeout_ms, fn, ctx);
+}
+
+struct store {
+    done_fn *done;
+    void *ctx;
+};
+
+static void on_stored(void *arg, const struct bus_message *reply, const struct error *err) {
+    AUTO_FREE struct store *store = arg;
+    struct error refusal;
+    /* The acknowledgement is JSON, with an "error" member if the stream said no. */
+    if (reply && memmem(reply->data, reply->size, "\"error\"", 7)) {
+        error_set(&refusal, -EAGAIN, "JetStream refused: %.*s", (int)reply->size, (const char *)reply->data);
+        err = &refusal;
+    }
+    store->done(store->ctx, err);
+}
+
+void bus_store(const char *subject, struct bytes payload, done_fn *done, void *ctx) {
+    if (done)
+        request_bytes(subject, payload, STORE_TIMEOUT_MS, on_stored,
+                      xmemdup(&(struct store){done, ctx}, sizeof(struct store)));
+    else
+        (void)publish(subject, NULL, payload);
+}
+
+static int jetstream_error(natsStatus status, const char *name, struct error *err) {
+    if (status == NATS_OK)
+        return 0;
+    return error_set(err, -EAGAIN, "cannot set up %s in JetStream: %s", name,
+                     nats_GetLastError(NULL) ?: natsStatus_GetText(status));
+}
+
+int bus_ensure_stream(const struct bus_stream *stream, struct error *err) {
+    jsStreamConfig config;
+    (void)jsStreamConfig_Init(&config);
+    config.Name = stream->name;
+    config.Subjects = (const char *[]){stream->subject};
+    config.SubjectsLen = 1;
+    config.Retention = stream->work_queue ? js_WorkQueuePolicy : js_LimitsPolicy;
+    config.Discard = stream->work_queue ? js_DiscardNew : js_DiscardOld;
+    config.MaxAge = stream->max_age_ms * 1000000;
+    config.MaxBytes = stream->max_bytes;
+    jsErrCode code = 0;
+    natsStatus status = js_AddStream(NULL, bus.jetstream, &config, NULL, &code);
+    /* An operator may have tuned it. */
+    return code == JSStreamNameExistErr ? 0 : jetstream_error(status, stream->name, err);
+}
+
+int bus_ensure_consumer(const char *stream, const char *name, const char *filter, const char *deliver_to,
+                        struct error *err) {
+    jsConsumerInfo *existing = NULL;
+    natsStatus status = js_GetConsumerInfo(&existing, bus.jetstream, stream, name, NULL, NULL);
+    jsConsumerInfo_Destroy(existing);
+    if (status != NATS_NOT_FOUND)
+        return jetstream_error(status, name, err);
+
+    jsConsumerConfig config;
+    (void)jsConsumerConfig_Init(&config);
+    config.Durable = name;
+    config.DeliverGroup = name;
+    config.DeliverSubject = deliver_to;
+    config.FilterSubject = filter;
+    config.AckPolicy = js_AckExplicit;
+    config.AckWait = (int64_t)ACK_WAIT_MS * 1000000;
+    config.MaxAckPending = UNACKNOWLEDGED_MAX;
+    return jetstream_error(js_AddConsumer(NULL, bus.jetstream, stream, &config, NULL, NULL), name, err);
+}
+
+static void on_connect_in_thread(natsConnection *connection, void *ctx) {
+    log_info("connected to the bus");
+    if (bus.on_connect)
+        loop_post(bus.on_connect, NULL);
+}
+
+static void on_disconnect_in_thread(natsConnection *connection, void *ctx) {
+    log_warning("lost the bus");
+}
+
+static void on_error_in_thread(natsConnection *connection, natsSubscription *handle, natsStatus status,
+                               void *ctx) {
+    const char *text = "";
+    (void)natsConnection_GetLastError(connection, &text);
+    log_error("bus: %s: %s", natsStatus_GetText(status), text);
+}
+
+int bus_start(const char *service, task_fn *on_connect, struct error *err) {
+    (void)loop_base();
+    bus.on_connect = on_connect;
+    bus.inbox = subject_of(SUBJECT_INBOX, service, id_new("").text);
+    const char *url = setting_text("bus.url"), *creds = setting_text("bus.creds");
+
+    AUTO(natsOptions_Destroy_at) natsOptions *options = NULL;
+    /* One delivery thread for all subscriptions keeps their messages in the server's order. */
+    natsStatus status = natsOptions_Create(&options)
+                            ?: natsOptions_SetURL(options, url)
+                            ?: natsOptions_SetName(options, service)
+                            ?: natsOptions_SetCustomInboxPrefix(options, SUBJECT("%s.api", bus.inbox.text))
+                            ?: natsOptions_UseGlobalMessageDelivery(options, true)
+                            ?: natsOptions_SetSendAsap(options, true)
+                            ?: natsOptions_SetWriteDeadline(options, WRITE_DEADLINE_MS)
+                            ?: natsOptions_SetMaxReconnect(options, -1)
+                            ?: natsOptions_SetReconnectWait(options, 100)
+                            ?: natsOptions_SetPingInterval(options, 10000)
+                            ?: natsOptions_SetRetryOnFailedConnect(options, true, on_connect_in_thread, NULL)
+                            ?: natsOptions_SetReconnectedCB(options, on_connect_in_thread, NULL)
+                            ?: natsOptions_SetDisconnectedCB(options, on_disconnect_in_thread, NULL)
+                            ?: natsOptions_SetErrorHandler(options, on_error_in_thread, NULL);
+    if (status == NATS_OK && *creds)
+        status = natsOptions_SetUserCredentialsFromFiles(options, creds, NULL);
+    status = status ?: natsConnection_Connect(&bus.connection, options);
+    if (status == NATS_OK)
+        on_connect_in_thread(bus.connection, NULL);
+    if (status == NATS_OK || status == NATS_NOT_YET_CONNECTED)
+        status = natsConnection_JetStream(&bus.jetstream, bus.connection, NULL);
+    if (status != NATS_OK)
+        return error_set(err, -EINVAL, "cannot use bus.url and bus.creds: %s", natsStatus_GetText(status));
+    return bus_subscribe(SUBJECT("%s.reply.*", bus.inbox.text), NULL, on_reply, &bus, err);
+}

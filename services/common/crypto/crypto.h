@@ -1,0 +1,40 @@
+/* Hashes, base64 and sealed boxes, over OpenSSL. */
+#pragma once
+
+#include "base/base.h"
+
+struct sha256 {
+    uint8_t bytes[32];
+};
+struct sha256_hex {
+    char text[65];
+};
+struct sha256 sha256(const void *data, size_t size);
+struct sha256_hex sha256_to_hex(struct sha256 hash);
+struct sha256 hmac_sha256(const void *key, size_t key_size, const void *data, size_t size);
+
+/* Standard and padded. `out` needs BASE64_SIZE(size) + 1 bytes. */
+#define BASE64_SIZE(size) (((size) + 2) / 3 * 4)
+void base64_encode_to(const void *data, size_t size, char *out);
+char *base64_encode(const void *data, size_t size);
+bool base64_decode(const char *text, size_t length, struct bytes *out);
+
+/*
+ * A box that only the holder of an X25519 private key can open, and only with the same `context`.
+ * Format 1: the byte 1, an ephemeral public key, the AES-256-GCM ciphertext, its 16-byte tag. The
+ * key is HKDF-SHA256 of the shared secret, with both public keys as info; it is used once, so the
+ * nonce is zero. The context is the associated data.
+ */
+#define SEAL_KEY_SIZE 32
+struct seal_key {
+    uint8_t private_key[SEAL_KEY_SIZE], public_key[SEAL_KEY_SIZE];
+};
+/* Any 32 random bytes are a private key. */
+struct seal_key seal_key_from(const uint8_t private_key[SEAL_KEY_SIZE]);
+int seal(const uint8_t public_key[SEAL_KEY_SIZE], const char *context, struct bytes plain, struct bytes *out,
+         struct error *err);
+int unseal(const struct seal_key *key, const char *context, const void *box, size_t size, struct bytes *out,
+           struct error *err);
+
+/* bytes_done() for secrets. */
+void bytes_wipe(struct bytes *bytes);

@@ -1,0 +1,183 @@
+#include "db/db.h"
+
+#include "base/log.h"
+#include "base/workers.h"
+#include "settings/settings.h"
+
+enum { STATEMENTS_MAX = 128, PARAMS_MAX = 24, WAITING_MAX = 8192 };
+
+struct db {
+    PGconn *connection;
+    const char *prepared[STATEMENTS_MAX];
+    size_t prepared_count;
+    struct error err;
+};
+
+struct job {
+    db_work_fn *work;
+    done_fn *done;
+    void *ctx;
+    bool transaction;
+};
+
+void db_fail(struct db *db, const struct error *err) {
+    if (db->err.code == 0)
+        db->err = *err;
+}
+
+/* Keeps a good result; turns a bad one into the sticky error. */
+static PGresult *check(struct db *db, PGresult *result) {
+    if (PQresultStatus(result) == PGRES_COMMAND_OK || PQresultStatus(result) == PGRES_TUPLES_OK)
+        return result;
+    const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    const char *text = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY) ?: PQerrorMessage(db->connection);
+    /* The classes of connection, rollback, resource, lock and shutdown errors. */
+    bool transient = !state || skip_prefix(state, "08") || skip_prefix(state, "40") || skip_prefix(state, "5");
+    error_set(&db->err, transient ? -EAGAIN : -EIO, "database: %.*s", (int)strcspn(text, "\n"), text);
+    PQclear(result);
+    return NULL;
+}
+
+static void on_notice(void *ctx, const char *message) {
+    log_debug("database: %s", message);
+}
+
+static void connect_if_needed(struct db *db, const char *options) {
+    /* Reading notices a server that has gone since the last job: first its goodbye, then the end. */
+    if (db->connection && PQconsumeInput(db->connection) && PQconsumeInput(db->connection) &&
+        PQstatus(db->connection) == CONNECTION_OK)
+        return;
+    PQfinish(db->connection);
+    db->prepared_count = 0;
+    /* database.url comes last, so that it may override the rest. */
+    const char *keys[] = {"connect_timeout", "tcp_user_timeout", "client_encoding", "options", "dbname", NULL};
+    const char *values[] = {"5", "15000", "UTF8", options, setting_text("database.url"), NULL};
+    db->connection = checked(PQconnectdbParams(keys, values, true));
+    (void)PQsetNoticeProcessor(db->connection, on_notice, NULL);
+    if (PQstatus(db->connection) != CONNECTION_OK)
+        (void)check(db, NULL);
+}
+
+void db_script(struct db *db, const char *sql) {
+    if (db->err.code == 0)
+        PQclear(check(db, PQexec(db->connection, sql)));
+}
+
+PGresult *db_query_list(struct db *db, const char *sql, const struct db_param *params, size_t count) {
+    assert(count <= PARAMS_MAX);
+    size_t index = 0;
+    while (index < db->prepared_count && db->prepared[index] != sql)
+        index++;
+    assert(index < STATEMENTS_MAX);
+    char name[24];
+    FORMAT(name, "s%zu", index);
+    if (db->err.code == 0 && index == db->prepared_count) {
+        AUTO_ROWS PGresult *prepared = check(db, PQprepare(db->connection, name, sql, 0, NULL));
+        if (prepared)
+            db->prepared[db->prepared_count++] = sql;
+    }
+    if (db->err.code < 0)
+        return NULL;
+
+    char numbers[PARAMS_MAX][24];
+    const char *values[PARAMS_MAX];
+    int sizes[PARAMS_MAX], binary[PARAMS_MAX];
+    for (size_t i = 0; i < count; i++) {
+        FORMAT(numbers[i], "%jd", (intmax_t)params[i].number);
+        values[i] = params[i].is_number ? numbers[i] : params[i].data;
+        sizes[i] = (int)params[i].size;
+        binary[i] = params[i].is_binary;
+    }
+    return check(db, PQexecPrepared(db->connection, name, (int)count, values, sizes, binary, 0));
+}
+
+static int perform(struct db *db, const struct job *job, const char *options, struct error *err) {
+    db->err.code = 0;
+    connect_if_needed(db, options);
+    if (job->transaction)
+        db_script(db, "BEGIN");
+    if (db->err.code == 0)
+        job->work(db, job->ctx);
+    if (job->transaction)
+        db_script(db, "COMMIT");
+    if (db->err.code == 0)
+        return 0;
+    if (PQtransactionStatus(db->connection) != PQTRANS_IDLE)
+        PQclear(PQexec(db->connection, "ROLLBACK"));
+    *err = db->err;
+    return err->code;
+}
+
+static int work_in_thread(void *job, struct error *err) {
+    static _Thread_local struct db db;
+    return perform(&db, job, "-c statement_timeout=10s -c idle_in_transaction_session_timeout=10s", err);
+}
+
+static void on_done(void *arg, const struct error *err) {
+    AUTO_FREE struct job *job = arg;
+    if (job->done)
+        job->done(job->ctx, err);
+}
+
+static void submit(struct job job) {
+    static struct workers *workers;
+    workers = workers ?: workers_new(setting_int("database.connections"), WAITING_MAX);
+    workers_run(workers, work_in_thread, on_done, xmemdup(&job, sizeof job));
+}
+
+void db_run(db_work_fn *work, done_fn *done, void *ctx) {
+    submit((struct job){work, done, ctx, false});
+}
+
+void db_transact(db_work_fn *work, done_fn *done, void *ctx) {
+    submit((struct job){work, done, ctx, true});
+}
+
+int db_transact_now(db_work_fn *work, void *ctx, struct error *err) {
+    struct db db = {0};
+    int r = perform(&db, &(struct job){.work = work, .ctx = ctx, .transaction = true}, "", err);
+    PQfinish(db.connection);
+    return r;
+}
+
+bool row_exists(struct row row) {
+    return row.index < PQntuples(row.rows);
+}
+
+static int column_number(struct row row, const char *column) {
+    int number = PQfnumber(row.rows, column);
+    assert(number >= 0);
+    return number;
+}
+
+bool row_is_null(struct row row, const char *column) {
+    return !row_exists(row) || PQgetisnull(row.rows, row.index, column_number(row, column));
+}
+
+char *row_text(struct row row, const char *column) {
+    return row_exists(row) ? PQgetvalue(row.rows, row.index, column_number(row, column)) : "";
+}
+
+int64_t row_int(struct row row, const char *column) {
+    return strtoll(row_text(row, column), NULL, 10);
+}
+
+bool row_bool(struct row row, const char *column) {
+    return *row_text(row, column) == 't';
+}
+
+struct bytes row_bytes(struct row row, const char *column) {
+    struct bytes bytes = {0};
+    if (!row_is_null(row, column))
+        bytes.data = checked(PQunescapeBytea((const uint8_t *)row_text(row, column), &bytes.size));
+    return bytes;
+}
+
+bool row_copy_bytes(struct row row, const char *column, void *out, size_t size) {
+    AUTO_BYTES struct bytes bytes = row_bytes(row, column);
+    if (!bytes.data || bytes.size != size)
+        return false;
+    memcpy(out, bytes.data, size);
+    explicit_bzero(bytes.data, size);
+    return true;
+}

@@ -1,0 +1,24 @@
+#include "db/operation.h"
+
+#include "base/pb.h"
+
+Berth__Operation *operation_from_row(struct row row) {
+    if (!row_exists(row))
+        return NULL;
+    Berth__Error error = BERTH__ERROR__INIT;
+    error.code = MAX(pb_enum_value(&berth__code__descriptor, row_text(row, "error_code")), 0);
+    error.message = row_text(row, "error_message");
+
+    Berth__Operation operation = BERTH__OPERATION__INIT;
+    operation.id = row_text(row, "id");
+    operation.kind = row_text(row, "kind");
+    operation.state = row_text(row, "state");
+    operation.sandbox_id = row_text(row, "sandbox_id");
+    operation.error = row_is_null(row, "error_code") ? NULL : &error;
+    operation.result_json = row_text(row, "result");
+    operation.created_at = row_int(row, "created_at");
+    operation.started_at = row_int(row, "started_at");
+    operation.completed_at = row_int(row, "completed_at");
+    operation.updated_at = row_int(row, "updated_at");
+    return pb_copy(&operation.base);
+}

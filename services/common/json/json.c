@@ -1,0 +1,35 @@
+#include "json/json.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+json_t *json_lossy(const void *data, size_t size) {
+    if (utf8_valid(data, size))
+        return checked(json_stringn_nocheck(size ? data : "", size));
+    AUTO_BYTES struct bytes repaired = utf8_repair(data, size);
+    return checked(json_stringn_nocheck((const char *)repaired.data, repaired.size));
+}
+
+json_t *json_text(const char *text) {
+    return json_lossy(text, strlen(text));
+}
+
+json_t *json_text_or_null(const char *text) {
+    return *text ? json_text(text) : json_null();
+}
+
+json_t *json_time(int64_t time) {
+    return time ? json_text(clock_format(time).text) : json_null();
+}
+
+char *json_line(const json_t *value) {
+    return checked(json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY));
+}
+
+const char *json_member_text(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+int64_t json_member_int(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}

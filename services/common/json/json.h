@@ -1,0 +1,23 @@
+/* Helpers for jansson. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/base.h"
+
+DEFINE_CLEANUP(json_t, json_decref)
+#define AUTO_JSON AUTO(json_decref_at)
+
+/* A string from any bytes: what is not UTF-8 becomes U+FFFD. */
+json_t *json_lossy(const void *data, size_t size);
+json_t *json_text(const char *text);
+/* null for an empty text, or for the time 0. */
+json_t *json_text_or_null(const char *text);
+json_t *json_time(int64_t time);
+
+/* On one line, for the caller to free. */
+char *json_line(const json_t *value);
+
+/* A member of a trusted object: "" or 0 if it is missing or of another type. */
+const char *json_member_text(const json_t *object, const char *key);
+int64_t json_member_int(const json_t *object, const char *key);

@@ -1,0 +1,35 @@
+#include "model/lifecycle.h"
+
+#define S(name) BERTH__STATE__STATE_##name
+
+static const Berth__State NEXT[][TRIGGER_COUNT] = {
+    /* clang-format off */
+    /*                PAUSE       SUSPEND        STOP         WAKE          DELETE       DONE          LOST */
+    [S(CREATING)]   = {0,          0,             0,           0,            S(DELETING), S(RUNNING),   S(FAILED)},
+    [S(RUNNING)]    = {S(PAUSING), S(SUSPENDING), S(STOPPING), S(RUNNING),   S(DELETING), 0,            S(FAILED)},
+    [S(PAUSING)]    = {0,          0,             0,           0,            S(DELETING), S(PAUSED),    S(FAILED)},
+    [S(PAUSED)]     = {S(PAUSED),  S(SUSPENDING), S(STOPPING), S(RESUMING),  S(DELETING), 0,            S(FAILED)},
+    [S(RESUMING)]   = {0,          0,             0,           0,            S(DELETING), S(RUNNING),   S(FAILED)},
+    [S(SUSPENDING)] = {0,          0,             0,           0,            S(DELETING), S(SUSPENDED), S(FAILED)},
+    [S(SUSPENDED)]  = {0,          S(SUSPENDED),  S(STOPPING), S(RESTORING), S(DELETING), 0,            0},
+    [S(RESTORING)]  = {0,          0,             0,           0,            S(DELETING), S(RUNNING),   S(FAILED)},
+    [S(STOPPING)]   = {0,          0,             0,           0,            S(DELETING), S(STOPPED),   S(FAILED)},
+    [S(STOPPED)]    = {0,          0,             S(STOPPED),  S(STARTING),  S(DELETING), 0,            0},
+    [S(STARTING)]   = {0,          0,             0,           0,            S(DELETING), S(RUNNING),   S(FAILED)},
+    [S(FAILED)]     = {0,          0,             0,           0,            S(DELETING), 0,            0},
+    [S(DELETING)]   = {0,          0,             0,           0,            S(DELETING), S(DELETED),   0},
+    [S(DELETED)]    = {0,          0,             0,           0,            S(DELETED),  0,            0},
+    /* clang-format on */
+};
+
+Berth__State lifecycle_next(Berth__State from, enum trigger trigger) {
+    return (size_t)from < COUNT(NEXT) ? NEXT[from][trigger] : S(UNKNOWN);
+}
+
+bool lifecycle_holds_vm(Berth__State state) {
+    return lifecycle_next(state, TRIGGER_LOST) == S(FAILED);
+}
+
+Berth__State state_from_name(const char *name) {
+    return MAX(pb_enum_value(&berth__state__descriptor, name), 0);
+}

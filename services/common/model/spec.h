@@ -1,0 +1,51 @@
+/* What a sandbox may be asked to be. The same rules hold over HTTP and on the bus. */
+#pragma once
+
+#include "base/base.h"
+#include "bus.pb-c.h"
+
+#define DEFAULT_TEMPLATE "base"
+#define DEFAULT_TAG "latest"
+
+enum {
+    VCPU_DEFAULT = 1,
+    VCPU_MAX = 32,
+    MEMORY_MIB_MIN = 128,
+    MEMORY_MIB_DEFAULT = 512,
+    MEMORY_MIB_MAX = 256 * 1024,
+    DISK_MIB_DEFAULT = 4096,
+    DISK_MIB_MAX = 1024 * 1024,
+    SANDBOX_NAME_MAX = 128,
+    METADATA_COUNT_MAX = 64,
+    METADATA_KEY_MAX = 128,
+    METADATA_VALUE_MAX = 4096,
+    ENV_COUNT_MAX = 1024,
+    ENV_BYTES_MAX = 96 * 1024,
+};
+
+/* Exactly one of `tag` and `digest` is set. */
+struct template_ref {
+    char name[64], tag[64], digest[72];
+};
+int template_ref_parse(const char *text, struct template_ref *out, struct error *err);
+
+/* "sha256:" and 64 hex digits. */
+#define DIGEST_PREFIX "sha256:"
+bool digest_valid(const char *text);
+bool node_id_valid(const char *text);
+int api_key_check(const char *key, struct error *err);
+
+/* `asked` may be NULL. */
+Berth__Resources resources_with_defaults(const Berth__Resources *asked);
+bool resources_equal(const Berth__Resources *a, const Berth__Resources *b);
+
+int resources_check(const Berth__Resources *resources, struct error *err);
+int environment_check(const Berth__Environment *env, struct error *err);
+/* All but what needs the record, and the sealed environment. */
+int create_check(const Berth__CreateSandbox *create, struct error *err);
+
+/* A host name made from a sandbox's id. */
+struct hostname {
+    char text[64];
+};
+struct hostname hostname_of(const char *sandbox_id);

@@ -1,0 +1,40 @@
+#include "model/wire_error.h"
+
+#define BOTH(name) [BERTH__CODE__CODE_##name] = ERR_##name
+
+static const int ERRNOS[] = {
+    BOTH(INTERNAL),
+    BOTH(INVALID_REQUEST),
+    BOTH(UNAUTHORIZED),
+    BOTH(FORBIDDEN),
+    BOTH(NOT_FOUND),
+    BOTH(CONFLICT),
+    BOTH(FAILED_PRECONDITION),
+    BOTH(CAPACITY_UNAVAILABLE),
+    BOTH(RATE_LIMITED),
+    BOTH(QUOTA_EXCEEDED),
+    BOTH(IDEMPOTENCY_CONFLICT),
+    BOTH(OPERATION_FAILED),
+    BOTH(SERVICE_UNAVAILABLE),
+};
+
+Berth__Code wire_code(int code) {
+    for (size_t i = 0; i < COUNT(ERRNOS); i++)
+        if (ERRNOS[i] == code)
+            return (Berth__Code)i;
+    return BERTH__CODE__CODE_INTERNAL;
+}
+
+Berth__Error wire_error(const struct error *err) {
+    Berth__Error wire = BERTH__ERROR__INIT;
+    wire.code = wire_code(err->code);
+    wire.message = (char *)err->message;
+    return wire;
+}
+
+int error_from_wire(struct error *err, const Berth__Error *wire) {
+    if (!wire)
+        return error_set(err, ERR_INTERNAL, "no reason was given");
+    return error_set(err, (size_t)wire->code < COUNT(ERRNOS) ? ERRNOS[wire->code] : ERR_INTERNAL, "%s",
+                     wire->message);
+}

@@ -1,0 +1,31 @@
+/*
+ * Errors as they cross processes. Each code of the API has an errno, so one `struct error`
+ * serves from a guest's system call to the HTTP answer.
+ */
+#pragma once
+
+#include "base/pb.h"
+#include "common.pb-c.h"
+
+#define ERR_INVALID_REQUEST (-EINVAL)
+#define ERR_UNAUTHORIZED (-EKEYREJECTED)
+#define ERR_FORBIDDEN (-EACCES)
+#define ERR_NOT_FOUND (-ENOENT)
+#define ERR_CONFLICT (-EEXIST)
+#define ERR_FAILED_PRECONDITION (-EBADFD)
+#define ERR_CAPACITY_UNAVAILABLE (-EUSERS)
+#define ERR_RATE_LIMITED (-EBUSY)
+#define ERR_QUOTA_EXCEEDED (-EDQUOT)
+#define ERR_IDEMPOTENCY_CONFLICT (-ENOTUNIQ)
+#define ERR_OPERATION_FAILED (-ECANCELED)
+#define ERR_SERVICE_UNAVAILABLE (-EAGAIN)
+#define ERR_INTERNAL (-EIO)
+
+#define CODE_NAME(code) (pb_enum_name(&berth__code__descriptor, code).text)
+
+/* Any errno that is not listed above is CODE_INTERNAL. */
+Berth__Code wire_code(int code);
+/* Borrows the message. */
+Berth__Error wire_error(const struct error *err);
+/* Returns the code, as error_set() does. */
+int error_from_wire(struct error *err, const Berth__Error *wire);

@@ -1,0 +1,111 @@
+#include "service/service.h"
+
+#include <getopt.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/loop.h"
+#include "base/sock.h"
+#include "settings/settings.h"
+
+static void notify(const char *key, const char *value) {
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct error ignored;
+    AUTO_CLOSE int fd = path ? sock_connect(path, SOCK_DGRAM, &ignored) : -1;
+    AUTO_FREE char *line = xasprintf("%s=%s", key, value);
+    if (fd >= 0)
+        (void)sock_send(fd, line, strlen(line), NULL);
+}
+
+void service_ready(void) {
+    static bool told;
+    if (told)
+        return;
+    told = true;
+    log_info("ready");
+    notify("READY", "1");
+}
+
+void service_progress(const char *format, ...) {
+    char text[1024];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    log_info("%s", text);
+    notify("STATUS", text);
+}
+
+void service_trouble(const struct error *err) {
+    log_error("%s", err->message);
+    notify("ERROR", err->message);
+}
+
+void service_give_up(const struct error *err) {
+    service_trouble(err);
+    _exit(SERVICE_EXIT_CANNOT_RUN);
+}
+
+static int usage(const struct service *service, FILE *to) {
+    (void)fprintf(to, "usage: berth-%s [--config FILE] [--set KEY=VALUE]...\n", service->name);
+    for (const struct service_verb *verb = service->verbs; verb && verb->name; verb++)
+        (void)fprintf(to, "       berth-%s %s %s\n", service->name, verb->name, verb->usage);
+    return to == stdout ? 0 : 2;
+}
+
+static int run_verb(const struct service *service, int count, char **words) {
+    for (const struct service_verb *verb = service->verbs; verb && verb->name; verb++) {
+        struct error err;
+        if (!streq(verb->name, words[0]) || count - 1 != verb->argument_count)
+            continue;
+        if (verb->run(words + 1, &err) < 0)
+            service_give_up(&err);
+        return 0;
+    }
+    return usage(service, stderr);
+}
+
+static void on_stop_signal(void *ctx) {
+    loop_stop();
+}
+
+int service_main(const struct service *service, int argc, char **argv) {
+    static const struct option OPTIONS[] = {{"config", required_argument, NULL, 'c'},
+                                            {"set", required_argument, NULL, 's'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    AUTO(strings_done) struct strings overrides = {0};
+    const char *file = NULL;
+    for (int option; (option = getopt_long(argc, argv, "h", OPTIONS, NULL)) >= 0;) {
+        if (option == 'c')
+            file = optarg;
+        else if (option == 's')
+            strings_add(&overrides, "%s", optarg);
+        else
+            return usage(service, option == 'h' ? stdout : stderr);
+    }
+
+    struct error err;
+    if (settings_load(file, &overrides, &err) < 0)
+        service_give_up(&err);
+    log_setup(service->name, setting_text("log.level"));
+    (void)signal(SIGPIPE, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    if (optind < argc)
+        return run_verb(service, argc - optind, argv + optind);
+
+    static struct watch terminate, interrupt;
+    watch_signal(&terminate, SIGTERM, on_stop_signal, NULL);
+    watch_signal(&interrupt, SIGINT, on_stop_signal, NULL);
+    if (service->start(&err) < 0)
+        service_give_up(&err);
+    /* Every service is written to survive SIGKILL, so stopping has nothing to put away. */
+    loop_run();
+    log_info("stopping");
+    return 0;
+}

@@ -1,0 +1,188 @@
+#include "api.h"
+
+#include "auth.h"
+#include "base/clock.h"
+#include "idempotency.h"
+#include "routes.h"
+
+enum {
+    BODY_MAX = 1 << 20,
+    LARGE_BODY_MAX = 24 << 20,
+    /* A parsed value takes a hundred times its text, so the count of values is limited apart. */
+    JSON_MARKS_MAX = 50000,
+    /* All the bodies that are being read. */
+    BODIES_MAX = 512 << 20,
+    CREATE_WAIT_MS = 120000,
+    RECHECK_MS = 1000,
+};
+
+static size_t bodies_size;
+
+/* ---- Waiting for the sandbox ---- */
+
+struct patience {
+    int64_t deadline;
+};
+
+static void require_running(struct call *call);
+
+static void look_again(void *arg) {
+    struct call *call = arg;
+    watch_stop(&call->timer);
+    call_db(call, auth_locate_sandbox, require_running);
+}
+
+static void on_sandbox_event(void *arg, const Berth__Event *event) {
+    struct call *call = arg;
+    /* Without its timer the call is with a worker, and will look again soon enough. */
+    if (watch_active(&call->timer))
+        look_again(call);
+}
+
+static void require_running(struct call *call) {
+    Berth__State state = call->sandbox.state;
+    struct patience *patience = call->state;
+    if (state == BERTH__STATE__STATE_RUNNING) {
+        waiter_stop(&call->waiter);
+        call->route->handler(call);
+    } else if (state == BERTH__STATE__STATE_DELETING || state == BERTH__STATE__STATE_DELETED) {
+        call_failf(call, ERR_NOT_FOUND, "the sandbox %s was deleted", call->sandbox_id.text);
+    } else if (state != BERTH__STATE__STATE_CREATING) {
+        call_failf(call, ERR_FAILED_PRECONDITION, "the sandbox is %s, not running", STATE_NAME(state));
+    } else if (!patience) {
+        patience = call_state(call, sizeof *patience, NULL);
+        patience->deadline = clock_monotonic_ms() + CREATE_WAIT_MS;
+        waiter_start(&call->waiter, call->sandbox_id.text, on_sandbox_event, call);
+        look_again(call);
+    } else if (clock_monotonic_ms() > patience->deadline || http_client_gone(call->http)) {
+        call_failf(call, ERR_SERVICE_UNAVAILABLE, "the sandbox is still being created");
+    } else {
+        watch_after(&call->timer, RECHECK_MS, look_again, call);
+    }
+}
+
+static void proceed(struct call *call) {
+    if (call->result) {
+        http_add_header(call->http, "Idempotency-Replayed", "true");
+        call_answer_result(call);
+    } else if (call->route->flags & ROUTE_GUEST) {
+        require_running(call);
+    } else {
+        call->route->handler(call);
+    }
+}
+
+/* ---- The body ---- */
+
+static void check_idempotency(struct call *call) {
+    bool mutates = !streq(call->route->method, "GET") && !streq(call->route->method, "*") &&
+                   !(call->route->flags & ROUTE_READS);
+    if (mutates && http_header(call->http, "Idempotency-Key"))
+        call_db(call, idempotency_claim, proceed);
+    else
+        proceed(call);
+}
+
+static size_t count_marks(const char *text, size_t size) {
+    size_t marks = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else
+            marks += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    }
+    return marks;
+}
+
+static int parse_body(struct call *call, struct error *err) {
+    AUTO_BUFFER struct evbuffer *body = checked(evbuffer_new());
+    (void)evbuffer_add_buffer(body, call->http->body);
+    size_t size = evbuffer_get_length(body);
+    const char *text = size ? checked(evbuffer_pullup(body, -1)) : "";
+    /* PowerShell, and editors on Windows, put a byte order mark first. */
+    size_t skip = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    while (skip < size && text[skip] && strchr(" \t\r\n", text[skip]))
+        skip++;
+    if (size > JSON_MARKS_MAX && count_marks(text, size) > JSON_MARKS_MAX)
+        return error_set(err, ERR_INVALID_REQUEST, "the body has more than %d JSON values", JSON_MARKS_MAX);
+
+    json_error_t problem;
+    call->body = skip == size ? json_object()
+                              : json_loadb(text + skip, size - skip,
+                                           JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    if (!call->body)
+        return error_set(err, ERR_INVALID_REQUEST, "the body is not valid JSON: %s, at line %d, column %d",
+                         problem.text, problem.line, problem.column);
+    return json_is_object(call->body) ? 0 : error_set(err, ERR_INVALID_REQUEST, "the body must be a JSON object");
+}
+
+static size_t body_limit(const struct call *call) {
+    return call->route->flags & ROUTE_LARGE_BODY ? LARGE_BODY_MAX : BODY_MAX;
+}
+
+static void release_body_room(void *counted) {
+    bodies_size -= *(size_t *)counted;
+}
+
+static void on_body(void *arg) {
+    struct call *call = arg;
+    struct http_request *http = call->http;
+    size_t size = evbuffer_get_length(http->body), *counted = call->state;
+    bodies_size += size - *counted;
+    *counted = size;
+
+    struct error err;
+    if (MAX((int64_t)size, http->content_length) > (int64_t)body_limit(call)) {
+        error_set(&err, ERR_INVALID_REQUEST, "the body is too large: the limit is %zu bytes", body_limit(call));
+        call_fail_as(call, 413, &err);
+    } else if (bodies_size > BODIES_MAX) {
+        call_failf(call, ERR_SERVICE_UNAVAILABLE, "too many large bodies are arriving at once");
+    } else if (!http->body_complete && http_client_gone(http)) {
+        call_end(call);
+    } else if (!http->body_complete) {
+        if (!http->on_body)
+            http_read_more(http);
+        http->on_body = http->on_gone = on_body;
+    } else if (parse_body(call, &err) < 0) {
+        call_fail(call, &err);
+    } else {
+        http->on_body = http->on_gone = NULL;
+        call_drop_state(call);
+        check_idempotency(call);
+    }
+}
+
+static void on_authenticated(struct call *call) {
+    if (call->route->flags & ROUTE_RAW_BODY) {
+        check_idempotency(call);
+        return;
+    }
+    (void)call_state(call, sizeof(size_t), release_body_room);
+    call->http->body_room = body_limit(call) + 1;
+    on_body(call);
+}
+
+void api_serve(struct http_request *http) {
+    struct call *call = call_new(http);
+    struct error err;
+    int r = route_find(call, &err);
+    if (r == -EOPNOTSUPP) {
+        err.code = ERR_INVALID_REQUEST;
+        call_fail_as(call, 405, &err);
+    } else if (r < 0 || query_parse(http->query, &call->query, &err) < 0) {
+        call_fail(call, &err);
+    } else if (call->route->flags & ROUTE_PUBLIC) {
+        call->route->handler(call);
+    } else {
+        auth_admit(call, on_authenticated);
+    }
+}
+
+void api_refuse(struct http_request *http, int status, const char *why) {
+    struct error err;
+    error_set(&err, status == 503 ? ERR_SERVICE_UNAVAILABLE : ERR_INVALID_REQUEST, "%s", why);
+    call_fail_as(call_new(http), status, &err);
+}

@@ -1,0 +1,10 @@
+/*
+ * The steps that every request goes through before its handler: route, authenticate and find its
+ * sandbox, read the body, replay or claim its Idempotency-Key, and wait for the sandbox to run.
+ */
+#pragma once
+
+#include "call.h"
+
+void api_serve(struct http_request *http);
+void api_refuse(struct http_request *http, int status, const char *why);

@@ -1,0 +1,111 @@
+#include "auth.h"
+
+#include <openssl/crypto.h>
+
+#include "base/clock.h"
+#include "crypto/crypto.h"
+#include "model/spec.h"
+#include "routes.h"
+#include "settings/settings.h"
+
+#define TOKEN_PREFIX "tok1_"
+
+static uint8_t token_key[32];
+
+void auth_load(struct db *db) {
+    random_fill(token_key, sizeof token_key);
+    db_exec(db, "INSERT INTO edge_key (secret) VALUES ($1) ON CONFLICT DO NOTHING", DB_BYTES(token_key, sizeof token_key));
+    AUTO_ROWS PGresult *rows = db_query(db, "SELECT secret FROM edge_key");
+    if (!row_copy_bytes(FIRST_ROW(rows), "secret", token_key, sizeof token_key))
+        db_fail(db, &(struct error){-EBADMSG, "the edge's key is damaged"});
+
+    const char *key = setting_text("edge.bootstrap_key");
+    if (*key)
+        db_exec(db,
+                "INSERT INTO api_keys (id, project_id, sha256, role) VALUES ($1, 'prj_default', $2, 'admin')"
+                " ON CONFLICT DO NOTHING",
+                DB_TEXT(id_new("key_").text), DB_BYTES(sha256(key, strlen(key)).bytes, sizeof(struct sha256)));
+}
+
+static char *sign(const char *key_tail, int64_t expiry_s, const char *scope) {
+    AUTO_FREE char *signed_text = xasprintf("%s %jd %s", key_tail, (intmax_t)expiry_s, scope);
+    struct sha256 mac = hmac_sha256(token_key, sizeof token_key, signed_text, strlen(signed_text));
+    return xasprintf(TOKEN_PREFIX "%s_%jd_%.32s", key_tail, (intmax_t)expiry_s, sha256_to_hex(mac).text);
+}
+
+char *token_make(const struct call *call, const char *scope, int64_t expires_at) {
+    return sign(call->key_id.text + strlen("key_"), expires_at / 1000000, scope);
+}
+
+/* Leaves the id of the key behind the token in the call. */
+static int token_check(struct call *call, const char *token, const char *scope, struct error *err) {
+    AUTO_FREE char *copy = xstrdup(token + strlen(TOKEN_PREFIX));
+    char *rest = copy;
+    const char *key_tail = strsep(&rest, "_"), *expiry = strsep(&rest, "_");
+    int64_t expiry_s = 0;
+    AUTO_FREE char *expected = expiry && text_to_int(expiry, 0, INT64_MAX, &expiry_s) ? sign(key_tail, expiry_s, scope) : NULL;
+    if (!expected || strlen(expected) != strlen(token) || CRYPTO_memcmp(expected, token, strlen(token)) != 0)
+        return error_set(err, ERR_UNAUTHORIZED, "the token is not valid for this request");
+    if (expiry_s < clock_now() / 1000000)
+        return error_set(err, ERR_UNAUTHORIZED, "the token has expired");
+    FORMAT(call->key_id.text, "key_%s", key_tail);
+    return 0;
+}
+
+static int take_sandbox(struct call *call, struct row row, struct error *err) {
+    if (row_is_null(row, "state"))
+        return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", call->sandbox_id.text);
+    call->sandbox.state = state_from_name(row_text(row, "state"));
+    call->sandbox.node_id = id_from(row_text(row, "node_id"));
+    call->sandbox.generation = row_int(row, "generation");
+    return 0;
+}
+
+int auth_locate_sandbox(struct db *db, struct call *call, struct error *err) {
+    AUTO_ROWS PGresult *rows =
+        db_query(db, "SELECT state, node_id, generation FROM sandboxes WHERE id = $1", DB_TEXT(call->sandbox_id.text));
+    return take_sandbox(call, FIRST_ROW(rows), err);
+}
+
+static int look_up(struct db *db, struct call *call, struct error *err) {
+    struct sha256 hash = sha256(call->credential, strlen(call->credential));
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT k.id, k.project_id, p.organization_id, s.state, s.node_id, s.generation"
+        " FROM api_keys k JOIN projects p ON p.id = k.project_id"
+        " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
+        " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
+        DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text), DB_TEXT(call->sandbox_id.text));
+    struct row row = FIRST_ROW(rows);
+    if (!row_exists(row))
+        return error_set(err, ERR_UNAUTHORIZED, "the API key is unknown or revoked");
+    call->key_id = id_from(row_text(row, "id"));
+    call->project_id = id_from(row_text(row, "project_id"));
+    call->organization_id = id_from(row_text(row, "organization_id"));
+    return *call->sandbox_id.text ? take_sandbox(call, row, err) : 0;
+}
+
+static const char *presented(const struct call *call) {
+    const char *header = http_header(call->http, "Authorization");
+    if (header && strncasecmp(header, "Bearer ", 7) == 0)
+        return header + 7 + strspn(header + 7, " ");
+    /* For browsers, whose EventSource and WebSocket cannot set a header. A key never goes in a URL. */
+    const char *token = query_get(&call->query, "token");
+    return token && skip_prefix(token, TOKEN_PREFIX) ? token : NULL;
+}
+
+void auth_admit(struct call *call, call_fn *next) {
+    struct error err;
+    call->credential = call->credential ?: presented(call);
+    int r = 0;
+    if (!call->credential)
+        r = error_set(&err, ERR_UNAUTHORIZED, "the request has no API key; send \"Authorization: Bearer KEY\"");
+    else if (skip_prefix(call->credential, TOKEN_PREFIX) && call->route->flags & ROUTE_TOKEN)
+        r = token_check(call, call->credential, call->process_id.text, &err);
+    else
+        r = api_key_check(call->credential, &err);
+    if (r < 0)
+        call_fail(call, &err);
+    else
+        call_db(call, look_up, next);
+}

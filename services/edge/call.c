@@ -1,0 +1,171 @@
+#include "call.h"
+
+#include <stdarg.h>
+
+#include "base/log.h"
+#include "idempotency.h"
+#include "stream/stream.h"
+
+static const struct {
+    int status;
+    bool retryable;
+} CODES[] = {
+    [BERTH__CODE__CODE_INTERNAL] = {500, false},
+    [BERTH__CODE__CODE_INVALID_REQUEST] = {400, false},
+    [BERTH__CODE__CODE_UNAUTHORIZED] = {401, false},
+    [BERTH__CODE__CODE_FORBIDDEN] = {403, false},
+    [BERTH__CODE__CODE_NOT_FOUND] = {404, false},
+    [BERTH__CODE__CODE_CONFLICT] = {409, false},
+    [BERTH__CODE__CODE_FAILED_PRECONDITION] = {409, false},
+    [BERTH__CODE__CODE_CAPACITY_UNAVAILABLE] = {503, true},
+    [BERTH__CODE__CODE_RATE_LIMITED] = {429, true},
+    [BERTH__CODE__CODE_QUOTA_EXCEEDED] = {403, false},
+    [BERTH__CODE__CODE_IDEMPOTENCY_CONFLICT] = {409, false},
+    [BERTH__CODE__CODE_OPERATION_FAILED] = {500, false},
+    [BERTH__CODE__CODE_SERVICE_UNAVAILABLE] = {503, true},
+};
+
+struct call *call_new(struct http_request *http) {
+    struct call *call = NEW(struct call);
+    *call = (struct call){.http = http, .request_id = id_new("req_"), .seed = id_new("")};
+    http->ctx = call;
+    http_add_header(http, "X-Request-Id", "%s", call->request_id.text);
+    return call;
+}
+
+void call_drop_state(struct call *call) {
+    if (call->state_done)
+        TAKE(call->state_done)(call->state);
+    free(TAKE(call->state));
+}
+
+void *call_state(struct call *call, size_t size, task_fn *done) {
+    call_drop_state(call);
+    call->state_done = done;
+    return call->state = xcalloc(1, size);
+}
+
+/* After this nothing calls back. */
+static void quiesce(struct call *call) {
+    watch_stop(&call->timer);
+    watch_stop(&call->gone);
+    waiter_stop(&call->waiter);
+    stream_close(TAKE(call->stream));
+    call_drop_state(call);
+    if (call->http)
+        call->http->on_body = call->http->on_drained = call->http->on_gone = NULL;
+}
+
+void call_end(void *arg) {
+    struct call *call = arg;
+    quiesce(call);
+    if (call->http)
+        http_abort(call->http);
+    query_done(&call->query);
+    json_decref(call->body);
+    json_decref(call->result);
+    free(call);
+}
+
+struct db_step {
+    struct call *call;
+    call_db_fn *work;
+    call_fn *next;
+    struct error refusal;
+};
+
+static void work_in_thread(struct db *db, void *arg) {
+    struct db_step *step = arg;
+    struct error err;
+    if (step->work(db, step->call, &err) < 0)
+        step->refusal = err;
+}
+
+static void on_db_done(void *arg, const struct error *err) {
+    AUTO_FREE struct db_step *step = arg;
+    /* What the database says of itself is for the operator. */
+    if (err)
+        log_warning("%s: %s", step->call->request_id.text, err->message);
+    if (err)
+        call_failf(step->call, err->code, "the database %s", err->code == -EAGAIN ? "is not available" : "failed");
+    else if (step->refusal.code < 0)
+        call_fail(step->call, &step->refusal);
+    else
+        step->next(step->call);
+}
+
+void call_db(struct call *call, call_db_fn *work, call_fn *next) {
+    db_run(work_in_thread, on_db_done, xmemdup(&(struct db_step){call, work, next}, sizeof(struct db_step)));
+}
+
+struct answer {
+    struct call *call;
+    char *text;
+};
+
+static void remember_in_thread(struct db *db, void *arg) {
+    const struct answer *answer = arg;
+    idempotency_remember(db, answer->call, answer->text);
+}
+
+/* Sent even if it could not be remembered: a retry then reaches the same operation through the seed. */
+static void send_answer(void *arg, const struct error *err) {
+    AUTO_FREE struct answer *answer = arg;
+    struct call *call = answer->call;
+    log_debug("%s: %s %s: %d", call->request_id.text, call->http->method ?: "?", call->http->path ?: "?", call->status);
+    http_respond(TAKE(call->http), call->status, "application/json", answer->text, strlen(answer->text));
+    free(answer->text);
+    call_end(call);
+}
+
+void call_answer(struct call *call, int status, json_t *body) {
+    quiesce(call);
+    call->status = status;
+    struct answer *answer = NEW(struct answer);
+    *answer = (struct answer){call, json_line(body)};
+    json_decref(body);
+    /* An answer that invites a retry is not final. */
+    if (call->idempotency_key && status < 500 && status != 429)
+        db_run(remember_in_thread, send_answer, answer);
+    else
+        send_answer(answer, NULL);
+}
+
+void call_answer_result(struct call *call) {
+    call_answer(call, call->status ?: 200, TAKE(call->result));
+}
+
+json_t *error_json(const struct error *err) {
+    Berth__Code code = wire_code(err->code);
+    return json_pack("{ss so sb}", "code", CODE_NAME(code), "message", json_text(err->message), "retryable",
+                     CODES[code].retryable);
+}
+
+void call_fail_as(struct call *call, int status, const struct error *err) {
+    if (status == 500)
+        log_warning("%s: %s", call->request_id.text, err->message);
+    if (call->http->responding) {
+        call_end(call);
+        return;
+    }
+    if (status == 401)
+        http_add_header(call->http, "WWW-Authenticate", "Bearer");
+    if (status == 429 || status == 503)
+        http_add_header(call->http, "Retry-After", "1");
+    json_t *body = error_json(err);
+    (void)json_object_update_new(body, json_pack("{ss s[]}", "request_id", call->request_id.text, "details"));
+    call_answer(call, status, body);
+}
+
+void call_fail(struct call *call, const struct error *err) {
+    call_fail_as(call, CODES[wire_code(err->code)].status, err);
+}
+
+void call_failf(struct call *call, int code, const char *format, ...) {
+    struct error err = {.code = code};
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(err.message, sizeof err.message, format, args);
+    va_end(args);
+    call_fail(call, &err);
+}

@@ -1,0 +1,87 @@
+/*
+ * One API request, from its headers to its answer.
+ *
+ * A handler ends the call with call_answer(), call_fail() or call_end(), which free it with its
+ * timer, its wait, its guest stream and its state. A call is never ended while a worker has it.
+ */
+#pragma once
+
+#include "base/id.h"
+#include "db/db.h"
+#include "events.h"
+#include "http/server.h"
+#include "http/url.h"
+#include "json/json.h"
+#include "model/lifecycle.h"
+#include "model/wire_error.h"
+
+struct call;
+typedef void call_fn(struct call *call);
+/* On a worker. It refuses the request by failing, and leaves what it finds in the call. */
+typedef int call_db_fn(struct db *db, struct call *call, struct error *err);
+
+struct call {
+    struct http_request *http;
+    const struct route *route;
+    /* The key or token that was presented. */
+    const char *credential;
+    struct id request_id;
+    struct query query;
+    /* The request's JSON object; empty if it had no body. */
+    json_t *body;
+
+    /* From the path. A session's id gives both a sandbox and a process. */
+    struct id path_id, sandbox_id, process_id;
+    int port;
+    /* What follows the part of the path that the route names. */
+    const char *path_rest;
+
+    /* Who is calling. */
+    struct id organization_id, project_id, key_id;
+
+    /* Where the sandbox was when the call looked. */
+    struct {
+        Berth__State state;
+        struct id node_id;
+        uint64_t generation;
+    } sandbox;
+
+    /* Random, and the same for every attempt with one Idempotency-Key. New ids are made from it. */
+    struct id seed;
+    /* Set while the answer is to be remembered. */
+    const char *idempotency_key;
+
+    /* The answer, for a worker to fill in. */
+    int status;
+    json_t *result;
+
+    struct watch timer, gone;
+    struct waiter waiter;
+    struct stream *stream;
+    const struct guest_handler *guest_handler;
+    /* The handler's own. */
+    void *state;
+    task_fn *state_done;
+};
+
+struct call *call_new(struct http_request *http);
+/* Zeroed memory that goes with the call. `done`, which may be NULL, first releases what it holds. */
+void *call_state(struct call *call, size_t size, task_fn *done);
+void call_drop_state(struct call *call);
+
+/* Then calls `next`, or fails the call. */
+void call_db(struct call *call, call_db_fn *work, call_fn *next);
+
+/* Takes `body` over. */
+void call_answer(struct call *call, int status, json_t *body);
+/* With the status and result that a worker left. */
+void call_answer_result(struct call *call);
+void call_fail(struct call *call, const struct error *err);
+void call_failf(struct call *call, int code, const char *format, ...) PRINTF(3, 4);
+/* With another status than the code's own. */
+void call_fail_as(struct call *call, int status, const struct error *err);
+/* For a call that has dealt with `http` itself, and set it to NULL; otherwise the connection is broken. */
+void call_end(void *call);
+
+/* {code, message, retryable}. */
+json_t *error_json(const struct error *err);

@@ -1,0 +1,105 @@
+#include "guest.h"
+
+#include "bus/bus.h"
+#include "node.pb-c.h"
+#include "subjects.h"
+
+enum { ANSWER_MS = 90000 };
+
+static struct subject reply_subject;
+
+static bool transmit(void *arg, const Berth__Packet *packet) {
+    struct call *call = arg;
+    Berth__Relay relay = BERTH__RELAY__INIT;
+    relay.sandbox_id = call->sandbox_id.text;
+    relay.generation = call->sandbox.generation;
+    relay.packet = (Berth__Packet *)packet;
+    return bus_publish(SUBJECT(SUBJECT_RELAY, call->sandbox.node_id.text), reply_subject.text, &relay.base);
+}
+
+static struct stream_table streams = {.transmit = transmit};
+
+static void on_packet(void *ctx, const struct bus_message *message) {
+    AUTO_PB Berth__Packet *packet = pb_unpack(&berth__packet__descriptor, message->data, message->size);
+    if (packet)
+        stream_table_receive(&streams, packet);
+}
+
+int guest_listen(struct error *err) {
+    reply_subject = subject_of("%s.stream", bus_inbox());
+    return bus_subscribe(reply_subject.text, NULL, on_packet, NULL, err);
+}
+
+void guest_resync(void) {
+    stream_table_resync(&streams);
+}
+
+static void fail(struct call *call, const struct error *err) {
+    (call->guest_handler->failed ?: call_fail)(call, err);
+}
+
+void guest_misbehaved(struct call *call) {
+    fail(call, &(struct error){ERR_INTERNAL, "the sandbox's guestd broke the protocol"});
+}
+
+static void on_message(void *arg, const void *data, size_t size) {
+    struct call *call = arg;
+    AUTO_PB Berth__Guest__Response *response = pb_unpack(&berth__guest__response__descriptor, data, size);
+    struct error err;
+    if (!response)
+        guest_misbehaved(call);
+    else if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_ERROR && error_from_wire(&err, response->error) < 0)
+        fail(call, &err);
+    else
+        call->guest_handler->response(call, response);
+}
+
+static void on_writable(void *arg) {
+    struct call *call = arg;
+    if (call->guest_handler->writable)
+        call->guest_handler->writable(call);
+}
+
+static void on_closed(void *arg, const struct error *err) {
+    struct call *call = arg;
+    call->stream = NULL;
+    fail(call, err);
+}
+
+void guest_open(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request) {
+    static const struct stream_handler HANDLER = {on_message, on_writable, on_closed};
+    call->guest_handler = handler;
+    call->stream = stream_open(&streams, call, &HANDLER, call);
+    guest_send(call, request);
+    if (!call->http)
+        return;
+    call->http->on_gone = call_end;
+    if (http_client_gone(call->http))
+        watch_after(&call->gone, 0, call_end, call);
+}
+
+static void on_no_answer(void *call) {
+    fail(call, &(struct error){ERR_SERVICE_UNAVAILABLE, "the sandbox did not answer in time"});
+}
+
+void guest_ask(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request) {
+    watch_after(&call->timer, ANSWER_MS, on_no_answer, call);
+    guest_open(call, handler, request);
+}
+
+void guest_send(struct call *call, const Berth__Guest__Request *request) {
+    stream_send(call->stream, &request->base);
+}
+
+void guest_release(void *arg) {
+    struct call *call = arg;
+    if (call->stream)
+        stream_hold(call->stream, false);
+}
+
+void guest_answer_ok(struct call *call, const Berth__Guest__Response *response) {
+    if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE)
+        call_answer(call, 200, json_pack("{sb}", "ok", true));
+    else
+        guest_misbehaved(call);
+}

@@ -1,0 +1,33 @@
+/* A call's stream to its sandbox's guestd. All that comes back is hostile. */
+#pragma once
+
+#include "call.h"
+#include "channel/message.h"
+#include "stream/stream.h"
+
+struct guest_handler {
+    /* Any response but `error`. */
+    void (*response)(struct call *call, const Berth__Guest__Response *response);
+    /* May be NULL. */
+    call_fn *writable;
+    /* The guest's error, or the stream's. It must end the call. NULL is call_fail(). */
+    void (*failed)(struct call *call, const struct error *err);
+};
+
+int guest_listen(struct error *err);
+/* The bus is back. */
+void guest_resync(void);
+
+/* Opens the stream with its first message. From here on, a client that goes ends the call. */
+void guest_open(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request);
+/* The same for a request that the guest answers at once; if it does not, the call fails. */
+void guest_ask(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request);
+void guest_send(struct call *call, const Berth__Guest__Request *request);
+/* Lets a stream that was held go on. */
+void guest_release(void *call);
+
+/* For a response that has no place where it came. */
+void guest_misbehaved(struct call *call);
+
+/* Answers {"ok": true} to `done`. */
+void guest_answer_ok(struct call *call, const Berth__Guest__Response *response);

@@ -1,0 +1,70 @@
+/* berth-edge: the HTTP API. It keeps nothing, so any number may run and any one may serve a request. */
+#include "api.h"
+#include "auth.h"
+#include "base/log.h"
+#include "base/sock.h"
+#include "bus/bus.h"
+#include "command.h"
+#include "events.h"
+#include "guest.h"
+#include "idempotency.h"
+#include "model/spec.h"
+#include "service/service.h"
+#include "settings/settings.h"
+
+enum { RETRY_MS = 200 };
+
+static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
+static struct watch retry;
+static int listener;
+
+static void on_bus_connect(void *ctx) {
+    guest_resync();
+    if (watch_active(&server.accepting) || server.connection_count)
+        return;
+    http_server_listen(&server, listener);
+    service_ready();
+}
+
+static void load(struct db *db, void *ctx) {
+    auth_load(db);
+    command_load_key(db);
+}
+
+static void load_now(void *ctx);
+
+static void on_loaded(void *ctx, const struct error *failure) {
+    struct error err;
+    if (failure && failure->code != -EAGAIN)
+        service_give_up(failure);
+    if (failure) {
+        log_warning("%s", failure->message);
+        watch_after(&retry, RETRY_MS, load_now, NULL);
+        return;
+    }
+    if (bus_start("edge", on_bus_connect, &err) < 0 || command_listen(&err) < 0 || events_listen(&err) < 0 ||
+        guest_listen(&err) < 0)
+        service_give_up(&err);
+    idempotency_start_expiry();
+}
+
+static void load_now(void *ctx) {
+    db_transact(load, on_loaded, NULL);
+}
+
+static int start(struct error *err) {
+    const char *key = setting_text("edge.bootstrap_key");
+    if (*key && api_key_check(key, err) < 0)
+        return error_wrap(err, "edge.bootstrap_key");
+    /* Clients that come early wait in the socket's queue until the edge can serve them. */
+    if ((listener = sock_listen_tcp(setting_text("edge.listen"), err)) < 0)
+        return err->code;
+    server.max_connections = setting_int("edge.max_connections");
+    json_object_seed(0);
+    load_now(NULL);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    return service_main(&(struct service){.name = "edge", .start = start}, argc, argv);
+}

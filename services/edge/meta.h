@@ -1,0 +1,6 @@
+/* The routes that need no key. */
+#pragma once
+
+#include "call.h"
+
+call_fn serve_health, serve_openapi;

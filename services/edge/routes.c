@@ -1,0 +1,114 @@
+#include "routes.h"
+
+#include "command.h"
+#include "exec.h"
+#include "meta.h"
+#include "processes.h"
+#include "sandboxes.h"
+#include "session.h"
+
+#define S "/v1/sandboxes/{sandbox}"
+
+static const struct route ROUTES[] = {
+    {"GET", "/healthz", serve_health, ROUTE_PUBLIC},
+    {"GET", "/openapi.json", serve_openapi, ROUTE_PUBLIC},
+
+    {"POST", "/v1/sandboxes", serve_create, 0},
+    {"GET", "/v1/sandboxes", serve_list, 0},
+    {"GET", S, serve_get, 0},
+    {"DELETE", S, serve_delete, 0},
+    {"GET", "/v1/operations/{operation}", serve_operation, 0},
+
+    {"POST", S ":exec", serve_exec, ROUTE_GUEST | ROUTE_LARGE_BODY},
+    {"POST", S "/commands", serve_start, ROUTE_GUEST},
+    {"GET", "/v1/sessions/{process}/events", serve_session_events, ROUTE_GUEST | ROUTE_TOKEN},
+    {"GET", S "/processes", serve_list_processes, ROUTE_GUEST},
+    {"GET", S "/processes/{process}", serve_get_process, ROUTE_GUEST},
+    {"POST", S "/processes/{process}:kill", serve_kill, ROUTE_GUEST},
+    {"POST", S "/processes/{process}:signal", serve_signal, ROUTE_GUEST},
+    {"POST", S "/processes/{process}:input", serve_input, ROUTE_GUEST | ROUTE_LARGE_BODY},
+    {"POST", S "/processes/{process}:resize", serve_resize, ROUTE_GUEST},
+};
+
+struct captures {
+    struct id sandbox, process, operation, port;
+    const char *rest;
+};
+
+static bool match(const char *pattern, const char *path, struct captures *out) {
+    *out = (struct captures){0};
+    while (*pattern && *pattern != '*') {
+        if (*pattern != '{') {
+            if (*pattern++ != *path++)
+                return false;
+            continue;
+        }
+        struct id *id = skip_prefix(pattern, "{sandbox}")     ? &out->sandbox
+                        : skip_prefix(pattern, "{process}")   ? &out->process
+                        : skip_prefix(pattern, "{operation}") ? &out->operation
+                                                              : &out->port;
+        size_t length = strcspn(path, "/:");
+        if (length == 0)
+            return false;
+        FORMAT(id->text, "%.*s", (int)length, path);
+        path += length;
+        pattern = strchr(pattern, '}') + 1;
+    }
+    out->rest = path;
+    return !*path || (*pattern == '*' && *path == '/');
+}
+
+struct id process_id_of(const char *sandbox_id, const char *guest_id) {
+    struct id id;
+    FORMAT(id.text, "proc_%s%.*s", sandbox_id + strlen("sbx_"), GUEST_ID_CHARS, guest_id);
+    return id;
+}
+
+const char *process_guest_id(const struct id *process_id) {
+    return process_id->text + strlen("proc_") + ID_CHARS;
+}
+
+static int take_ids(struct call *call, const struct captures *found, struct error *err) {
+    call->sandbox_id = found->sandbox;
+    call->process_id = found->process;
+    call->path_id = found->operation;
+    call->path_rest = found->rest;
+    if (*found->sandbox.text && !id_valid(found->sandbox.text, "sbx_"))
+        return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", found->sandbox.text);
+    if (*found->operation.text && !id_valid(found->operation.text, "op_"))
+        return error_set(err, ERR_NOT_FOUND, "there is no operation with the id \"%s\"", found->operation.text);
+    int64_t port = 0;
+    if (*found->port.text && !text_to_int(found->port.text, 1, 65535, &port))
+        return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"", found->port.text);
+    call->port = (int)port;
+    if (!*found->process.text)
+        return 0;
+
+    const char *tail = skip_prefix(found->process.text, "proc_") ?: "";
+    FORMAT(call->sandbox_id.text, "sbx_%.*s", ID_CHARS, tail);
+    if (!text_is(tail, LOWER DIGITS, ID_CHARS + GUEST_ID_CHARS, ID_CHARS + GUEST_ID_CHARS) ||
+        (*found->sandbox.text && !streq(found->sandbox.text, call->sandbox_id.text)))
+        return error_set(err, ERR_NOT_FOUND, "there is no process with the id \"%s\"", found->process.text);
+    return 0;
+}
+
+int route_find(struct call *call, struct error *err) {
+    const struct http_request *http = call->http;
+    char allowed[64] = "";
+    for (const struct route *route = ROUTES; route < ROUTES + COUNT(ROUTES); route++) {
+        struct captures found;
+        if (!match(route->pattern, http->path, &found))
+            continue;
+        if (streq(route->method, "*") || streq(route->method, http->method) ||
+            (streq(route->method, "GET") && streq(http->method, "HEAD"))) {
+            call->route = route;
+            return take_ids(call, &found, err);
+        }
+        size_t used = strlen(allowed);
+        text_format(allowed + used, sizeof allowed - used, "%s%s", used ? ", " : "", route->method);
+    }
+    if (!*allowed)
+        return error_set(err, ERR_NOT_FOUND, "there is no route %.200s", http->path);
+    http_add_header(call->http, "Allow", "%s", allowed);
+    return error_set(err, -EOPNOTSUPP, "%.200s takes %s, not %s", http->path, allowed, http->method);
+}

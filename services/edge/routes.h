@@ -1,0 +1,36 @@
+/* All that the API serves. schemas/openapi.yaml describes the same routes. */
+#pragma once
+
+#include "call.h"
+
+enum route_flag {
+    /* Needs no key. */
+    ROUTE_PUBLIC = 1 << 0,
+    /* A token for the thing in the path serves as well as a key. */
+    ROUTE_TOKEN = 1 << 1,
+    /* The sandbox must be running; one that is being created is waited for. */
+    ROUTE_GUEST = 1 << 2,
+    /* The handler reads the body itself. */
+    ROUTE_RAW_BODY = 1 << 3,
+    /* The JSON body may carry a command's input. */
+    ROUTE_LARGE_BODY = 1 << 4,
+    /* A POST that changes nothing. */
+    ROUTE_READS = 1 << 5,
+};
+
+struct route {
+    /* "*" is any. */
+    const char *method;
+    /* With {sandbox}, {process}, {operation} and {port}; a final "*" takes any rest. */
+    const char *pattern;
+    call_fn *handler;
+    unsigned flags;
+};
+
+/* Sets the call's route and path fields. -EOPNOTSUPP if only the method is wrong. */
+int route_find(struct call *call, struct error *err);
+
+/* A process id names its sandbox, so that any edge can find it. The guest knows only the rest. */
+struct id process_id_of(const char *sandbox_id, const char *guest_id);
+#define GUEST_ID_CHARS 12
+const char *process_guest_id(const struct id *process_id);

@@ -1,0 +1,55 @@
+/*
+ * What the node needs of a VMM. It is shaped by the stricter of those that Berth uses:
+ *
+ * - A snapshot is loaded only into a fresh process, so booting and loading are both a launch.
+ * - Files have the same names in every jail, and the memory file of a snapshot never changes.
+ * - Saving may break the guest channel, and connecting to it may take a handshake.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "common.pb-c.h"
+
+/* A driver's own state for one VMM. */
+struct machine;
+
+struct machine_spec {
+    const char *vm_id;
+    /* The snapshot to load; empty to boot. */
+    const char *base_id;
+    const Berth__Resources *resources;
+    bool background;
+};
+
+/* The caller owns `fd`, which is negative if the guest cannot be reached just now. */
+typedef void connected_fn(void *ctx, int fd);
+
+/* Callbacks run later, on the loop, with the `ctx` given to create(), and never after destroy(). */
+struct driver {
+    const char *name;
+    /* Raised whenever the virtual hardware changes, since older snapshots then do not load. */
+    int layout;
+
+    /* `spec` must outlive the machine. `ended` says that the VMM or its guest is gone, and why. */
+    struct machine *(*create)(const struct machine_spec *spec, done_fn *ended, void *ctx);
+    /* Forgets the machine. Ending its process is berth-priv's job. */
+    void (*destroy)(struct machine *machine);
+
+    /* On a worker, once the VM's directory and disk exist: whatever else must block before a launch. */
+    int (*prepare)(struct machine *machine, struct error *err);
+    /* A failure is reported to `ended`. */
+    void (*launch)(struct machine *machine, task_fn *started);
+    /* In place of the last two, for a VMM that an earlier node agent launched. */
+    void (*adopt)(struct machine *machine);
+
+    /* One of these three at a time. */
+    void (*pause)(struct machine *machine, done_fn *done);
+    void (*resume)(struct machine *machine, done_fn *done);
+    /* Writes a paused VM's state, without its memory, to `fd`, which the caller keeps. */
+    void (*save)(struct machine *machine, int fd, done_fn *done);
+
+    /* May call back at once. */
+    void (*connect_guest)(struct machine *machine, connected_fn *connected, void *ctx);
+};
+
+extern const struct driver qemu_driver;

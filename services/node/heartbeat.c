@@ -1,0 +1,55 @@
+#include "heartbeat.h"
+
+#include "host/host.h"
+#include "node.h"
+#include "sandbox.h"
+#include "settings/settings.h"
+#include "subjects.h"
+#include "warm.h"
+
+enum { BEAT_MS = 2000, RETRY_MS = 200, BEATS_PER_INVENTORY = 15 };
+
+static struct {
+    struct watch timer;
+    bool in_flight;
+    int until_inventory;
+} heart;
+
+static void beat(void *ctx);
+
+static void on_answer(void *ctx, const struct bus_message *message, const struct error *err) {
+    AUTO_PB Berth__NodePlan *plan =
+        message ? pb_unpack(&berth__node_plan__descriptor, message->data, message->size) : NULL;
+    heart.in_flight = false;
+    /* Whatever kept the scheduler from answering may have cost it a report too. */
+    if (!plan)
+        heart.until_inventory = 0;
+    else
+        warm_follow(plan);
+    watch_after(&heart.timer, heart.until_inventory == 0 ? RETRY_MS : BEAT_MS, beat, NULL);
+}
+
+static void beat(void *ctx) {
+    struct error pressure = {0};
+    (void)node_check_pressure(&pressure);
+    AUTO_PB Berth__Inventory *inventory = heart.until_inventory == 0 ? sandboxes_inventory() : NULL;
+    heart.until_inventory = inventory ? BEATS_PER_INVENTORY : heart.until_inventory - 1;
+
+    Berth__Heartbeat heartbeat = BERTH__HEARTBEAT__INIT;
+    heartbeat.memory_mib = setting_int("node.memory_mib") ?: host_memory_mib();
+    heartbeat.capacity_mib = (uint64_t)((double)heartbeat.memory_mib * setting_number("node.memory_overcommit"));
+    heartbeat.max_sandboxes = setting_int("node.max_sandboxes");
+    heartbeat.vmm = (char *)node.driver->name;
+    heartbeat.kvm = node.kvm;
+    heartbeat.public_key = pb_bytes(node.key.public_key, SEAL_KEY_SIZE);
+    heartbeat.pressure = pressure.message;
+    heartbeat.inventory = inventory;
+    heart.in_flight = true;
+    bus_request(SUBJECT(SUBJECT_HEARTBEAT, node.id), &heartbeat.base, BEAT_MS, on_answer, NULL);
+}
+
+void heartbeat_now(void) {
+    heart.until_inventory = 0;
+    if (!heart.in_flight)
+        watch_after(&heart.timer, 0, beat, NULL);
+}

@@ -1,0 +1,46 @@
+/* berth-node: the node agent. It runs sandboxes' VMs, and joins their guests to the bus. */
+#include "base/fs.h"
+#include "bases.h"
+#include "heartbeat.h"
+#include "model/spec.h"
+#include "node.h"
+#include "priv_client.h"
+#include "sandbox.h"
+#include "service/service.h"
+#include "settings/settings.h"
+
+static void on_bus_connect(void *ctx) {
+    heartbeat_now();
+}
+
+/* Nothing is heard from the bus until the node knows what it already holds. */
+static void on_jails_listed(void *ctx, const Berth__Priv__Response *response, const struct error *failure) {
+    struct error err;
+    if (failure)
+        service_give_up(failure);
+    bases_recover();
+    if (sandboxes_recover(response->vm_ids, response->n_vm_ids, &err) < 0 ||
+        bus_start("node", on_bus_connect, &err) < 0 || sandboxes_listen(&err) < 0)
+        service_give_up(&err);
+}
+
+static void on_described(void *ctx, const Berth__Priv__Response *response, const struct error *failure) {
+    struct error err;
+    if (failure)
+        service_give_up(failure);
+    if (node_init(response->description, &err) < 0)
+        service_give_up(&err);
+    priv_call(PRIV_REQUEST(LIST, list, PB_EMPTY), NULL, on_jails_listed, NULL);
+}
+
+static int start(struct error *err) {
+    if (!node_id_valid(setting_text("node.id")))
+        return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
+    umask(077);
+    priv_call(PRIV_REQUEST(DESCRIBE, describe, PB_EMPTY), NULL, on_described, NULL);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    return service_main(&(struct service){.name = "node", .start = start}, argc, argv);
+}

@@ -1,0 +1,89 @@
+#include "node.h"
+
+#include <cpuid.h>
+#include <time.h>
+#include <x86intrin.h>
+
+#include "base/id.h"
+#include "base/log.h"
+#include "host/host.h"
+#include "model/wire_error.h"
+#include "pool/pool.h"
+#include "settings/settings.h"
+
+enum { FILE_THREADS = 4, FILE_JOBS_MAX = 16384, TSC_SAMPLE_US = 30000, KEY_FORMAT = 1 };
+
+struct node node;
+
+struct tsc_sample {
+    uint64_t ticks;
+    double ms;
+};
+
+/* The quickest of a few tries, since being descheduled between the two clocks would skew every guest's. */
+static struct tsc_sample sample_tsc(void) {
+    struct tsc_sample best = {0};
+    uint64_t shortest = UINT64_MAX;
+    for (int i = 0; i < 16; i++) {
+        struct timespec now;
+        uint64_t before = __rdtsc();
+        (void)clock_gettime(CLOCK_MONOTONIC, &now);
+        uint64_t took = __rdtsc() - before;
+        if (took < shortest)
+            best = (struct tsc_sample){before + took / 2, (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6};
+        shortest = MIN(shortest, took);
+    }
+    return best;
+}
+
+static uint64_t measure_tsc_khz(void) {
+    struct tsc_sample first = sample_tsc();
+    (void)usleep(TSC_SAMPLE_US);
+    struct tsc_sample second = sample_tsc();
+    return (uint64_t)((double)(second.ticks - first.ticks) / (second.ms - first.ms));
+}
+
+static int load_key(struct error *err) {
+    struct path path = pool_path(POOL_NODE, "", "key");
+    uint8_t fresh[1 + SEAL_KEY_SIZE] = {KEY_FORMAT};
+    random_fill(fresh + 1, SEAL_KEY_SIZE);
+    if (access(path.text, F_OK) < 0 && file_replace(path.text, fresh, sizeof fresh, 0600, true, err) < 0)
+        return err->code;
+    AUTO(bytes_wipe) struct bytes stored = {0};
+    if (file_read(path.text, KIB, &stored, err) < 0)
+        return err->code;
+    if (stored.size != sizeof fresh || stored.data[0] != KEY_FORMAT)
+        return error_set(err, -EBADMSG, "%s is not a key of format %d", path.text, KEY_FORMAT);
+    node.key = seal_key_from(stored.data + 1);
+    return 0;
+}
+
+int node_init(const Berth__Priv__Description *description, struct error *err) {
+    if (!description->kvm && !setting_bool("node.allow_emulation"))
+        return error_set(err, -ENOTSUP, "KVM does not work here and node.allow_emulation is false; see `berth doctor`");
+    AUTO_FREE char *kernel = file_read_line(PATH("%s/id", setting_text("node.kernel_dir")));
+    if (!kernel)
+        return error_set(err, -ENOENT, "%s holds no kernel bundle", setting_text("node.kernel_dir"));
+
+    unsigned signature = 0, unused;
+    (void)__get_cpuid(1, &signature, &unused, &unused, &unused);
+    node = (struct node){.id = setting_text("node.id"),
+                         .driver = &qemu_driver,
+                         .kvm = description->kvm,
+                         .tsc_khz = measure_tsc_khz(),
+                         .files = workers_new(FILE_THREADS, FILE_JOBS_MAX)};
+    node.platform = xasprintf("%s/%d %s kvm=%d kernel=%s cpu=%x/%ju", node.driver->name, node.driver->layout,
+                              description->vmm_fingerprint, node.kvm, kernel, signature,
+                              (uintmax_t)(node.tsc_khz + 5000) / 10000);
+    log_info("platform: %s", node.platform);
+    return load_key(err);
+}
+
+int node_check_pressure(struct error *err) {
+    int64_t memory = host_available_memory_mib(), disk = host_free_disk_mib(setting_text("node.pool_dir"));
+    if (memory < setting_int("node.min_free_memory_mib"))
+        return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of memory is available", (intmax_t)memory);
+    if (disk < setting_int("node.min_free_disk_mib"))
+        return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of the pool is free", (intmax_t)disk);
+    return 0;
+}

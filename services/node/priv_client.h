@@ -1,0 +1,19 @@
+/* Requests to berth-priv. They are served in order, and sent again if it restarts. */
+#pragma once
+
+#include "base/sock.h"
+#include "channel/message.h"
+#include "priv.pb-c.h"
+
+#define PRIV_REQUEST(KIND, member, value)                                                                    \
+    (&(Berth__Priv__Request){.base = PROTOBUF_C_MESSAGE_INIT(&berth__priv__request__descriptor),             \
+                             .kind_case = BERTH__PRIV__REQUEST__KIND_##KIND,                                 \
+                             .member = (value)})
+
+/* Exactly one of `response` and `err` is set. */
+typedef void priv_fn(void *ctx, const Berth__Priv__Response *response, const struct error *err);
+
+/* Takes the descriptors over. `fds` and `fn` may be NULL; `fn` runs later, once. */
+void priv_call(Berth__Priv__Request *request, struct sock_fds *fds, priv_fn *fn, void *ctx);
+/* The requests made with this context still go, but nobody is told how. */
+void priv_forget(const void *ctx);

@@ -1,0 +1,187 @@
+/* The driver for QEMU's `microvm`. The node makes QEMU's sockets, so it can connect without waiting. */
+#include "driver.h"
+#include "node.h"
+#include "pool/pool.h"
+#include "priv_client.h"
+#include "qemu_command.h"
+#include "qmp.h"
+
+#define MONITOR_SOCKET "monitor.sock"
+#define CHANNEL_SOCKET "channel.sock"
+
+enum { QUOTED_MAX = 300, CONSOLE_SIZE = 8192, STATE_FDSET = 1 };
+
+struct machine {
+    const struct machine_spec *spec;
+    done_fn *ended;
+    void *ctx;
+    struct sock_fds to_pass;
+    /* QEMU's stderr: a pipe that is read only when QEMU has gone, and drops what does not fit. */
+    int log_fd;
+    struct qmp *qmp;
+    task_fn *started;
+    done_fn *done;
+    struct watch soon;
+    bool guest_stopped;
+};
+
+static struct machine *create(const struct machine_spec *spec, done_fn *ended, void *ctx) {
+    struct machine *machine = NEW(struct machine);
+    *machine = (struct machine){.spec = spec, .ended = ended, .ctx = ctx, .log_fd = -1};
+    return machine;
+}
+
+static void destroy(struct machine *machine) {
+    priv_forget(machine);
+    watch_stop(&machine->soon);
+    qmp_free(machine->qmp);
+    sock_fds_done(&machine->to_pass);
+    close_at(&machine->log_fd);
+    free(machine);
+}
+
+static void end(struct machine *machine, const char *what, const char *quoted) {
+    struct error err;
+    error_set(&err, -EIO, "%s%s%.*s", what, *quoted ? ": " : "", QUOTED_MAX, quoted);
+    for (size_t length = strlen(err.message); length > 0 && strchr("\r\n", err.message[length - 1]);)
+        err.message[--length] = '\0';
+    qmp_free(TAKE(machine->qmp));
+    machine->ended(machine->ctx, &err);
+}
+
+static void on_monitor_closed(void *arg) {
+    struct machine *machine = arg;
+    char log[QUOTED_MAX + 1] = "";
+    if (machine->log_fd >= 0)
+        (void)!read(machine->log_fd, log, QUOTED_MAX);
+    end(machine, "the VMM ended", log);
+}
+
+static void on_console(void *machine, const json_t *result, const struct error *err) {
+    const char *text = json_string_value(result) ?: "";
+    const char *cause = strstr(text, "error guestd: ") ?: strstr(text, "Kernel panic");
+    AUTO_FREE char *line = cause ? xmemdup(cause, strcspn(cause, "\r\n")) : xstrdup("");
+    end(machine, "the guest stopped", line);
+}
+
+static void on_guest_stopped(struct machine *machine) {
+    if (!TAKE_AS(machine->guest_stopped, true))
+        qmp_execute(machine->qmp, "ringbuf-read", json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE),
+                    -1, on_console);
+}
+
+static void on_event(void *machine, const char *name, const json_t *data) {
+    if (streq(name, "SHUTDOWN"))
+        on_guest_stopped(machine);
+}
+
+static void on_status(void *machine, const json_t *result, const struct error *err) {
+    const char *status = json_member_text(result, "status");
+    if (streq(status, "shutdown") || streq(status, "internal-error") || streq(status, "guest-panicked"))
+        on_guest_stopped(machine);
+}
+
+static int connect_to(const struct machine *machine, const char *name) {
+    return sock_connect(POOL_PATH(POOL_VMS, machine->spec->vm_id, name), SOCK_STREAM, &(struct error){0});
+}
+
+static bool connect_monitor(struct machine *machine) {
+    static const struct qmp_handler HANDLER = {on_event, on_monitor_closed};
+    int fd = connect_to(machine, MONITOR_SOCKET);
+    if (fd < 0) {
+        watch_after(&machine->soon, 0, on_monitor_closed, machine);
+        return false;
+    }
+    machine->qmp = qmp_new(fd, &HANDLER, machine);
+    /* An event from before the connection is not sent again. */
+    qmp_execute(machine->qmp, "query-status", NULL, -1, on_status);
+    return true;
+}
+
+static void adopt(struct machine *machine) {
+    (void)connect_monitor(machine);
+}
+
+static int prepare(struct machine *machine, struct error *err) {
+    const struct machine_spec *spec = machine->spec;
+    struct sock_fds *fds = &machine->to_pass;
+    int log[2];
+    if (pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0)
+        return error_errno(err, "cannot make a pipe");
+    machine->log_fd = log[0];
+    fds->items[fds->count++] = log[1];
+    if ((fds->items[fds->count++] = sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, MONITOR_SOCKET), SOCK_STREAM, err)) < 0 ||
+        (fds->items[fds->count++] = sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, CHANNEL_SOCKET), SOCK_STREAM, err)) < 0)
+        return err->code;
+    if (*spec->base_id &&
+        (fds->items[fds->count++] = open(POOL_PATH(POOL_BASES, spec->base_id, POOL_STATE), O_RDONLY | O_CLOEXEC)) < 0)
+        return error_errno(err, "cannot open the state of %s", spec->base_id);
+    return 0;
+}
+
+static void on_launched(void *arg, const Berth__Priv__Response *response, const struct error *err) {
+    struct machine *machine = arg;
+    if (err)
+        end(machine, "cannot launch the VMM", err->message);
+    else if (connect_monitor(machine))
+        machine->started(machine->ctx);
+}
+
+static void launch(struct machine *machine, task_fn *started) {
+    AUTO(strings_done) struct strings arguments = {0};
+    qemu_command(&arguments, machine->spec, node.kvm, node.tsc_khz);
+    Berth__Priv__Launch request = BERTH__PRIV__LAUNCH__INIT;
+    request.vm_id = (char *)machine->spec->vm_id;
+    request.base_id = (char *)machine->spec->base_id;
+    request.resources = (Berth__Resources *)machine->spec->resources;
+    request.background = machine->spec->background;
+    request.arguments = arguments.items;
+    request.n_arguments = arguments.count;
+    machine->started = started;
+    priv_call(PRIV_REQUEST(LAUNCH, launch, &request), &machine->to_pass, on_launched, machine);
+}
+
+static void on_command_done(void *arg, const json_t *result, const struct error *err) {
+    struct machine *machine = arg;
+    TAKE(machine->done)(machine->ctx, err);
+}
+
+static void run(struct machine *machine, const char *command, json_t *arguments, done_fn *done) {
+    assert(!machine->done);
+    machine->done = done;
+    qmp_execute(machine->qmp, command, arguments, -1, on_command_done);
+}
+
+static void pause_guest(struct machine *machine, done_fn *done) {
+    run(machine, "stop", NULL, done);
+}
+
+static void resume_guest(struct machine *machine, done_fn *done) {
+    run(machine, "cont", NULL, done);
+}
+
+/* Despite its name the command needs no Xen. It is the only one that leaves out the guest's memory. */
+static void save(struct machine *machine, int fd, done_fn *done) {
+    qmp_execute(machine->qmp, "add-fd", json_pack("{si}", "fdset-id", STATE_FDSET), fd, NULL);
+    run(machine, "xen-save-devices-state",
+        json_pack("{ss sb}", "filename", PATH("/dev/fdset/%d", STATE_FDSET), "live", false), done);
+    qmp_execute(machine->qmp, "remove-fd", json_pack("{si}", "fdset-id", STATE_FDSET), -1, NULL);
+}
+
+static void connect_guest(struct machine *machine, connected_fn *connected, void *ctx) {
+    connected(ctx, connect_to(machine, CHANNEL_SOCKET));
+}
+
+const struct driver qemu_driver = {
+    .name = "qemu",
+    .layout = QEMU_LAYOUT,
+    .create = create,
+    .destroy = destroy,
+    .prepare = prepare,
+    .launch = launch,
+    .adopt = adopt,
+    .pause = pause_guest,
+    .resume = resume_guest,
+    .save = save,
+    .connect_guest = connect_guest,
+};

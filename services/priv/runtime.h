@@ -1,0 +1,17 @@
+/*
+ * What a jail gets as /usr: a copy of the VMM's program, libraries and firmware, and nothing else
+ * of the host. Being a copy, it takes one mount, and upgrading the host's packages cannot pull it
+ * from under a running VM.
+ */
+#pragma once
+
+#include "base/base.h"
+
+#define JAIL_PROGRAM "/usr/bin/qemu-system-x86_64"
+#define JAIL_LIBRARIES "/usr/lib"
+#define SHIM_NAME "libberth-shim.so"
+
+/* Copies the files unless the copy is current. */
+int runtime_prepare(struct error *err);
+const char *runtime_directory(void);
+const char *runtime_fingerprint(void);

@@ -1,0 +1,80 @@
+/*
+ * berth-scheduler: the one writer of sandbox and operation rows. Any number may run: each message
+ * is handled in one transaction, under the lock of its sandbox's row, and may be handled twice.
+ */
+#include "base/log.h"
+#include "commands.h"
+#include "keys.h"
+#include "migrate.h"
+#include "nodes.h"
+#include "reconcile.h"
+#include "reports.h"
+#include "service/service.h"
+#include "templates.h"
+#include "topology.h"
+
+enum { RETRY_MS = 200 };
+
+static struct watch retry;
+
+static void on_topology(void *ctx, const struct error *err);
+
+static void on_bus_connect(void *ctx) {
+    topology_ensure(on_topology, NULL);
+}
+
+static void on_topology(void *ctx, const struct error *err) {
+    if (!err) {
+        service_ready();
+        return;
+    }
+    log_warning("%s", err->message);
+    watch_after(&retry, RETRY_MS, on_bus_connect, NULL);
+}
+
+static void load(struct db *db, void *ctx) {
+    migrations_require(db);
+    keys_load(db);
+}
+
+static void load_later(void *ctx);
+
+static void on_loaded(void *ctx, const struct error *failure) {
+    struct error err;
+    if (failure && failure->code != -EAGAIN)
+        service_give_up(failure);
+    if (failure) {
+        log_warning("%s", failure->message);
+        watch_after(&retry, RETRY_MS, load_later, NULL);
+        return;
+    }
+    if (bus_start("scheduler", on_bus_connect, &err) < 0 || commands_listen(&err) < 0 || reports_listen(&err) < 0 ||
+        nodes_listen(&err) < 0)
+        service_give_up(&err);
+    reconcile_start();
+}
+
+static void load_later(void *ctx) {
+    db_transact(load, on_loaded, NULL);
+}
+
+static int start(struct error *err) {
+    load_later(NULL);
+    return 0;
+}
+
+static int migrate(char **arguments, struct error *err) {
+    return db_transact_now(migrations_apply, NULL, err);
+}
+
+static int add_template(char **arguments, struct error *err) {
+    return template_add_built_in(arguments[0], arguments[1], arguments[2], err);
+}
+
+int main(int argc, char **argv) {
+    static const struct service_verb VERBS[] = {
+        {"migrate", "  (bring the database up to date, as its owner)", 0, migrate},
+        {"add-template", "NAME DIGEST DISK_MIB  (make a stored template the built-in NAME)", 3, add_template},
+        {0}};
+    return service_main(&(struct service){"scheduler", start, VERBS}, argc, argv);
+}

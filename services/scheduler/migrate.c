@@ -1,0 +1,31 @@
+#include "migrate.h"
+
+#include "base/embed.h"
+
+EMBED(MIGRATION_1, "migrations/0001_initial.sql");
+
+static const char *const MIGRATIONS[] = {MIGRATION_1};
+
+static size_t applied_count(struct db *db) {
+    AUTO_ROWS PGresult *rows = db_query(db, "SELECT max(version) AS version FROM migrations");
+    return row_int(FIRST_ROW(rows), "version");
+}
+
+void migrations_apply(struct db *db, void *ctx) {
+    db_script(db, "SELECT pg_advisory_xact_lock(0);"
+                  "CREATE TABLE IF NOT EXISTS migrations ("
+                  "  version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());"
+                  "GRANT SELECT ON migrations TO PUBLIC");
+    size_t applied = applied_count(db);
+    if (applied > COUNT(MIGRATIONS))
+        db_fail(db, &(struct error){-EPROTO, "the database was last used by a newer Berth"});
+    for (size_t i = applied; i < COUNT(MIGRATIONS); i++) {
+        db_script(db, MIGRATIONS[i]);
+        db_exec(db, "INSERT INTO migrations (version) VALUES ($1)", DB_INT(i + 1));
+    }
+}
+
+void migrations_require(struct db *db) {
+    if (applied_count(db) < COUNT(MIGRATIONS))
+        db_fail(db, &(struct error){-EPROTO, "the database is out of date; run `berth-scheduler migrate`"});
+}
