@@ -20,7 +20,8 @@ static bool find_entry(const char *name, int64_t uid, struct account *account) {
     AUTO_BYTES struct bytes content = {0};
     AUTO(fclose_at) FILE *table = open_table("/etc/passwd", &content);
     char buffer[4096];
-    for (struct passwd entry, *found; table && fgetpwent_r(table, &entry, buffer, sizeof buffer, &found) == 0;) {
+    for (struct passwd entry, *found;
+         table && fgetpwent_r(table, &entry, buffer, sizeof buffer, &found) == 0;) {
         if (uid >= 0 ? entry.pw_uid != uid : !streq(entry.pw_name, name))
             continue;
         account->uid = entry.pw_uid;
@@ -63,5 +64,6 @@ int account_find(const char *user, struct account *out, struct error *err) {
 }
 
 char *account_path(const struct account *account, const char *path) {
-    return *path == '/' ? xstrdup(path) : xasprintf("%s%s%s", account->home, streq(account->home, "/") ? "" : "/", path);
+    return *path == '/' ? xstrdup(path)
+                        : xasprintf("%s%s%s", account->home, streq(account->home, "/") ? "" : "/", path);
 }

@@ -73,7 +73,8 @@ int boot_start(struct error *err) {
 static int grow_root(uint64_t bytes, struct error *err) {
     AUTO_CLOSE int fd = open(NEW_ROOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct statfs status;
-    if (fd < 0 || fstatfs(fd, &status) < 0 || ioctl(fd, EXT4_IOC_RESIZE_FS, &(uint64_t){bytes / status.f_bsize}) < 0)
+    if (fd < 0 || fstatfs(fd, &status) < 0 ||
+        ioctl(fd, EXT4_IOC_RESIZE_FS, &(uint64_t){bytes / status.f_bsize}) < 0)
         return error_errno(err, "cannot grow the file system to %ju MiB", (uintmax_t)(bytes / MIB));
     return 0;
 }
@@ -106,7 +107,8 @@ static int raise_interface(const char *name, const char *address, const char *ne
 
 int boot_prepare(uint64_t file_system_bytes, struct error *err) {
     /* noinit_itable: or every clone would spend its first minutes zeroing the new inode tables. */
-    if (mkdir(NEW_ROOT, 0755) < 0 || mount(DISK_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "noinit_itable,discard") < 0)
+    if (mkdir(NEW_ROOT, 0755) < 0 ||
+        mount(DISK_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "noinit_itable,discard") < 0)
         return error_errno(err, "cannot mount the disk as ext4");
     if (grow_root(file_system_bytes, err) < 0 || journals_start(DISK_DEVICE, file_system_bytes, err) < 0 ||
         switch_root(err) < 0 || mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0 || cgroups_start(err) < 0)

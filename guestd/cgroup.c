@@ -7,7 +7,11 @@
 #define WORKLOAD ROOT "/workload"
 #define CONTROLLERS "+cpu +memory +pids"
 
-enum { GUESTD_RESERVE_MIB = 24, PIDS_PER_MIB = 2, PIDS_MAX = 32768 };
+enum {
+    GUESTD_RESERVE_MIB = 24,
+    PIDS_PER_MIB = 2,
+    PIDS_MAX = 32768
+};
 
 struct cgroup {
     int fd;

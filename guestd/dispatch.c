@@ -47,7 +47,8 @@ static serve_fn *const SERVERS[] = {
 
 static void on_first_message(void *stream, const void *data, size_t size) {
     AUTO_PB Berth__Guest__Request *request = pb_unpack(&berth__guest__request__descriptor, data, size);
-    serve_fn *serve = request && (size_t)request->kind_case < COUNT(SERVERS) ? SERVERS[request->kind_case] : NULL;
+    serve_fn *serve =
+        request && (size_t)request->kind_case < COUNT(SERVERS) ? SERVERS[request->kind_case] : NULL;
     struct error err;
     if (!serve)
         error_set(&err, ERR_FAILED_PRECONDITION, "this sandbox's guestd is too old for that request");

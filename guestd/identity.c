@@ -32,7 +32,8 @@ static int reseed(ProtobufCBinaryData entropy, struct error *err) {
     return 0;
 }
 
-/* In place: a new file or a truncation to nothing would cost ext4 a flush. Failure is the workload's doing. */
+/* In place: a new file or a truncation to nothing would cost ext4 a flush. Failure is the workload's doing.
+ */
 static void overwrite(const char *path, const char *text) {
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0644);
     if (fd >= 0 && write_all(fd, text, strlen(text)) == 0)

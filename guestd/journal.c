@@ -147,8 +147,8 @@ static const uint8_t *load(const struct journal_block *block) {
     if (block->data)
         return block->data;
     if (disk.cached != block) {
-        bool whole = block->slot >= 0 &&
-                     pread(disk.fd, disk.cache, block->used, slot_position(block->slot)) == (ssize_t)block->used;
+        bool whole = block->slot >= 0 && pread(disk.fd, disk.cache, block->used,
+                                               slot_position(block->slot)) == (ssize_t)block->used;
         disk.cached = whole ? block : NULL;
     }
     return disk.cached ? disk.cache : NULL;
@@ -170,7 +170,8 @@ struct journal_run journal_read(struct journal *journal, uint64_t offset) {
         if (run->size > block->used - at)
             break;
         if (skip < run->size)
-            return (struct journal_run){data + at + skip, MIN(run->size - skip, block->end - offset), run->is_stderr};
+            return (struct journal_run){data + at + skip, MIN(run->size - skip, block->end - offset),
+                                        run->is_stderr};
         skip -= run->size;
         at += run->size;
     }

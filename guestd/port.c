@@ -37,7 +37,6 @@ static void write_out(void) {
     }
 }
 
-
 static bool transmit(void *unused, const Berth__Packet *packet) {
     size_t backlog = evbuffer_get_length(channel.out);
     if (!channel.greeted || backlog >= (packet->payload.len > KIB ? BACKLOG_FULL : BACKLOG_MAX)) {

@@ -128,8 +128,8 @@ static void input_close(struct process *process) {
 static void on_input_room(void *arg);
 
 static void input_write(struct process *process) {
-    bool broken = evbuffer_get_length(process->input) > 0 && evbuffer_write(process->input, process->input_fd) < 0 &&
-                  errno != EAGAIN && errno != EINTR;
+    bool broken = evbuffer_get_length(process->input) > 0 &&
+                  evbuffer_write(process->input, process->input_fd) < 0 && errno != EAGAIN && errno != EINTR;
     bool waiting = evbuffer_get_length(process->input) > 0;
     if (broken || (!waiting && process->input_closed))
         input_close(process);
@@ -158,10 +158,12 @@ int process_input(struct process *process, const Berth__Guest__Input *input, str
     if (process->input_fd < 0 || process->input_closed)
         return size == 0 ? 0
                          : error_set(err, ERR_FAILED_PRECONDITION, "%s",
-                                     process_ended(process) ? "the process has ended"
-                                                            : "the process's stdin is closed, or was not asked for");
+                                     process_ended(process)
+                                         ? "the process has ended"
+                                         : "the process's stdin is closed, or was not asked for");
     if (evbuffer_get_length(process->input) + size > INPUT_MAX)
-        return error_set(err, ERR_RATE_LIMITED, "the process has %d MiB of input to read first", INPUT_MAX >> 20);
+        return error_set(err, ERR_RATE_LIMITED, "the process has %d MiB of input to read first",
+                         INPUT_MAX >> 20);
 
     if (size > 0)
         (void)evbuffer_add(process->input, input->data.data + repeated, size);
@@ -226,7 +228,8 @@ static void record_result(struct process *process) {
     else if (info->exit_code == 128 + SIGKILL && !process->killed && cgroup_saw_oom_kill(process->cgroup))
         info->status = BERTH__GUEST__STATUS__STATUS_OOM_KILLED;
     else
-        info->status = info->signal ? BERTH__GUEST__STATUS__STATUS_SIGNALED : BERTH__GUEST__STATUS__STATUS_EXITED;
+        info->status =
+            info->signal ? BERTH__GUEST__STATUS__STATUS_SIGNALED : BERTH__GUEST__STATUS__STATUS_EXITED;
 }
 
 static void end(void *arg) {
@@ -316,13 +319,15 @@ int process_signal(struct process *process, const Berth__Guest__Signal *signal, 
 int process_resize(struct process *process, const Berth__Guest__Terminal *size, struct error *err) {
     if (!process->has_terminal || !size || process->outlets[0].fd < 0)
         return error_set(err, ERR_FAILED_PRECONDITION, "the process has no open terminal");
-    return terminal_resize(process->outlets[0].fd, size) < 0 ? error_errno(err, "cannot resize the terminal") : 0;
+    return terminal_resize(process->outlets[0].fd, size) < 0 ? error_errno(err, "cannot resize the terminal")
+                                                             : 0;
 }
 
 static Berth__Guest__Process *describe(const Berth__Guest__Start *start, const struct child *child) {
     ProtobufCBinaryData argv[SHOWN_ARGV_COUNT];
     Berth__Guest__Process info = BERTH__GUEST__PROCESS__INIT;
-    for (size_t room = SHOWN_ARGV_BYTES; room > 0 && info.n_argv < MIN(start->n_argv, COUNT(argv)); info.n_argv++) {
+    for (size_t room = SHOWN_ARGV_BYTES; room > 0 && info.n_argv < MIN(start->n_argv, COUNT(argv));
+         info.n_argv++) {
         argv[info.n_argv] = pb_bytes(start->argv[info.n_argv].data, MIN(start->argv[info.n_argv].len, room));
         room -= argv[info.n_argv].len;
     }

@@ -120,7 +120,8 @@ static void on_closed(void *session, const struct error *err) {
 static struct session *session_new(struct stream *stream, struct process *process) {
     static const struct stream_handler HANDLER = {on_message, on_writable, on_closed};
     struct session *session = NEW(struct session);
-    *session = (struct session){.observer = {pump, on_forgotten, position}, .process = process, .stream = stream};
+    *session =
+        (struct session){.observer = {pump, on_forgotten, position}, .process = process, .stream = stream};
     stream_set_handler(stream, &HANDLER, session);
     process_observe(process, &session->observer);
     return session;
@@ -142,7 +143,8 @@ static int present(struct stream *stream, struct process *process, bool follow, 
 
 int serve_start(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     struct process *process;
-    return process_start(request->start, &process, err) ?: present(stream, process, request->start->attach, 0);
+    return process_start(request->start, &process, err)
+               ?: present(stream, process, request->start->attach, 0);
 }
 
 int serve_attach(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {

@@ -38,10 +38,15 @@ static void set_variable(struct strings *env, const char *name, const char *valu
     strings_add(env, "%s=%s", name, value);
 }
 
-static void build_environment(struct strings *env, const Berth__Guest__Start *start, const struct account *account) {
+static void build_environment(struct strings *env, const Berth__Guest__Start *start,
+                              const struct account *account) {
     const char *const defaults[][2] = {
-        {"PATH", DEFAULT_PATH},     {"HOME", account->home},   {"USER", account->name},
-        {"LOGNAME", account->name}, {"SHELL", account->shell}, {"LANG", "C.UTF-8"},
+        {"PATH", DEFAULT_PATH},
+        {"HOME", account->home},
+        {"USER", account->name},
+        {"LOGNAME", account->name},
+        {"SHELL", account->shell},
+        {"LANG", "C.UTF-8"},
         {"BERTH_SANDBOX_ID", identity()->sandbox_id},
     };
     for (size_t i = 0; i < COUNT(defaults); i++)
@@ -92,7 +97,8 @@ static int open_pipes(struct plumbing *plumbing, bool with_stdin, uid_t owner) {
         plumbing->ours[i] = ends[i == 0];
         plumbing->theirs[i] = ends[i != 0];
         /* The owner matters to a program that opens /dev/stdout. */
-        if (fcntl(plumbing->ours[i], F_SETFL, O_NONBLOCK) < 0 || (owner && fchown(ends[0], owner, (gid_t)-1) < 0))
+        if (fcntl(plumbing->ours[i], F_SETFL, O_NONBLOCK) < 0 ||
+            (owner && fchown(ends[0], owner, (gid_t)-1) < 0))
             return -1;
     }
     /* An empty pipe rather than /dev/null, which the workload may have removed. */
@@ -156,10 +162,11 @@ int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, st
     if (pid == 0)
         child_run(&plumbing, start->terminal, &account, cwd, argv.items, env.items);
     if (pid < 0)
-        return error_set(err, ERR_RATE_LIMITED, "the sandbox cannot start another process: %s", strerror(errno));
+        return error_set(err, ERR_RATE_LIMITED, "the sandbox cannot start another process: %s",
+                         strerror(errno));
 
-    *out = (struct child){pid, TAKE_FD(plumbing.ours[0]), TAKE_FD(plumbing.ours[1]), TAKE_FD(plumbing.ours[2]),
-                          TAKE(cwd), ""};
+    *out = (struct child){
+        pid, TAKE_FD(plumbing.ours[0]), TAKE_FD(plumbing.ours[1]), TAKE_FD(plumbing.ours[2]), TAKE(cwd), ""};
     FORMAT(out->user, "%s", account.name);
     return 0;
 }

@@ -28,7 +28,9 @@
 #include "qemu_command.h"
 #include "settings/settings.h"
 
-enum { LIMIT_MS = 300000 };
+enum {
+    LIMIT_MS = 300000
+};
 
 static bool transmit(void *unused, const Berth__Packet *packet);
 
@@ -66,7 +68,8 @@ static bool transmit(void *unused, const Berth__Packet *packet) {
 }
 
 static void on_connect(void *ctx) {
-    link_connected(bare.link, must(sock_connect(PATH("%s/channel.sock", bare.scratch), SOCK_STREAM, &bare.err)));
+    link_connected(bare.link,
+                   must(sock_connect(PATH("%s/channel.sock", bare.scratch), SOCK_STREAM, &bare.err)));
 }
 
 static void on_up(void *ctx) {
@@ -126,7 +129,8 @@ static void end(void) {
 }
 
 static void on_message(void *ctx, const void *data, size_t size) {
-    AUTO_PB Berth__Guest__Response *response = checked(pb_unpack(&berth__guest__response__descriptor, data, size));
+    AUTO_PB Berth__Guest__Response *response =
+        checked(pb_unpack(&berth__guest__response__descriptor, data, size));
     bool exited = response->kind_case == BERTH__GUEST__RESPONSE__KIND_EXITED;
     if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_ERROR)
         fail(response->error->message);

@@ -88,7 +88,8 @@ json_t *terminal_size(void) {
 /* Takes `body` over. A command that has just ended refuses, which is no failure. */
 static void steer(struct attachment *attachment, const char *verb, json_t *body) {
     struct error err;
-    if (api("POST", PATH("%s:%s", attachment->process_path, verb), body, NULL, &err) == ERR_UNREACHABLE && !streq(verb, "resize"))
+    if (api("POST", PATH("%s:%s", attachment->process_path, verb), body, NULL, &err) == ERR_UNREACHABLE &&
+        !streq(verb, "resize"))
         attachment->failure = err;
     json_decref(body);
 }
@@ -110,7 +111,8 @@ static void forward_signals(struct attachment *attachment) {
             steer(attachment, "kill", json_object());
         /* An interactive shell ignores the others, and would keep this process for ever. */
         else if (number != SIGWINCH)
-            steer(attachment, "signal", json_pack("{si}", "signal", attachment->has_terminal ? SIGHUP : number));
+            steer(attachment, "signal",
+                  json_pack("{si}", "signal", attachment->has_terminal ? SIGHUP : number));
     }
 }
 
@@ -183,7 +185,8 @@ static void halt(struct attachment *attachment, struct transfer *transfer) {
 
 static void follow_events(struct attachment *attachment) {
     struct request *request = &attachment->events.request;
-    if (request_prepare(request, "GET", PATH("/v1/sessions/%s/events", attachment->process_id.text), NULL, &attachment->failure) < 0)
+    if (request_prepare(request, "GET", PATH("/v1/sessions/%s/events", attachment->process_id.text), NULL,
+                        &attachment->failure) < 0)
         return;
     request_add_header(request, "Last-Event-ID: %jd", (intmax_t)attachment->output_offset);
     (void)curl_easy_setopt(request->curl, CURLOPT_WRITEFUNCTION, on_event_data);
@@ -201,8 +204,9 @@ static void read_input(struct attachment *attachment) {
         return;
     attachment->input_over = got <= 0;
     AUTO_FREE char *text = base64_encode(buffer, MAX(got, 0));
-    attachment->pending_input = json_pack("{so sI sb}", "data_base64", json_string_nocheck(text), "offset",
-                                          (json_int_t)attachment->input_offset, "close", attachment->input_over);
+    attachment->pending_input =
+        json_pack("{so sI sb}", "data_base64", json_string_nocheck(text), "offset",
+                  (json_int_t)attachment->input_offset, "close", attachment->input_over);
     attachment->input_offset += MAX(got, 0);
 }
 
@@ -233,8 +237,10 @@ static void on_transfer_over(struct attachment *attachment, struct transfer *tra
 static void turn(struct attachment *attachment) {
     int64_t now = clock_monotonic_ms();
     if (now - attachment->heard_at > RECONNECT_FOR_MS)
-        error_set(&attachment->failure, ERR_UNREACHABLE, "lost the server; %s may still be running", attachment->process_id.text);
-    if (attachment->events.active && now - MAX(attachment->heard_at, attachment->events.retry_at) > SILENCE_MS)
+        error_set(&attachment->failure, ERR_UNREACHABLE, "lost the server; %s may still be running",
+                  attachment->process_id.text);
+    if (attachment->events.active &&
+        now - MAX(attachment->heard_at, attachment->events.retry_at) > SILENCE_MS)
         on_transfer_over(attachment, &attachment->events, CURLE_OPERATION_TIMEDOUT);
     if (!attachment->events.active && now >= attachment->events.retry_at)
         follow_events(attachment);
@@ -255,7 +261,8 @@ static void turn(struct attachment *attachment) {
     (void)curl_multi_perform(attachment->multi, &(int){0});
     for (CURLMsg *message; (message = curl_multi_info_read(attachment->multi, &(int){0}));)
         on_transfer_over(attachment,
-                         message->easy_handle == attachment->input.request.curl ? &attachment->input : &attachment->events,
+                         message->easy_handle == attachment->input.request.curl ? &attachment->input
+                                                                                : &attachment->events,
                          message->data.result);
 }
 
@@ -285,7 +292,8 @@ int attach_run(const struct id *sandbox_id, const json_t *command, struct error 
                                     .heard_at = clock_monotonic_ms(),
                                     .input_over = !json_is_true(json_object_get(command, "stdin")),
                                     .exit_code = -1};
-    FORMAT(attachment.process_path, "/v1/sandboxes/%s/processes/%s", sandbox_id->text, attachment.process_id.text);
+    FORMAT(attachment.process_path, "/v1/sandboxes/%s/processes/%s", sandbox_id->text,
+           attachment.process_id.text);
 
     /* In raw mode every key, Ctrl-C included, is the guest terminal's to interpret. */
     struct termios cooked, raw;

@@ -24,7 +24,8 @@ static void print_help(const struct command *command) {
     }
 }
 
-static int refuse_option(const struct command *command, const char *name, const char *word, struct error *err) {
+static int refuse_option(const struct command *command, const char *name, const char *word,
+                         struct error *err) {
     const char *nearest = "help";
     for (const struct cli_option *o = command->options; o->name; o++)
         nearest = text_distance(name, o->name) < text_distance(name, nearest) ? o->name : nearest;

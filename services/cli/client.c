@@ -28,7 +28,8 @@ static const char *base_url(void) {
 
 static size_t collect(char *data, size_t unit, size_t size, void *arg) {
     struct evbuffer *answer = ((struct request *)arg)->answer;
-    return evbuffer_get_length(answer) + size <= ANSWER_MAX && evbuffer_add(answer, data, size) == 0 ? size : 0;
+    return evbuffer_get_length(answer) + size <= ANSWER_MAX && evbuffer_add(answer, data, size) == 0 ? size
+                                                                                                     : 0;
 }
 
 void request_add_header(struct request *request, const char *format, ...) {
@@ -41,7 +42,8 @@ void request_add_header(struct request *request, const char *format, ...) {
     (void)curl_easy_setopt(request->curl, CURLOPT_HTTPHEADER, request->headers);
 }
 
-int request_prepare(struct request *request, const char *method, const char *path, const json_t *body, struct error *err) {
+int request_prepare(struct request *request, const char *method, const char *path, const json_t *body,
+                    struct error *err) {
     const char *key = getenv("BERTH_API_KEY") ?: "", *base = base_url();
     if (!*key)
         return error_set(err, ERR_UNAUTHORIZED, "BERTH_API_KEY is not set; " ENV_HINT);
@@ -54,7 +56,8 @@ int request_prepare(struct request *request, const char *method, const char *pat
     (void)evbuffer_drain(request->answer, evbuffer_get_length(request->answer));
     request->failure[0] = '\0';
 
-    AUTO_FREE char *url = xasprintf("%.*s%s", (int)(strlen(base) - (base[strlen(base) - 1] == '/')), base, path);
+    AUTO_FREE char *url =
+        xasprintf("%.*s%s", (int)(strlen(base) - (base[strlen(base) - 1] == '/')), base, path);
     (void)curl_easy_setopt(curl, CURLOPT_URL, url);
     (void)curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     (void)curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -98,14 +101,18 @@ static int error_from_json(struct error *err, const char *code, const char *mess
 int request_result(struct request *request, CURLcode code, json_t **out, struct error *err) {
     const char *why = *request->failure ? request->failure : curl_easy_strerror(code);
     if (code == CURLE_COULDNT_CONNECT)
-        return error_set(err, ERR_UNREACHABLE, "nothing answers at %s; start Berth with `sudo berth up --detach`, or set BERTH_URL",
+        return error_set(err, ERR_UNREACHABLE,
+                         "nothing answers at %s; start Berth with `sudo berth up --detach`, or set BERTH_URL",
                          base_url());
     if (code != CURLE_OK && (request_succeeded(request) || status_of(request) < 400))
-        return error_set(err, code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL ? -EINVAL : ERR_UNREACHABLE,
+        return error_set(err,
+                         code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL ? -EINVAL
+                                                                                           : ERR_UNREACHABLE,
                          "%s: %s", base_url(), why);
     size_t size = evbuffer_get_length(request->answer);
     AUTO_JSON json_t *answer =
-        size ? json_loadb((const char *)evbuffer_pullup(request->answer, -1), size, JSON_ALLOW_NUL, NULL) : NULL;
+        size ? json_loadb((const char *)evbuffer_pullup(request->answer, -1), size, JSON_ALLOW_NUL, NULL)
+             : NULL;
     if (!request_succeeded(request) && json_object_get(answer, "message"))
         return error_from_json(err, json_member_text(answer, "code"), json_member_text(answer, "message"));
     if (!request_succeeded(request) || (out && !answer))
@@ -137,7 +144,8 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
             request_add_header(&request, "Idempotency-Key: %s", key.text);
         int r = request_result(&request, curl_easy_perform(request.curl), out, err);
         first_failure = first_failure ?: clock_monotonic_ms();
-        if ((r != ERR_UNREACHABLE && r != ERR_SERVICE_UNAVAILABLE) || clock_monotonic_ms() - first_failure > RETRY_FOR_MS)
+        if ((r != ERR_UNREACHABLE && r != ERR_SERVICE_UNAVAILABLE) ||
+            clock_monotonic_ms() - first_failure > RETRY_FOR_MS)
             return r;
     }
 }
@@ -154,9 +162,11 @@ int api_operate(const char *method, const char *path, const json_t *body, json_t
             return error_from_json(err, json_member_text(operation, "terminal_error_code"),
                                    json_member_text(operation, "terminal_error"));
         if (!told && isatty(STDERR_FILENO))
-            cli_note("waiting for %s (the first sandbox of a size boots its template)", json_member_text(*out, "sandbox_id"));
+            cli_note("waiting for %s (the first sandbox of a size boots its template)",
+                     json_member_text(*out, "sandbox_id"));
         json_t *latest;
-        if (api("GET", PATH("/v1/operations/%s", json_member_text(*out, "operation_id")), NULL, &latest, err) < 0)
+        if (api("GET", PATH("/v1/operations/%s", json_member_text(*out, "operation_id")), NULL, &latest,
+                err) < 0)
             return err->code;
         (void)json_object_set_new(*out, "operation", latest);
     }
@@ -188,7 +198,8 @@ int sandbox_resolve(const char *reference, struct id *out, struct error *err) {
     /* No name begins as an id does. Otherwise a name wins over a prefix. */
     for (int by_prefix = !!tail; *encoded && by_prefix < 2; by_prefix++) {
         AUTO_JSON json_t *page = NULL;
-        if (api("GET", PATH("/v1/sandboxes?limit=2&%s%s", by_prefix ? "id_prefix=sbx_" : "name=", encoded), NULL, &page, err) < 0)
+        if (api("GET", PATH("/v1/sandboxes?limit=2&%s%s", by_prefix ? "id_prefix=sbx_" : "name=", encoded),
+                NULL, &page, err) < 0)
             return err->code;
         const json_t *found = json_object_get(page, "data");
         if (json_array_size(found) > 1)

@@ -19,7 +19,8 @@ struct request {
     char failure[CURL_ERROR_SIZE];
 };
 /* `body` may be NULL. */
-int request_prepare(struct request *request, const char *method, const char *path, const json_t *body, struct error *err);
+int request_prepare(struct request *request, const char *method, const char *path, const json_t *body,
+                    struct error *err);
 void request_add_header(struct request *request, const char *format, ...) PRINTF(2, 3);
 /* Whether a 2xx status has arrived. */
 bool request_succeeded(const struct request *request);
@@ -27,9 +28,11 @@ bool request_succeeded(const struct request *request);
 int request_result(struct request *request, CURLcode code, json_t **out, struct error *err);
 void request_done(struct request *request);
 
-/* A whole call. Lifecycle calls wait for their operation, and a call that fails in passing is repeated safely. */
+/* A whole call. Lifecycle calls wait for their operation, and a call that fails in passing is repeated
+ * safely. */
 int api(const char *method, const char *path, const json_t *body, json_t **out, struct error *err);
-/* The same for a lifecycle call; it fails unless the operation succeeds. `*out` is set whenever one was accepted. */
+/* The same for a lifecycle call; it fails unless the operation succeeds. `*out` is set whenever one was
+ * accepted. */
 int api_operate(const char *method, const char *path, const json_t *body, json_t **out, struct error *err);
 /* Every item of a list. `path` has a query. */
 int api_list(const char *path, json_t **out, struct error *err);

@@ -1,8 +1,8 @@
 /* The commands that call the API. */
 #pragma once
 
-#include "client.h"
 #include "cli.h"
+#include "client.h"
 
 extern const struct command command_create, command_ls, command_inspect, command_rm;
 extern const struct command command_run, command_exec;

@@ -12,9 +12,11 @@
     {"tty", 0, NULL, "Give it a terminal"}
 /* clang-format on */
 
-static int describe_command(const struct arguments *arguments, size_t first_word, json_t **out, struct error *err) {
+static int describe_command(const struct arguments *arguments, size_t first_word, json_t **out,
+                            struct error *err) {
     json_t *words = json_array();
-    AUTO_JSON json_t *command = json_pack("{so sb}", "command", words, "stdin", !option(arguments, "no-stdin"));
+    AUTO_JSON json_t *command =
+        json_pack("{so sb}", "command", words, "stdin", !option(arguments, "no-stdin"));
     for (size_t i = first_word; i < arguments->words.count; i++)
         if (json_array_append_new(words, json_string(arguments->words.items[i])) < 0)
             return error_set(err, -EINVAL, "word %zu of the command is not UTF-8", i - first_word + 1);

@@ -32,8 +32,9 @@ static int set_size(json_t *resources, const char *key, const struct arguments *
         return 0;
     const char *unit = text + strspn(text, DIGITS);
     bool has_units = !streq(key, "vcpu"), gib = *unit == 'G' || *unit == 'g';
-    bool unit_known = !*unit || (has_units && (gib || *unit == 'M' || *unit == 'm') &&
-                                 (!unit[1] || strcasecmp(unit + 1, "b") == 0 || strcasecmp(unit + 1, "ib") == 0));
+    bool unit_known =
+        !*unit || (has_units && (gib || *unit == 'M' || *unit == 'm') &&
+                   (!unit[1] || strcasecmp(unit + 1, "b") == 0 || strcasecmp(unit + 1, "ib") == 0));
     if (unit == text || unit - text > 9 || !unit_known)
         return error_set(err, -EINVAL, "--%s takes a whole number%s, not \"%s\"", name,
                          has_units ? " of MiB, or a size such as 2G" : "", text);
@@ -45,8 +46,9 @@ int sandbox_create(const struct arguments *arguments, struct id *id, struct erro
     AUTO_JSON json_t *body =
         json_pack("{so sb}", "resources", resources, "require_kvm", !!option(arguments, "require-kvm"));
     if (set_text(body, "template", option(arguments, "template"), err) < 0 ||
-        set_text(body, "name", option(arguments, "name"), err) < 0 || set_pairs(body, "env", arguments, err) < 0 ||
-        set_pairs(body, "metadata", arguments, err) < 0 || set_size(resources, "vcpu", arguments, "vcpu", err) < 0 ||
+        set_text(body, "name", option(arguments, "name"), err) < 0 ||
+        set_pairs(body, "env", arguments, err) < 0 || set_pairs(body, "metadata", arguments, err) < 0 ||
+        set_size(resources, "vcpu", arguments, "vcpu", err) < 0 ||
         set_size(resources, "memory_mib", arguments, "memory", err) < 0 ||
         set_size(resources, "disk_mib", arguments, "disk", err) < 0)
         return err->code;

@@ -110,13 +110,15 @@ static int parse_body(struct call *call, struct error *err) {
         return error_set(err, ERR_INVALID_REQUEST, "the body has more than %d JSON values", JSON_MARKS_MAX);
 
     json_error_t problem;
-    call->body = skip == size ? json_object()
-                              : json_loadb(text + skip, size - skip,
-                                           JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    call->body = skip == size
+                     ? json_object()
+                     : json_loadb(text + skip, size - skip,
+                                  JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
     if (!call->body)
         return error_set(err, ERR_INVALID_REQUEST, "the body is not valid JSON: %s, at line %d, column %d",
                          problem.text, problem.line, problem.column);
-    return json_is_object(call->body) ? 0 : error_set(err, ERR_INVALID_REQUEST, "the body must be a JSON object");
+    return json_is_object(call->body) ? 0
+                                      : error_set(err, ERR_INVALID_REQUEST, "the body must be a JSON object");
 }
 
 static size_t body_limit(const struct call *call) {
@@ -136,7 +138,8 @@ static void on_body(void *arg) {
 
     struct error err;
     if (MAX((int64_t)size, http->content_length) > (int64_t)body_limit(call)) {
-        error_set(&err, ERR_INVALID_REQUEST, "the body is too large: the limit is %zu bytes", body_limit(call));
+        error_set(&err, ERR_INVALID_REQUEST, "the body is too large: the limit is %zu bytes",
+                  body_limit(call));
         call_fail_as(call, 413, &err);
     } else if (bodies_size > BODIES_MAX) {
         call_failf(call, ERR_SERVICE_UNAVAILABLE, "too many large bodies are arriving at once");

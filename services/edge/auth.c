@@ -14,7 +14,8 @@ static uint8_t token_key[32];
 
 void auth_load(struct db *db) {
     random_fill(token_key, sizeof token_key);
-    db_exec(db, "INSERT INTO edge_key (secret) VALUES ($1) ON CONFLICT DO NOTHING", DB_BYTES(token_key, sizeof token_key));
+    db_exec(db, "INSERT INTO edge_key (secret) VALUES ($1) ON CONFLICT DO NOTHING",
+            DB_BYTES(token_key, sizeof token_key));
     AUTO_ROWS PGresult *rows = db_query(db, "SELECT secret FROM edge_key");
     if (!row_copy_bytes(FIRST_ROW(rows), "secret", token_key, sizeof token_key))
         db_fail(db, &(struct error){-EBADMSG, "the edge's key is damaged"});
@@ -24,7 +25,8 @@ void auth_load(struct db *db) {
         db_exec(db,
                 "INSERT INTO api_keys (id, project_id, sha256, role) VALUES ($1, 'prj_default', $2, 'admin')"
                 " ON CONFLICT DO NOTHING",
-                DB_TEXT(id_new("key_").text), DB_BYTES(sha256(key, strlen(key)).bytes, sizeof(struct sha256)));
+                DB_TEXT(id_new("key_").text),
+                DB_BYTES(sha256(key, strlen(key)).bytes, sizeof(struct sha256)));
 }
 
 static char *sign(const char *key_tail, int64_t expiry_s, const char *scope) {
@@ -43,7 +45,8 @@ static int token_check(struct call *call, const char *token, const char *scope, 
     char *rest = copy;
     const char *key_tail = strsep(&rest, "_"), *expiry = strsep(&rest, "_");
     int64_t expiry_s = 0;
-    AUTO_FREE char *expected = expiry && text_to_int(expiry, 0, INT64_MAX, &expiry_s) ? sign(key_tail, expiry_s, scope) : NULL;
+    AUTO_FREE char *expected =
+        expiry && text_to_int(expiry, 0, INT64_MAX, &expiry_s) ? sign(key_tail, expiry_s, scope) : NULL;
     if (!expected || strlen(expected) != strlen(token) || CRYPTO_memcmp(expected, token, strlen(token)) != 0)
         return error_set(err, ERR_UNAUTHORIZED, "the token is not valid for this request");
     if (expiry_s < clock_now() / 1000000)
@@ -62,8 +65,8 @@ static int take_sandbox(struct call *call, struct row row, struct error *err) {
 }
 
 int auth_locate_sandbox(struct db *db, struct call *call, struct error *err) {
-    AUTO_ROWS PGresult *rows =
-        db_query(db, "SELECT state, node_id, generation FROM sandboxes WHERE id = $1", DB_TEXT(call->sandbox_id.text));
+    AUTO_ROWS PGresult *rows = db_query(db, "SELECT state, node_id, generation FROM sandboxes WHERE id = $1",
+                                        DB_TEXT(call->sandbox_id.text));
     return take_sandbox(call, FIRST_ROW(rows), err);
 }
 
@@ -99,7 +102,8 @@ void auth_admit(struct call *call, call_fn *next) {
     call->credential = call->credential ?: presented(call);
     int r = 0;
     if (!call->credential)
-        r = error_set(&err, ERR_UNAUTHORIZED, "the request has no API key; send \"Authorization: Bearer KEY\"");
+        r = error_set(&err, ERR_UNAUTHORIZED,
+                      "the request has no API key; send \"Authorization: Bearer KEY\"");
     else if (skip_prefix(call->credential, TOKEN_PREFIX) && call->route->flags & ROUTE_TOKEN)
         r = token_check(call, call->credential, call->process_id.text, &err);
     else

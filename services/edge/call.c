@@ -87,7 +87,8 @@ static void on_db_done(void *arg, const struct error *err) {
     if (err)
         log_warning("%s: %s", step->call->request_id.text, err->message);
     if (err)
-        call_failf(step->call, err->code, "the database %s", err->code == -EAGAIN ? "is not available" : "failed");
+        call_failf(step->call, err->code, "the database %s",
+                   err->code == -EAGAIN ? "is not available" : "failed");
     else if (step->refusal.code < 0)
         call_fail(step->call, &step->refusal);
     else
@@ -112,7 +113,8 @@ static void remember_in_thread(struct db *db, void *arg) {
 static void send_answer(void *arg, const struct error *err) {
     AUTO_FREE struct answer *answer = arg;
     struct call *call = answer->call;
-    log_debug("%s: %s %s: %d", call->request_id.text, call->http->method ?: "?", call->http->path ?: "?", call->status);
+    log_debug("%s: %s %s: %d", call->request_id.text, call->http->method ?: "?", call->http->path ?: "?",
+              call->status);
     http_respond(TAKE(call->http), call->status, "application/json", answer->text, strlen(answer->text));
     free(answer->text);
     call_end(call);

@@ -11,9 +11,9 @@
 #include "events.h"
 #include "http/server.h"
 #include "http/url.h"
-#include "json/json.h"
 #include "model/lifecycle.h"
 #include "model/wire_error.h"
+#include "json/json.h"
 
 struct call;
 typedef void call_fn(struct call *call);

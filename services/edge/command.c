@@ -48,20 +48,21 @@ void command_load_key(struct db *db) {
         db_fail(db, &(struct error){-EAGAIN, "waiting for a scheduler to start"});
 }
 
-int command_seal_env(const struct call *call, const Berth__Environment *env, struct bytes *sealed, struct error *err) {
+int command_seal_env(const struct call *call, const Berth__Environment *env, struct bytes *sealed,
+                     struct error *err) {
     AUTO(bytes_wipe) struct bytes plain = pb_pack(&env->base);
     return plain.size ? seal(scheduler_key, operation_id(call).text, plain, sealed, err) : 0;
 }
 
 static json_t *operation_json(const Berth__Operation *operation) {
     const Berth__Error *error = operation->error;
-    return json_pack("{ss ss ss ss ss so so so? so so so so}", "id", operation->id, "kind", operation->kind, "state",
-                     operation->state, "target_type", "sandbox", "target_id", operation->sandbox_id,
-                     "terminal_error_code", json_text_or_null(error ? CODE_NAME(error->code) : ""), "terminal_error",
-                     json_text_or_null(error ? error->message : ""), "result",
-                     json_loads(operation->result_json, 0, NULL), "created_at", json_time(operation->created_at),
-                     "started_at", json_time(operation->started_at), "completed_at",
-                     json_time(operation->completed_at), "updated_at", json_time(operation->updated_at));
+    return json_pack(
+        "{ss ss ss ss ss so so so? so so so so}", "id", operation->id, "kind", operation->kind, "state",
+        operation->state, "target_type", "sandbox", "target_id", operation->sandbox_id, "terminal_error_code",
+        json_text_or_null(error ? CODE_NAME(error->code) : ""), "terminal_error",
+        json_text_or_null(error ? error->message : ""), "result", json_loads(operation->result_json, 0, NULL),
+        "created_at", json_time(operation->created_at), "started_at", json_time(operation->started_at),
+        "completed_at", json_time(operation->completed_at), "updated_at", json_time(operation->updated_at));
 }
 
 static Berth__Operation *select_operation(struct db *db, const struct call *call) {
@@ -91,8 +92,9 @@ static void answer(const struct submission *submission) {
         call_answer(submission->call, 200, operation_json(operation));
     else
         call_answer(submission->call, 202,
-                    json_pack("{ss ss so*}", "operation_id", operation->id, "sandbox_id", operation->sandbox_id,
-                              "operation", submission->waits ? operation_json(operation) : NULL));
+                    json_pack("{ss ss so*}", "operation_id", operation->id, "sandbox_id",
+                              operation->sandbox_id, "operation",
+                              submission->waits ? operation_json(operation) : NULL));
 }
 
 static void on_tick(void *arg);
@@ -105,15 +107,17 @@ static void settle(struct submission *submission) {
     if (submission->with_worker)
         return;
     if (!operation && now >= submission->accept_deadline) {
-        call_failf(call, ERR_SERVICE_UNAVAILABLE,
-                   "no scheduler confirmed the request in time; it will not start later, and has started only if "
-                   "the operation %s exists",
-                   call->path_id.text);
-    } else if (operation && (operation->completed_at || now >= submission->wait_deadline || http_client_gone(call->http))) {
+        call_failf(
+            call, ERR_SERVICE_UNAVAILABLE,
+            "no scheduler confirmed the request in time; it will not start later, and has started only if "
+            "the operation %s exists",
+            call->path_id.text);
+    } else if (operation && (operation->completed_at || now >= submission->wait_deadline ||
+                             http_client_gone(call->http))) {
         answer(submission);
     } else {
-        watch_after(&call->timer, operation ? MIN(REPEAT_MS, submission->wait_deadline - now) : REPEAT_MS, on_tick,
-                    submission);
+        watch_after(&call->timer, operation ? MIN(REPEAT_MS, submission->wait_deadline - now) : REPEAT_MS,
+                    on_tick, submission);
     }
 }
 
@@ -143,7 +147,8 @@ static void on_looked(void *arg, const struct error *err) {
 }
 
 static void publish(struct submission *submission) {
-    bus_store(SUBJECT(SUBJECT_COMMAND, submission->call->organization_id.text), submission->packed, NULL, NULL);
+    bus_store(SUBJECT(SUBJECT_COMMAND, submission->call->organization_id.text), submission->packed, NULL,
+              NULL);
 }
 
 static void on_tick(void *arg) {
@@ -179,7 +184,8 @@ int command_listen(struct error *err) {
     return bus_subscribe(SUBJECT(SUBJECT_REPLY, "*", reply_token()), NULL, on_reply, NULL, err);
 }
 
-/* RFC 7240: a list of preferences, of which those that are not understood are ignored. -1 if there is no wait. */
+/* RFC 7240: a list of preferences, of which those that are not understood are ignored. -1 if there is no
+ * wait. */
 static int64_t preferred_wait_s(const struct http_request *http) {
     for (size_t i = 0; i < http->header_count; i++) {
         if (strcasecmp(http->headers[i].name, "Prefer") != 0)
@@ -187,7 +193,8 @@ static int64_t preferred_wait_s(const struct http_request *http) {
         AUTO_FREE char *copy = xstrdup(http->headers[i].value);
         for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
             item += strspn(item, " \t");
-            const char *digits = strncasecmp(item, "wait", 4) == 0 ? item + 4 + strspn(item + 4, " \t=\"") : "";
+            const char *digits =
+                strncasecmp(item, "wait", 4) == 0 ? item + 4 + strspn(item + 4, " \t=\"") : "";
             if (strspn(digits, DIGITS) > 0)
                 return MIN(strtoll(digits, NULL, 10), WAIT_MAX_S);
         }

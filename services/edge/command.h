@@ -1,4 +1,5 @@
-/* Lifecycle calls: the edge publishes a command as any client of the bus would, and waits for the scheduler. */
+/* Lifecycle calls: the edge publishes a command as any client of the bus would, and waits for the scheduler.
+ */
 #pragma once
 
 #include "bus.pb-c.h"
@@ -9,7 +10,8 @@ void command_load_key(struct db *db);
 int command_listen(struct error *err);
 
 /* The caller frees *sealed. */
-int command_seal_env(const struct call *call, const Berth__Environment *env, struct bytes *sealed, struct error *err);
+int command_seal_env(const struct call *call, const Berth__Environment *env, struct bytes *sealed,
+                     struct error *err);
 
 /* Fills in all but the action. Answers 202 once the command is accepted, or as `Prefer: wait` asks. */
 void command_submit(struct call *call, Berth__Command *command);

@@ -52,7 +52,8 @@ static void deliver(const char *id, const Berth__Event *event) {
 }
 
 static void on_event(void *ctx, const struct bus_message *message) {
-    AUTO_PB Berth__Event *event = topics ? pb_unpack(&berth__event__descriptor, message->data, message->size) : NULL;
+    AUTO_PB Berth__Event *event =
+        topics ? pb_unpack(&berth__event__descriptor, message->data, message->size) : NULL;
     if (event && event->operation)
         deliver(event->operation->id, event);
     if (event)

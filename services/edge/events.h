@@ -1,4 +1,5 @@
-/* Wakes calls that wait for a sandbox or an operation. An event may be lost, so a waiter also looks for itself. */
+/* Wakes calls that wait for a sandbox or an operation. An event may be lost, so a waiter also looks for
+ * itself. */
 #pragma once
 
 #include "base/base.h"

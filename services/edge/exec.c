@@ -43,7 +43,8 @@ static void collect(struct call *call, const Berth__Guest__Output *output) {
     size_t size = MIN(output->data.len, exec->limit - exec->size);
     exec->truncated |= size < output->data.len;
     if (all_output + size > ALL_OUTPUT_MAX) {
-        call_failf(call, ERR_SERVICE_UNAVAILABLE, "the server holds too much output; read it from /v1/sessions/%s/events",
+        call_failf(call, ERR_SERVICE_UNAVAILABLE,
+                   "the server holds too much output; read it from /v1/sessions/%s/events",
                    call->process_id.text);
         return;
     }
@@ -71,8 +72,9 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
     case BERTH__GUEST__RESPONSE__KIND_EXITED:
         call_answer(call, 200,
                     json_pack("{ss sI ss so so sb}", "process_id", call->process_id.text, "exit_code",
-                              (json_int_t)response->exited->exit_code, "status", STATUS_NAME(response->exited->status),
-                              "stdout", output_json(exec, exec->output[0]), "stderr",
+                              (json_int_t)response->exited->exit_code, "status",
+                              STATUS_NAME(response->exited->status), "stdout",
+                              output_json(exec, exec->output[0]), "stderr",
                               output_json(exec, exec->output[1]), "output_truncated", exec->truncated));
         break;
     default:
@@ -98,8 +100,10 @@ void serve_exec(struct call *call) {
     exec->limit = field_int(&fields, "max_output_bytes", 0, OUTPUT_MAX, OUTPUT_DEFAULT);
     bool has_input = field(&fields, "input");
     /* By position, so that a repeated attempt does not give it twice. */
-    exec->input = (struct feed){
-        .data = field_bytes(&fields, "input", exec->base64), .close = true, .positioned = true, .finished = !has_input};
+    exec->input = (struct feed){.data = field_bytes(&fields, "input", exec->base64),
+                                .close = true,
+                                .positioned = true,
+                                .finished = !has_input};
     if (err.code < 0) {
         call_fail(call, &err);
         return;

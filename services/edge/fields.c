@@ -31,7 +31,8 @@ static void refuse_unknown(const struct fields *fields, const char *known) {
             distance = MIN(distance, edits);
         }
         if (distance > 0)
-            field_refuse(fields, key, "is not a known field%s%s", nearest ? "; the nearest is " : "", nearest ?: "");
+            field_refuse(fields, key, "is not a known field%s%s", nearest ? "; the nearest is " : "",
+                         nearest ?: "");
     }
 }
 
@@ -86,7 +87,8 @@ char *field_text(const struct fields *fields, const char *key, size_t max_length
 int64_t field_int(const struct fields *fields, const char *key, int64_t min, int64_t max, int64_t fallback) {
     const json_t *value = field(fields, key);
     double number = json_number_value(value);
-    if (json_is_number(value) && number >= (double)min && number <= (double)max && number == (double)(int64_t)number)
+    if (json_is_number(value) && number >= (double)min && number <= (double)max &&
+        number == (double)(int64_t)number)
         return (int64_t)number;
     if (value)
         field_refuse(fields, key, "must be a whole number from %jd to %jd", (intmax_t)min, (intmax_t)max);
@@ -124,7 +126,8 @@ struct bytes field_bytes(const struct fields *fields, const char *key, bool base
     const json_t *value = typed(fields, key, JSON_STRING, "a string");
     struct bytes bytes = {0};
     if (value && !base64)
-        bytes = (struct bytes){xmemdup(json_string_value(value), json_string_length(value)), json_string_length(value)};
+        bytes = (struct bytes){xmemdup(json_string_value(value), json_string_length(value)),
+                               json_string_length(value)};
     else if (value && !base64_decode(json_string_value(value), json_string_length(value), &bytes))
         field_refuse(fields, key, "must be standard, padded base64");
     return bytes;

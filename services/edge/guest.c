@@ -4,7 +4,9 @@
 #include "node.pb-c.h"
 #include "subjects.h"
 
-enum { ANSWER_MS = 90000 };
+enum {
+    ANSWER_MS = 90000
+};
 
 static struct subject reply_subject;
 
@@ -48,7 +50,8 @@ static void on_message(void *arg, const void *data, size_t size) {
     struct error err;
     if (!response)
         guest_misbehaved(call);
-    else if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_ERROR && error_from_wire(&err, response->error) < 0)
+    else if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_ERROR &&
+             error_from_wire(&err, response->error) < 0)
         fail(call, &err);
     else
         call->guest_handler->response(call, response);
@@ -66,7 +69,8 @@ static void on_closed(void *arg, const struct error *err) {
     fail(call, err);
 }
 
-void guest_open(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request) {
+void guest_open(struct call *call, const struct guest_handler *handler,
+                const Berth__Guest__Request *request) {
     static const struct stream_handler HANDLER = {on_message, on_writable, on_closed};
     call->guest_handler = handler;
     call->stream = stream_open(&streams, call, &HANDLER, call);

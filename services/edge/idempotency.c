@@ -3,15 +3,18 @@
 #include "base/clock.h"
 #include "crypto/crypto.h"
 
-enum { KEY_MAX = 255 };
+enum {
+    KEY_MAX = 255
+};
 
-/* JSON that differs only in spacing or in the order of keys is the same request. A raw body counts by its length. */
+/* JSON that differs only in spacing or in the order of keys is the same request. A raw body counts by its
+ * length. */
 static struct sha256 fingerprint(const struct call *call) {
     const struct http_request *http = call->http;
     AUTO_FREE char *body = call->body ? checked(json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS))
                                       : xasprintf("%jd", (intmax_t)http->content_length);
-    AUTO_FREE char *whole =
-        xasprintf("%s %s?%s %s", http->method, http->path, http->query, sha256_to_hex(sha256(body, strlen(body))).text);
+    AUTO_FREE char *whole = xasprintf("%s %s?%s %s", http->method, http->path, http->query,
+                                      sha256_to_hex(sha256(body, strlen(body))).text);
     return sha256(whole, strlen(whole));
 }
 
@@ -20,17 +23,19 @@ int idempotency_claim(struct db *db, struct call *call, struct error *err) {
     if (!*key || strlen(key) > KEY_MAX)
         return error_set(err, ERR_INVALID_REQUEST, "Idempotency-Key must be 1 to %d bytes", KEY_MAX);
     struct sha256 request = fingerprint(call);
-    /* The update changes nothing. It is there so that a row that exists is returned, also one just committed. */
+    /* The update changes nothing. It is there so that a row that exists is returned, also one just committed.
+     */
     AUTO_ROWS PGresult *rows = db_query(
         db,
         "INSERT INTO idempotency_keys AS k (project_id, key, request_sha256, seed) VALUES ($1, $2, $3, $4)"
         " ON CONFLICT (project_id, key) DO UPDATE SET seed = k.seed"
         " RETURNING request_sha256 = $3 AS same, seed, status, response",
-        DB_TEXT(call->project_id.text), DB_BYTES(key, strlen(key)), DB_BYTES(request.bytes, sizeof request.bytes),
-        DB_TEXT(call->seed.text));
+        DB_TEXT(call->project_id.text), DB_BYTES(key, strlen(key)),
+        DB_BYTES(request.bytes, sizeof request.bytes), DB_TEXT(call->seed.text));
     struct row row = FIRST_ROW(rows);
     if (!row_bool(row, "same"))
-        return error_set(err, ERR_IDEMPOTENCY_CONFLICT, "this Idempotency-Key was used for a different request");
+        return error_set(err, ERR_IDEMPOTENCY_CONFLICT,
+                         "this Idempotency-Key was used for a different request");
     call->seed = id_from(row_text(row, "seed"));
     if (row_is_null(row, "status")) {
         call->idempotency_key = key;
@@ -43,14 +48,17 @@ int idempotency_claim(struct db *db, struct call *call, struct error *err) {
 }
 
 void idempotency_remember(struct db *db, const struct call *call, const char *answer) {
-    db_exec(db, "UPDATE idempotency_keys SET status = $3, response = $4 WHERE project_id = $1 AND key = $2 AND status IS NULL",
-            DB_TEXT(call->project_id.text), DB_BYTES(call->idempotency_key, strlen(call->idempotency_key)),
-            DB_INT(call->status), DB_BYTES(answer, strlen(answer)));
+    db_exec(
+        db,
+        "UPDATE idempotency_keys SET status = $3, response = $4 WHERE project_id = $1 AND key = $2 AND status IS NULL",
+        DB_TEXT(call->project_id.text), DB_BYTES(call->idempotency_key, strlen(call->idempotency_key)),
+        DB_INT(call->status), DB_BYTES(answer, strlen(answer)));
 }
 
 static void delete_expired(struct db *db, void *ctx) {
-    db_exec(db, "DELETE FROM idempotency_keys WHERE ctid = ANY (ARRAY("
-                "  SELECT ctid FROM idempotency_keys WHERE created_at < now() - interval '24 h' LIMIT 20000))");
+    db_exec(db,
+            "DELETE FROM idempotency_keys WHERE ctid = ANY (ARRAY("
+            "  SELECT ctid FROM idempotency_keys WHERE created_at < now() - interval '24 h' LIMIT 20000))");
 }
 
 static void on_expiry_due(void *ctx) {

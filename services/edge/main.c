@@ -12,7 +12,9 @@
 #include "service/service.h"
 #include "settings/settings.h"
 
-enum { RETRY_MS = 200 };
+enum {
+    RETRY_MS = 200
+};
 
 static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
 static struct watch retry;

@@ -3,7 +3,10 @@
 
 #include "call.h"
 
-enum { PAGE_DEFAULT = 100, PAGE_MAX = 1000 };
+enum {
+    PAGE_DEFAULT = 100,
+    PAGE_MAX = 1000
+};
 
 int page_limit(const struct call *call, int64_t *limit, struct error *err);
 /* For cursors that are a number; `fallback` if there is none. */

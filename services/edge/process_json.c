@@ -5,7 +5,11 @@
 #include "guest.h"
 #include "routes.h"
 
-enum { ARGV_COUNT_MAX = 8192, ARGV_BYTES_MAX = 120 * 1024, SIGNAL_MAX = 64 };
+enum {
+    ARGV_COUNT_MAX = 8192,
+    ARGV_BYTES_MAX = 120 * 1024,
+    SIGNAL_MAX = 64
+};
 
 Berth__Guest__Terminal terminal_read(const struct fields *fields) {
     Berth__Guest__Terminal terminal = BERTH__GUEST__TERMINAL__INIT;
@@ -17,8 +21,8 @@ Berth__Guest__Terminal terminal_read(const struct fields *fields) {
 static void read_argv(const struct fields *fields, Berth__Guest__Start *start) {
     const json_t *words = field(fields, "command");
     if (json_array_size(words) == 0 || json_array_size(words) > ARGV_COUNT_MAX) {
-        field_refuse(fields, "command", "must be an array of 1 to %d strings, such as [\"sh\", \"-c\", \"ls\"]",
-                     ARGV_COUNT_MAX);
+        field_refuse(fields, "command",
+                     "must be an array of 1 to %d strings, such as [\"sh\", \"-c\", \"ls\"]", ARGV_COUNT_MAX);
         return;
     }
     start->argv = xcalloc(json_array_size(words), sizeof *start->argv);
@@ -26,14 +30,16 @@ static void read_argv(const struct fields *fields, Berth__Guest__Start *start) {
     json_t *word;
     json_array_foreach (words, index, word) {
         if (!json_is_string(word) || strlen(json_string_value(word)) != json_string_length(word))
-            field_refuse(fields, "command", "must hold only strings without a NUL, and item %zu is not one", index);
+            field_refuse(fields, "command", "must hold only strings without a NUL, and item %zu is not one",
+                         index);
         start->argv[start->n_argv++] = pb_bytes(json_string_value(word), json_string_length(word));
         total += json_string_length(word);
     }
     if (start->argv[0].len == 0)
         field_refuse(fields, "command", "must begin with a program's name");
     if (total > ARGV_BYTES_MAX)
-        field_refuse(fields, "command", "is larger than %d bytes; send long text as input or as a file", ARGV_BYTES_MAX);
+        field_refuse(fields, "command", "is larger than %d bytes; send long text as input or as a file",
+                     ARGV_BYTES_MAX);
 }
 
 void command_read(const struct fields *fields, struct call *call, struct command *command) {
@@ -76,7 +82,8 @@ uint32_t signal_read(const struct fields *fields) {
     for (number = 1; number < SIGNAL_MAX; number++)
         if (sigabbrev_np((int)number) && strcasecmp(name, sigabbrev_np((int)number)) == 0)
             return number;
-    field_refuse(fields, "signal", "must be a name such as \"SIGTERM\", or a number from 1 to %d", SIGNAL_MAX);
+    field_refuse(fields, "signal", "must be a name such as \"SIGTERM\", or a number from 1 to %d",
+                 SIGNAL_MAX);
     return 0;
 }
 
@@ -85,17 +92,18 @@ json_t *process_json(const struct call *call, const Berth__Guest__Process *proce
     for (size_t i = 0; i < process->n_argv; i++)
         (void)json_array_append_new(command, json_lossy(process->argv[i].data, process->argv[i].len));
     bool running = process->status == BERTH__GUEST__STATUS__STATUS_RUNNING;
-    json_t *view = json_pack(
-        "{so sI so so so ss so}", "process_id", json_text(process_id_of(call->sandbox_id.text, process->id).text), "pid",
-        (json_int_t)process->pid, "command", command, "cwd", json_lossy(process->cwd.data, process->cwd.len), "user",
-        json_lossy(process->user.data, process->user.len), "state", running ? "running" : "exited", "started_at",
-        json_time(process->started_at));
+    json_t *view = json_pack("{so sI so so so ss so}", "process_id",
+                             json_text(process_id_of(call->sandbox_id.text, process->id).text), "pid",
+                             (json_int_t)process->pid, "command", command, "cwd",
+                             json_lossy(process->cwd.data, process->cwd.len), "user",
+                             json_lossy(process->user.data, process->user.len), "state",
+                             running ? "running" : "exited", "started_at", json_time(process->started_at));
     if (!running)
-        (void)json_object_update_new(
-            view, json_pack("{sI ss so so}", "exit_code", (json_int_t)process->exit_code, "exit_status",
-                            STATUS_NAME(process->status), "signal",
-                            process->signal ? json_integer(process->signal) : json_null(), "ended_at",
-                            json_time(process->ended_at)));
+        (void)json_object_update_new(view,
+                                     json_pack("{sI ss so so}", "exit_code", (json_int_t)process->exit_code,
+                                               "exit_status", STATUS_NAME(process->status), "signal",
+                                               process->signal ? json_integer(process->signal) : json_null(),
+                                               "ended_at", json_time(process->ended_at)));
     return view;
 }
 

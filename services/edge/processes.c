@@ -9,7 +9,9 @@
 
 #define TOKEN_LIFE_MS DAY_MS
 /* More than any honest guest runs. */
-enum { LISTED_MAX = 4096 };
+enum {
+    LISTED_MAX = 4096
+};
 
 static const struct guest_handler EXPECT_DONE = {.response = guest_answer_ok};
 
@@ -25,13 +27,13 @@ static void on_started(struct call *call, const Berth__Guest__Response *response
     const char *id = call->process_id.text;
     int64_t expires_at = clock_now() + TOKEN_LIFE_MS * 1000;
     AUTO_FREE char *token = token_make(call, id, expires_at);
-    json_t *attach = json_pack("{so so ss so}", "url", json_sprintf("/v1/sessions/%s/attach", id), "events_url",
-                               json_sprintf("/v1/sessions/%s/events", id), "token", token, "expires_at",
-                               json_time(expires_at));
+    json_t *attach = json_pack("{so so ss so}", "url", json_sprintf("/v1/sessions/%s/attach", id),
+                               "events_url", json_sprintf("/v1/sessions/%s/events", id), "token", token,
+                               "expires_at", json_time(expires_at));
     bool running = response->process->status == BERTH__GUEST__STATUS__STATUS_RUNNING;
     call_answer(call, 201,
-                json_pack("{ss ss ss ss so}", "session_id", id, "process_id", id, "sandbox_id", call->sandbox_id.text,
-                          "state", running ? "running" : "exited", "attach", attach));
+                json_pack("{ss ss ss ss so}", "session_id", id, "process_id", id, "sandbox_id",
+                          call->sandbox_id.text, "state", running ? "running" : "exited", "attach", attach));
 }
 
 void serve_start(struct call *call) {
@@ -61,7 +63,8 @@ static void listing_done(void *arg) {
 }
 
 static int by_pid(const void *a, const void *b) {
-    int64_t first = json_member_int(*(json_t *const *)a, "pid"), second = json_member_int(*(json_t *const *)b, "pid");
+    int64_t first = json_member_int(*(json_t *const *)a, "pid"),
+            second = json_member_int(*(json_t *const *)b, "pid");
     return (first > second) - (first < second);
 }
 

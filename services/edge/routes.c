@@ -76,10 +76,12 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
     if (*found->sandbox.text && !id_valid(found->sandbox.text, "sbx_"))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", found->sandbox.text);
     if (*found->operation.text && !id_valid(found->operation.text, "op_"))
-        return error_set(err, ERR_NOT_FOUND, "there is no operation with the id \"%s\"", found->operation.text);
+        return error_set(err, ERR_NOT_FOUND, "there is no operation with the id \"%s\"",
+                         found->operation.text);
     int64_t port = 0;
     if (*found->port.text && !text_to_int(found->port.text, 1, 65535, &port))
-        return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"", found->port.text);
+        return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"",
+                         found->port.text);
     call->port = (int)port;
     if (!*found->process.text)
         return 0;

@@ -9,7 +9,7 @@
 #define UNSUPPORTED_FIELDS                                                                                   \
     "snapshot_id network_policy credentials idle_timeout idle_action auto_wake ttl ttl_action on_crash queue_timeout"
 
-#define VIEW_COLUMNS                                                                                         \
+#define VIEW_COLUMNS                                                                                          \
     "id, position, name, state, failure_code, failure_message, template, template_digest, vcpu, memory_mib, " \
     "disk_mib, metadata, vmm, kvm, node_id, micros(created_at) AS created_at, micros(updated_at) AS updated_at"
 
@@ -23,8 +23,8 @@ static void refuse_unsupported(const struct fields *fields) {
 
 void serve_create(struct call *call) {
     struct error err;
-    struct fields fields =
-        fields_open(call->body, "template name env metadata resources runtime require_kvm " UNSUPPORTED_FIELDS, &err);
+    struct fields fields = fields_open(
+        call->body, "template name env metadata resources runtime require_kvm " UNSUPPORTED_FIELDS, &err);
     refuse_unsupported(&fields);
     struct fields size = fields_nested(&fields, "resources", "vcpu memory_mib disk_mib");
     Berth__Resources resources = BERTH__RESOURCES__INIT;
@@ -67,8 +67,8 @@ void serve_delete(struct call *call) {
 }
 
 static json_t *condition(const char *type, bool holds, const char *reason, const char *message) {
-    return json_pack("{ss ss ss ss}", "condition_type", type, "status", holds ? "true" : "false", "reason", reason,
-                     "message", message);
+    return json_pack("{ss ss ss ss}", "condition_type", type, "status", holds ? "true" : "false", "reason",
+                     reason, "message", message);
 }
 
 static json_t *sandbox_json(struct row row) {
@@ -79,17 +79,20 @@ static json_t *sandbox_json(struct row row) {
         condition("ready", streq(state, "running"), failed ? row_text(row, "failure_code") : state,
                   failed ? row_text(row, "failure_message") : ""),
         condition("hardware_isolated", kvm, kvm ? "kvm" : "software_emulation",
-                  kvm ? "" : "The VM is emulated in software, which is slower and is not a hardware boundary."));
-    json_t *resources = json_pack("{sI sI sI}", "vcpu", (json_int_t)row_int(row, "vcpu"), "memory_mib",
-                                  (json_int_t)row_int(row, "memory_mib"), "disk_mib", (json_int_t)row_int(row, "disk_mib"));
+                  kvm ? ""
+                      : "The VM is emulated in software, which is slower and is not a hardware boundary."));
+    json_t *resources =
+        json_pack("{sI sI sI}", "vcpu", (json_int_t)row_int(row, "vcpu"), "memory_mib",
+                  (json_int_t)row_int(row, "memory_mib"), "disk_mib", (json_int_t)row_int(row, "disk_mib"));
     return json_pack("{ss so ss so so ss ss so so ss ss ss sn so so}", "id", row_text(row, "id"), "name",
                      json_text_or_null(row_text(row, "name")), "state", state, "failure_code",
                      json_text_or_null(row_text(row, "failure_code")), "conditions", conditions, "template",
-                     row_text(row, "template"), "template_digest", row_text(row, "template_digest"), "resources",
-                     resources, "metadata", json_loads(row_text(row, "metadata"), 0, NULL), "runtime",
-                     row_text(row, "vmm"), "accelerator", kvm ? "kvm" : "emulation", "node_id",
-                     row_text(row, "node_id"), "expires_at", "created_at", json_time(row_int(row, "created_at")),
-                     "updated_at", json_time(row_int(row, "updated_at")));
+                     row_text(row, "template"), "template_digest", row_text(row, "template_digest"),
+                     "resources", resources, "metadata", json_loads(row_text(row, "metadata"), 0, NULL),
+                     "runtime", row_text(row, "vmm"), "accelerator", kvm ? "kvm" : "emulation", "node_id",
+                     row_text(row, "node_id"), "expires_at", "created_at",
+                     json_time(row_int(row, "created_at")), "updated_at",
+                     json_time(row_int(row, "updated_at")));
 }
 
 static int select_one(struct db *db, struct call *call, struct error *err) {
@@ -117,7 +120,8 @@ static int check_filters(const struct query *query, json_t *metadata, struct err
             return error_set(err, ERR_INVALID_REQUEST, "%.100s is not a known query parameter", param->name);
         if (!utf8_valid(param->value, strlen(param->value)) ||
             (key && json_object_set_new(metadata, key, json_string(param->value)) < 0))
-            return error_set(err, ERR_INVALID_REQUEST, "the query parameter %.100s is not UTF-8", param->name);
+            return error_set(err, ERR_INVALID_REQUEST, "the query parameter %.100s is not UTF-8",
+                             param->name);
     }
     const char *state = query_get(query, "state");
     if (state && state_from_name(state) == BERTH__STATE__STATE_UNKNOWN)
@@ -151,8 +155,8 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
                                       DB_TEXT(wanted),
                                       DB_INT(limit + 1)};
     AUTO_ROWS PGresult *rows = db_query_list(
-        db, state && streq(state, "deleted") ? SELECT_PAGE("= 'deleted'") : SELECT_PAGE("<> 'deleted'"), params,
-        COUNT(params));
+        db, state && streq(state, "deleted") ? SELECT_PAGE("= 'deleted'") : SELECT_PAGE("<> 'deleted'"),
+        params, COUNT(params));
     json_t *data = json_array();
     ROW_FOREACH (row, rows)
         if (row.index < limit)

@@ -51,8 +51,9 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
     case BERTH__GUEST__RESPONSE__KIND_PROCESS:
         session->attached = true;
         watch_stop(&call->timer);
-        session_emit(call, "attached", json_pack("{ss ss ss}", "session_id", id, "process_id", id, "sandbox_id",
-                                                 call->sandbox_id.text));
+        session_emit(
+            call, "attached",
+            json_pack("{ss ss ss}", "session_id", id, "process_id", id, "sandbox_id", call->sandbox_id.text));
         session_emit(call, "process_started",
                      json_pack("{ss sI}", "process_id", id, "pid", (json_int_t)response->process->pid));
         break;
@@ -61,8 +62,9 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
         break;
     case BERTH__GUEST__RESPONSE__KIND_GAP:
         session->lost_output = true;
-        session_emit(call, "resync_required", json_pack("{ss sI}", "reason", "output_no_longer_kept", "lost_bytes",
-                                                        (json_int_t)response->gap->lost_bytes));
+        session_emit(call, "resync_required",
+                     json_pack("{ss sI}", "reason", "output_no_longer_kept", "lost_bytes",
+                               (json_int_t)response->gap->lost_bytes));
         break;
     case BERTH__GUEST__RESPONSE__KIND_NOTICE:
         error_from_wire(&err, response->notice);
@@ -70,8 +72,9 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
         break;
     case BERTH__GUEST__RESPONSE__KIND_EXITED:
         session_emit(call, "process_exited",
-                     json_pack("{ss sI ss sb}", "process_id", id, "exit_code", (json_int_t)response->exited->exit_code,
-                               "status", STATUS_NAME(response->exited->status), "output_truncated",
+                     json_pack("{ss sI ss sb}", "process_id", id, "exit_code",
+                               (json_int_t)response->exited->exit_code, "status",
+                               STATUS_NAME(response->exited->status), "output_truncated",
                                session->lost_output));
         session_close(call, "process_exited");
         return;

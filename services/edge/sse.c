@@ -2,7 +2,9 @@
 
 #include "guest.h"
 
-enum { KEEP_ALIVE_MS = 15000 };
+enum {
+    KEEP_ALIVE_MS = 15000
+};
 
 static void keep_alive(void *arg) {
     static const char COMMENT[] = ": keep-alive\n\n";

@@ -13,7 +13,12 @@
 /* What this reads is in the snapshot's page cache, which every clone shares. */
 #define EXERCISE "/bin/true; bash -c :; python3 -c pass; sync"
 
-enum { FETCH_ASK_MS = 3000, FETCH_RETRY_MS = 100, FETCH_LIMIT_MS = 240000, BOOT_ATTEMPTS = 3 };
+enum {
+    FETCH_ASK_MS = 3000,
+    FETCH_RETRY_MS = 100,
+    FETCH_LIMIT_MS = 240000,
+    BOOT_ATTEMPTS = 3
+};
 
 struct build {
     const char *base_id, *digest;
@@ -80,7 +85,8 @@ static void on_paused(void *arg, const struct error *err) {
     struct error cause;
     if (failed(build, err))
         return;
-    build->state_fd = open(POOL_PATH(POOL_VMS, build->vm->id.text, POOL_STATE), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    build->state_fd =
+        open(POOL_PATH(POOL_VMS, build->vm->id.text, POOL_STATE), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (build->state_fd < 0 && error_errno(&cause, "cannot create the state file") < 0)
         finish(build, &cause);
     else
@@ -159,8 +165,8 @@ static void fetch(void *arg) {
     bus_request(SUBJECT(SUBJECT_VOLUME, node.id), &request.base, FETCH_ASK_MS, on_fetched, build);
 }
 
-void base_build(const char *base_id, const char *template_digest, const Berth__Resources *resources, done_fn *done,
-                void *ctx) {
+void base_build(const char *base_id, const char *template_digest, const Berth__Resources *resources,
+                done_fn *done, void *ctx) {
     struct build *build = NEW(struct build);
     *build = (struct build){.base_id = base_id,
                             .digest = template_digest,

@@ -5,5 +5,5 @@
 #include "common.pb-c.h"
 
 /* The arguments must last until `done`, which runs later, once. */
-void base_build(const char *base_id, const char *template_digest, const Berth__Resources *resources, done_fn *done,
-                void *ctx);
+void base_build(const char *base_id, const char *template_digest, const Berth__Resources *resources,
+                done_fn *done, void *ctx);

@@ -11,9 +11,16 @@
 #include "settings/settings.h"
 
 /* A boot takes a whole core under emulation. */
-enum { BUILDS_AT_ONCE = 2 };
+enum {
+    BUILDS_AT_ONCE = 2
+};
 
-enum base_state { BASE_WAITING, BASE_BUILDING, BASE_READY, BASE_REMOVING };
+enum base_state {
+    BASE_WAITING,
+    BASE_BUILDING,
+    BASE_READY,
+    BASE_REMOVING
+};
 
 struct base {
     struct id id;

@@ -7,7 +7,11 @@
 #include "subjects.h"
 #include "warm.h"
 
-enum { BEAT_MS = 2000, RETRY_MS = 200, BEATS_PER_INVENTORY = 15 };
+enum {
+    BEAT_MS = 2000,
+    RETRY_MS = 200,
+    BEATS_PER_INVENTORY = 15
+};
 
 static struct {
     struct watch timer;
@@ -37,7 +41,8 @@ static void beat(void *ctx) {
 
     Berth__Heartbeat heartbeat = BERTH__HEARTBEAT__INIT;
     heartbeat.memory_mib = setting_int("node.memory_mib") ?: host_memory_mib();
-    heartbeat.capacity_mib = (uint64_t)((double)heartbeat.memory_mib * setting_number("node.memory_overcommit"));
+    heartbeat.capacity_mib =
+        (uint64_t)((double)heartbeat.memory_mib * setting_number("node.memory_overcommit"));
     heartbeat.max_sandboxes = setting_int("node.max_sandboxes");
     heartbeat.vmm = (char *)node.driver->name;
     heartbeat.kvm = node.kvm;

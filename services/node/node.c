@@ -11,7 +11,12 @@
 #include "pool/pool.h"
 #include "settings/settings.h"
 
-enum { FILE_THREADS = 4, FILE_JOBS_MAX = 16384, TSC_SAMPLE_US = 30000, KEY_FORMAT = 1 };
+enum {
+    FILE_THREADS = 4,
+    FILE_JOBS_MAX = 16384,
+    TSC_SAMPLE_US = 30000,
+    KEY_FORMAT = 1
+};
 
 struct node node;
 
@@ -30,7 +35,8 @@ static struct tsc_sample sample_tsc(void) {
         (void)clock_gettime(CLOCK_MONOTONIC, &now);
         uint64_t took = __rdtsc() - before;
         if (took < shortest)
-            best = (struct tsc_sample){before + took / 2, (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6};
+            best =
+                (struct tsc_sample){before + took / 2, (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6};
         shortest = MIN(shortest, took);
     }
     return best;
@@ -60,7 +66,8 @@ static int load_key(struct error *err) {
 
 int node_init(const Berth__Priv__Description *description, struct error *err) {
     if (!description->kvm && !setting_bool("node.allow_emulation"))
-        return error_set(err, -ENOTSUP, "KVM does not work here and node.allow_emulation is false; see `berth doctor`");
+        return error_set(err, -ENOTSUP,
+                         "KVM does not work here and node.allow_emulation is false; see `berth doctor`");
     AUTO_FREE char *kernel = file_read_line(PATH("%s/id", setting_text("node.kernel_dir")));
     if (!kernel)
         return error_set(err, -ENOENT, "%s holds no kernel bundle", setting_text("node.kernel_dir"));
@@ -82,7 +89,8 @@ int node_init(const Berth__Priv__Description *description, struct error *err) {
 int node_check_pressure(struct error *err) {
     int64_t memory = host_available_memory_mib(), disk = host_free_disk_mib(setting_text("node.pool_dir"));
     if (memory < setting_int("node.min_free_memory_mib"))
-        return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of memory is available", (intmax_t)memory);
+        return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of memory is available",
+                         (intmax_t)memory);
     if (disk < setting_int("node.min_free_disk_mib"))
         return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of the pool is free", (intmax_t)disk);
     return 0;

@@ -7,7 +7,11 @@
 #include "model/wire_error.h"
 #include "settings/settings.h"
 
-enum { CALL_TIMEOUT_MS = 60000, RECONNECT_MS = 50, RESPONSE_MAX = 512 * 1024 };
+enum {
+    CALL_TIMEOUT_MS = 60000,
+    RECONNECT_MS = 50,
+    RESPONSE_MAX = 512 * 1024
+};
 
 /* Their number is bounded by the VMs', each of which has at most a few. */
 struct call {

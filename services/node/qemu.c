@@ -9,7 +9,11 @@
 #define MONITOR_SOCKET "monitor.sock"
 #define CHANNEL_SOCKET "channel.sock"
 
-enum { QUOTED_MAX = 300, CONSOLE_SIZE = 8192, STATE_FDSET = 1 };
+enum {
+    QUOTED_MAX = 300,
+    CONSOLE_SIZE = 8192,
+    STATE_FDSET = 1
+};
 
 struct machine {
     const struct machine_spec *spec;
@@ -66,8 +70,8 @@ static void on_console(void *machine, const json_t *result, const struct error *
 
 static void on_guest_stopped(struct machine *machine) {
     if (!TAKE_AS(machine->guest_stopped, true))
-        qmp_execute(machine->qmp, "ringbuf-read", json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE),
-                    -1, on_console);
+        qmp_execute(machine->qmp, "ringbuf-read",
+                    json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE), -1, on_console);
 }
 
 static void on_event(void *machine, const char *name, const json_t *data) {
@@ -110,11 +114,13 @@ static int prepare(struct machine *machine, struct error *err) {
         return error_errno(err, "cannot make a pipe");
     machine->log_fd = log[0];
     fds->items[fds->count++] = log[1];
-    if ((fds->items[fds->count++] = sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, MONITOR_SOCKET), SOCK_STREAM, err)) < 0 ||
-        (fds->items[fds->count++] = sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, CHANNEL_SOCKET), SOCK_STREAM, err)) < 0)
+    if ((fds->items[fds->count++] =
+             sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, MONITOR_SOCKET), SOCK_STREAM, err)) < 0 ||
+        (fds->items[fds->count++] =
+             sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, CHANNEL_SOCKET), SOCK_STREAM, err)) < 0)
         return err->code;
-    if (*spec->base_id &&
-        (fds->items[fds->count++] = open(POOL_PATH(POOL_BASES, spec->base_id, POOL_STATE), O_RDONLY | O_CLOEXEC)) < 0)
+    if (*spec->base_id && (fds->items[fds->count++] = open(POOL_PATH(POOL_BASES, spec->base_id, POOL_STATE),
+                                                           O_RDONLY | O_CLOEXEC)) < 0)
         return error_errno(err, "cannot open the state of %s", spec->base_id);
     return 0;
 }

@@ -25,7 +25,8 @@ void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm
     strings_add_words(out, kvm ? "-accel kvm -cpu host" : "-accel tcg,tb-size=64 -cpu max,la57=off");
 
     AUTO_FREE char *devices = xasprintf(
-        "-name %s -smp %u -m %uM -object memory-backend-file,id=ram,size=%uM,mem-path=" JAIL_MEMORY ",share=%s "
+        "-name %s -smp %u -m %uM -object memory-backend-file,id=ram,size=%uM,mem-path=" JAIL_MEMORY
+        ",share=%s "
         "-chardev socket,id=monitor,fd=%d,server=on,wait=off -mon chardev=monitor,mode=control "
         "-chardev ringbuf,id=" QEMU_CONSOLE ",size=8192 -serial chardev:" QEMU_CONSOLE " "
         "-drive id=disk,if=none,format=raw,file=" JAIL_DISK ",file.locking=off,discard=unmap,werror=report "

@@ -3,7 +3,11 @@
 #include "base/loop.h"
 #include "base/sock.h"
 
-enum { LINE_MAX_BYTES = 128 * 1024, PENDING_MAX = 8, ANSWER_MS = 120000 };
+enum {
+    LINE_MAX_BYTES = 128 * 1024,
+    PENDING_MAX = 8,
+    ANSWER_MS = 120000
+};
 
 struct qmp {
     int fd;
@@ -80,6 +84,7 @@ void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd
     AUTO_JSON json_t *message = json_pack("{ss so*}", "execute", command, "arguments", arguments);
     AUTO_FREE char *text = json_line(message);
     /* A few short commands always fit in the socket's buffer. */
-    bool sent = sock_send(qmp->fd, text, strlen(text), &(struct sock_fds){{fd}, fd >= 0}) == (ssize_t)strlen(text);
+    bool sent =
+        sock_send(qmp->fd, text, strlen(text), &(struct sock_fds){{fd}, fd >= 0}) == (ssize_t)strlen(text);
     watch_after(&qmp->deadline, sent ? ANSWER_MS : 0, on_broken, qmp);
 }

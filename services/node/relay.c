@@ -13,7 +13,8 @@ enum {
     PACKET_COST = 128,
 };
 
-/* What a guest may put on the bus between two packets of its caller's: a window, sent twice, in tiny pieces. */
+/* What a guest may put on the bus between two packets of its caller's: a window, sent twice, in tiny pieces.
+ */
 #define ALLOWANCE (8 * STREAM_WINDOW)
 
 struct route {
@@ -60,7 +61,8 @@ bool relay_from_caller(struct relay *relay, const char *reply, const Berth__Pack
         return true;
     }
     if (!route && HASH_COUNT(relay->routes) >= ROUTES_MAX) {
-        relay_refuse(reply, packet->stream_id, &(struct error){ERR_RATE_LIMITED, "the sandbox has too many open calls"});
+        relay_refuse(reply, packet->stream_id,
+                     &(struct error){ERR_RATE_LIMITED, "the sandbox has too many open calls"});
         return false;
     }
     if (!route) {

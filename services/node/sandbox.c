@@ -12,7 +12,9 @@
 #include "subjects.h"
 #include "warm.h"
 
-enum { START_ATTEMPTS = 3 };
+enum {
+    START_ATTEMPTS = 3
+};
 
 struct sandbox {
     struct id id;
@@ -37,7 +39,8 @@ static struct sandbox *find(const char *id) {
     return sandbox;
 }
 
-static struct sandbox *add(const char *id, uint64_t generation, Berth__State state, const Berth__SandboxSpec *spec) {
+static struct sandbox *add(const char *id, uint64_t generation, Berth__State state,
+                           const Berth__SandboxSpec *spec) {
     struct sandbox *sandbox = NEW(struct sandbox);
     *sandbox = (struct sandbox){.id = id_from(id), .generation = generation, .state = state};
     sandbox->spec = spec ? pb_copy(&spec->base) : NULL;
@@ -92,7 +95,8 @@ struct packed_record {
 
 static int write_record(const struct vm *vm, const void *data, struct error *err) {
     const struct packed_record *record = data;
-    return file_replace(POOL_PATH(POOL_VMS, vm->id.text, POOL_RECORD), record->data, record->size, 0600, false, err);
+    return file_replace(POOL_PATH(POOL_VMS, vm->id.text, POOL_RECORD), record->data, record->size, 0600,
+                        false, err);
 }
 
 static int sync_record(const struct vm *vm, const void *unused, struct error *err) {
@@ -110,7 +114,8 @@ static void save(struct sandbox *sandbox, Berth__State state, done_fn *done) {
     record.from_pool = sandbox->from_pool;
     record.failure_code = sandbox->failure_code;
     record.failure_message = sandbox->failure.message;
-    struct packed_record *packed = xcalloc(1, sizeof *packed + protobuf_c_message_get_packed_size(&record.base));
+    struct packed_record *packed =
+        xcalloc(1, sizeof *packed + protobuf_c_message_get_packed_size(&record.base));
     packed->size = protobuf_c_message_pack(&record.base, packed->data);
     vm_work(sandbox->vm, write_record, packed, done);
 }
@@ -121,15 +126,16 @@ static void start_vm(struct sandbox *sandbox);
 
 static void set_failure(struct sandbox *sandbox, const char *code, const struct error *err) {
     FORMAT(sandbox->failure_code, "%s", code);
-    error_set(&sandbox->failure, err->code == ERR_CAPACITY_UNAVAILABLE ? err->code : ERR_OPERATION_FAILED, "%s",
-              err->message);
+    error_set(&sandbox->failure, err->code == ERR_CAPACITY_UNAVAILABLE ? err->code : ERR_OPERATION_FAILED,
+              "%s", err->message);
 }
 
 /* Nothing of the user's is in it yet, so nothing is kept. */
 static void fail_to_start(struct sandbox *sandbox, const struct error *err) {
     if (sandbox->vm)
         vm_destroy(TAKE(sandbox->vm), NULL, NULL, NULL);
-    set_failure(sandbox, err->code == ERR_CAPACITY_UNAVAILABLE ? "capacity_unavailable" : "start_failed", err);
+    set_failure(sandbox, err->code == ERR_CAPACITY_UNAVAILABLE ? "capacity_unavailable" : "start_failed",
+                err);
     advance(sandbox, TRIGGER_LOST);
     forget(sandbox);
 }
@@ -217,7 +223,8 @@ static void on_base(void *sandbox, const struct error *err) {
 
 static void create(const Berth__Assignment *assignment) {
     const Berth__SandboxSpec *spec = assignment->spec;
-    struct sandbox *sandbox = add(assignment->sandbox_id, assignment->generation, BERTH__STATE__STATE_CREATING, spec);
+    struct sandbox *sandbox =
+        add(assignment->sandbox_id, assignment->generation, BERTH__STATE__STATE_CREATING, spec);
     struct error err = {ERR_INVALID_REQUEST, "the assignment names no template"};
     if (!spec || !digest_valid(spec->template_digest) || resources_check(spec->resources, &err) < 0)
         fail_to_start(sandbox, &err);
@@ -237,7 +244,8 @@ static void delete_sandbox(struct sandbox *sandbox) {
         return;
     advance(sandbox, TRIGGER_DELETE);
     if (sandbox->vm)
-        vm_destroy(TAKE(sandbox->vm), &(struct error){ERR_NOT_FOUND, "the sandbox was deleted"}, on_deleted, sandbox);
+        vm_destroy(TAKE(sandbox->vm), &(struct error){ERR_NOT_FOUND, "the sandbox was deleted"}, on_deleted,
+                   sandbox);
     else
         on_deleted(sandbox);
 }
@@ -246,14 +254,15 @@ static void delete_sandbox(struct sandbox *sandbox) {
 
 static void answer_for_absent(const Berth__Assignment *assignment) {
     struct sandbox absent = {.id = id_from(assignment->sandbox_id), .generation = assignment->generation};
-    absent.state = lifecycle_next(assignment->state,
-                                  assignment->state == BERTH__STATE__STATE_DELETING ? TRIGGER_DONE : TRIGGER_LOST);
+    absent.state = lifecycle_next(
+        assignment->state, assignment->state == BERTH__STATE__STATE_DELETING ? TRIGGER_DONE : TRIGGER_LOST);
     set_failure(&absent, "vm_lost", &(struct error){-EIO, "its node no longer has the sandbox"});
     report(&absent);
 }
 
 static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
-    AUTO_PB Berth__Assignment *assignment = pb_unpack(&berth__assignment__descriptor, message->data, message->size);
+    AUTO_PB Berth__Assignment *assignment =
+        pb_unpack(&berth__assignment__descriptor, message->data, message->size);
     if (!assignment || !id_valid(assignment->sandbox_id, "sbx_")) {
         log_warning("dropped a malformed assignment");
         bus_ack(message->reply);
@@ -265,7 +274,8 @@ static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
         create(assignment);
     else if (!sandbox)
         answer_for_absent(assignment);
-    else if (assignment->state == BERTH__STATE__STATE_DELETING && assignment->generation >= sandbox->generation)
+    else if (assignment->state == BERTH__STATE__STATE_DELETING &&
+             assignment->generation >= sandbox->generation)
         delete_sandbox(sandbox);
     else
         report(sandbox);
@@ -280,8 +290,8 @@ static void dispatch_edge(void *ctx, const struct bus_message *message) {
     if (relay->packet->payload.len)
         warm_note_live_work();
     struct sandbox *sandbox = find(relay->sandbox_id);
-    if (sandbox && sandbox->generation == relay->generation && sandbox->state == BERTH__STATE__STATE_RUNNING &&
-        sandbox->vm->state == VM_RUNNING)
+    if (sandbox && sandbox->generation == relay->generation &&
+        sandbox->state == BERTH__STATE__STATE_RUNNING && sandbox->vm->state == VM_RUNNING)
         vm_forward(sandbox->vm, message->reply, relay->packet);
     else if (!relay->packet->close)
         relay_refuse(message->reply, relay->packet->stream_id,

@@ -9,7 +9,10 @@
 #include "priv_client.h"
 
 /* Generous, since a hundred emulated VMs may be starting on two cores. */
-enum { GUEST_TIMEOUT_MS = 120000, END_RETRY_MS = 1000 };
+enum {
+    GUEST_TIMEOUT_MS = 120000,
+    END_RETRY_MS = 1000
+};
 
 static const struct error ENDED = {ERR_FAILED_PRECONDITION, "the sandbox's VM has ended"};
 
@@ -162,7 +165,8 @@ void vm_call(struct vm *vm, const Berth__Guest__Request *request, done_fn *done)
     stream_send(vm->call, &request->base);
 }
 
-void vm_configure(struct vm *vm, const char *sandbox_id, const char *hostname, Berth__Environment *env, done_fn *done) {
+void vm_configure(struct vm *vm, const char *sandbox_id, const char *hostname, Berth__Environment *env,
+                  done_fn *done) {
     uint8_t entropy[64];
     random_fill(entropy, sizeof entropy);
     Berth__Guest__Configure configure = BERTH__GUEST__CONFIGURE__INIT;
@@ -190,9 +194,13 @@ void vm_exercise(struct vm *vm, const char *script, done_fn *done) {
 
 static struct vm *vm_new(const char *id, const char *base_id, const struct vm_owner *owner, void *ctx) {
     struct vm *vm = NEW(struct vm);
-    *vm = (struct vm){
-        .id = id_from(id), .base_id = id_from(base_id), .owner = owner, .ctx = ctx, .calls.transmit = transmit};
-    vm->spec = (struct machine_spec){.vm_id = vm->id.text, .base_id = vm->base_id.text, .resources = &vm->resources};
+    *vm = (struct vm){.id = id_from(id),
+                      .base_id = id_from(base_id),
+                      .owner = owner,
+                      .ctx = ctx,
+                      .calls.transmit = transmit};
+    vm->spec =
+        (struct machine_spec){.vm_id = vm->id.text, .base_id = vm->base_id.text, .resources = &vm->resources};
     vm->machine = node.driver->create(&vm->spec, lose, vm);
     return vm;
 }
@@ -234,10 +242,11 @@ static struct vm *start(struct vm *vm, const char *source_disk, const Berth__Res
     return vm;
 }
 
-struct vm *vm_boot(const char *template_digest, const Berth__Resources *resources, const struct vm_owner *owner,
-                   void *ctx) {
+struct vm *vm_boot(const char *template_digest, const Berth__Resources *resources,
+                   const struct vm_owner *owner, void *ctx) {
     return start(vm_new(id_new(VM_ID_PREFIX).text, "", owner, ctx),
-                 POOL_PATH(POOL_TEMPLATES, skip_prefix(template_digest, DIGEST_PREFIX), POOL_DISK), resources);
+                 POOL_PATH(POOL_TEMPLATES, skip_prefix(template_digest, DIGEST_PREFIX), POOL_DISK),
+                 resources);
 }
 
 struct vm *vm_load(const char *base_id, const Berth__Resources *resources, bool background,

@@ -57,8 +57,8 @@ struct vm {
     void *ended_ctx;
 };
 
-struct vm *vm_boot(const char *template_digest, const Berth__Resources *resources, const struct vm_owner *owner,
-                   void *ctx);
+struct vm *vm_boot(const char *template_digest, const Berth__Resources *resources,
+                   const struct vm_owner *owner, void *ctx);
 struct vm *vm_load(const char *base_id, const Berth__Resources *resources, bool background,
                    const struct vm_owner *owner, void *ctx);
 /* A VM that an earlier node agent left. Without an owner it is only there to be ended. */
@@ -69,7 +69,8 @@ void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx);
 /* These need VM_RUNNING, and go one at a time. If the VM is lost meanwhile, `done` does not run. */
 void vm_call(struct vm *vm, const Berth__Guest__Request *request, done_fn *done);
 /* Sends the time and entropy with the identity. `env` may be NULL. */
-void vm_configure(struct vm *vm, const char *sandbox_id, const char *hostname, Berth__Environment *env, done_fn *done);
+void vm_configure(struct vm *vm, const char *sandbox_id, const char *hostname, Berth__Environment *env,
+                  done_fn *done);
 /* Runs a shell command. Its exit status is not looked at. */
 void vm_exercise(struct vm *vm, const char *script, done_fn *done);
 void vm_pause(struct vm *vm, done_fn *done);

@@ -87,7 +87,8 @@ static void on_base(void *ctx, const struct error *err) {
 static void refill(void *ctx) {
     static const struct vm_owner OWNER = {on_loaded, on_lost};
     if (!pool.base.base)
-        pool.base_ready = base_acquire(&pool.base, pool.plan->template_digest, pool.plan->resources, on_base, NULL);
+        pool.base_ready =
+            base_acquire(&pool.base, pool.plan->template_digest, pool.plan->resources, on_base, NULL);
     if (!pool.base_ready || (pool.spares && !pool.spares->prev->ready))
         return;
     struct spare *spare;

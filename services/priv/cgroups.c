@@ -5,7 +5,12 @@
 #include "pool/pool.h"
 #include "settings/settings.h"
 
-enum controller { MEMORY, CPU, PIDS, CONTROLLER_COUNT };
+enum controller {
+    MEMORY,
+    CPU,
+    PIDS,
+    CONTROLLER_COUNT
+};
 
 enum {
     /* The VMM's own memory: its program, buffers and, under emulation, translated code. */
@@ -18,15 +23,16 @@ static const char *const CONTROLLER_NAMES[] = {"memory", "cpu", "pids"};
 static bool is_v2;
 
 static struct path directory(enum controller controller, const char *vm_id) {
-    return path_of(CGROUP_ROOT "/%s/%s/%s", is_v2 ? "" : CONTROLLER_NAMES[controller], setting_text("priv.cgroup"),
-                   vm_id);
+    return path_of(CGROUP_ROOT "/%s/%s/%s", is_v2 ? "" : CONTROLLER_NAMES[controller],
+                   setting_text("priv.cgroup"), vm_id);
 }
 
 static int hierarchy_count(void) {
     return is_v2 ? 1 : CONTROLLER_COUNT;
 }
 
-static int put(enum controller controller, const char *vm_id, const char *file, int64_t value, struct error *err) {
+static int put(enum controller controller, const char *vm_id, const char *file, int64_t value,
+               struct error *err) {
     char text[24];
     FORMAT(text, "%jd", (intmax_t)value);
     return file_put(PATH("%s/%s", directory(controller, vm_id).text, file), text, err);
@@ -77,8 +83,10 @@ int cgroup_create(const char *vm_id, const Berth__Resources *resources, bool bac
     int64_t memory = (resources->memory_mib + VMM_OVERHEAD_MIB + resources->memory_mib / 128) * (int64_t)MIB;
     /* One more CPU than the guest has, for the VMM's own threads. */
     int64_t quota = (resources->vcpu + 1) * (int64_t)CPU_PERIOD_US;
-    if (make(vm_id, err) < 0 || put(MEMORY, vm_id, is_v2 ? "memory.max" : "memory.limit_in_bytes", memory, err) < 0 ||
-        put(PIDS, vm_id, "pids.max", VMM_THREADS + resources->vcpu, err) < 0 || set_weight(vm_id, background, err) < 0)
+    if (make(vm_id, err) < 0 ||
+        put(MEMORY, vm_id, is_v2 ? "memory.max" : "memory.limit_in_bytes", memory, err) < 0 ||
+        put(PIDS, vm_id, "pids.max", VMM_THREADS + resources->vcpu, err) < 0 ||
+        set_weight(vm_id, background, err) < 0)
         return err->code;
     /* A kernel may be built without bandwidth control; the weight and the vCPU count still apply. */
     int r = put(CPU, vm_id, is_v2 ? "cpu.max" : "cpu.cfs_quota_us", quota, err);

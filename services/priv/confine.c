@@ -24,7 +24,11 @@
 /* Any directory will do, since the tmpfs covers it only in the child's namespace. */
 #define NEW_ROOT "/sys"
 
-enum { VMM_FILES_MAX = 1024, MOUNTS_MAX = 5, REPORT_FD = JAIL_FIRST_PASSED_FD + SOCK_FDS_MAX };
+enum {
+    VMM_FILES_MAX = 1024,
+    MOUNTS_MAX = 5,
+    REPORT_FD = JAIL_FIRST_PASSED_FD + SOCK_FDS_MAX
+};
 
 struct attachment {
     int tree;
@@ -72,7 +76,8 @@ static int make_tap(struct error *err) {
 
 /* A detached mount of one file or directory. */
 static int detach(int fd, const char *name, uint64_t attributes, struct error *err) {
-    AUTO_CLOSE int tree = fd < 0 ? -1 : open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    AUTO_CLOSE int tree =
+        fd < 0 ? -1 : open_tree(fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     struct mount_attr change = {.attr_set = attributes | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
                                 .attr_clr = ~attributes & MOUNT_ATTR_NOEXEC};
     if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof change) < 0)
@@ -86,7 +91,8 @@ static int detach_trusted(const char *path, uint64_t attributes, struct error *e
 }
 
 /* The node agent writes these directories, so a name there may lead nowhere but to a file of its own. */
-static int detach_from_pool(const char *area, const char *id, const char *file, uid_t writer, struct error *err) {
+static int detach_from_pool(const char *area, const char *id, const char *file, uid_t writer,
+                            struct error *err) {
     AUTO_CLOSE int pool = open(setting_text("node.pool_dir"), O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct path name = path_of("%s/%s/%s", area, id, file);
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
@@ -106,18 +112,19 @@ static int collect_mounts(const Berth__Priv__Launch *launch, uid_t uid, struct a
                           struct error *err) {
     int count = 0;
     mounts[count++] = (struct attachment){detach_trusted(runtime_directory(), 0, err), "/usr", true};
-    mounts[count++] = (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_DISK, uid, err), JAIL_DISK};
+    mounts[count++] =
+        (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_DISK, uid, err), JAIL_DISK};
     if (*launch->base_id) {
-        mounts[count++] =
-            (struct attachment){detach_from_pool(POOL_BASES, launch->base_id, POOL_MEMORY, 0, err), JAIL_MEMORY};
+        mounts[count++] = (struct attachment){
+            detach_from_pool(POOL_BASES, launch->base_id, POOL_MEMORY, 0, err), JAIL_MEMORY};
     } else {
         const char *kernel = setting_text("node.kernel_dir");
-        mounts[count++] =
-            (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_MEMORY, uid, err), JAIL_MEMORY};
-        mounts[count++] =
-            (struct attachment){detach_trusted(PATH("%s/vmlinux", kernel), MOUNT_ATTR_NOEXEC, err), JAIL_KERNEL};
-        mounts[count++] = (struct attachment){detach_trusted(PATH("%s/initramfs", kernel), MOUNT_ATTR_NOEXEC, err),
-                                              JAIL_INITRAMFS};
+        mounts[count++] = (struct attachment){
+            detach_from_pool(POOL_VMS, launch->vm_id, POOL_MEMORY, uid, err), JAIL_MEMORY};
+        mounts[count++] = (struct attachment){
+            detach_trusted(PATH("%s/vmlinux", kernel), MOUNT_ATTR_NOEXEC, err), JAIL_KERNEL};
+        mounts[count++] = (struct attachment){
+            detach_trusted(PATH("%s/initramfs", kernel), MOUNT_ATTR_NOEXEC, err), JAIL_INITRAMFS};
     }
     for (int i = 0; i < count; i++)
         if (mounts[i].tree < 0)
@@ -148,8 +155,8 @@ static int change_root(const Berth__Priv__Launch *launch, uid_t uid, bool kvm, s
     if (count < 0)
         return count;
     umask(0);
-    if (mount("jail", NEW_ROOT, "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755,size=64k") < 0 || chdir(NEW_ROOT) < 0 ||
-        populate(mounts, count, kvm) < 0)
+    if (mount("jail", NEW_ROOT, "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755,size=64k") < 0 ||
+        chdir(NEW_ROOT) < 0 || populate(mounts, count, kvm) < 0)
         return error_errno(err, "cannot build the jail's root");
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
         mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC, NULL) < 0)
@@ -162,7 +169,8 @@ static int place_descriptors(const struct sock_fds *fds, int tap, int *report, s
     int ends[2];
     if (pipe(ends) < 0)
         return error_errno(err, "cannot make the VMM's stdin");
-    int wanted[REPORT_FD + 1] = {ends[0], fds->items[0], fds->items[0], [JAIL_TAP_FD] = tap, [REPORT_FD] = *report};
+    int wanted[REPORT_FD + 1] = {ends[0], fds->items[0],
+                                 fds->items[0], [JAIL_TAP_FD] = tap, [REPORT_FD] = *report};
     for (int i = JAIL_FIRST_PASSED_FD; i < REPORT_FD; i++)
         wanted[i] = i - JAIL_TAP_FD < (int)fds->count ? fds->items[i - JAIL_TAP_FD] : -1;
     for (int i = 0; i <= REPORT_FD; i++)
@@ -178,8 +186,8 @@ static int drop_privilege(uid_t uid, struct error *err) {
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0; capability++)
         continue;
     if (setsid() < 0 || sethostname("jail", 4) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){VMM_FILES_MAX, VMM_FILES_MAX}) < 0 || setgroups(0, NULL) < 0 ||
-        setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){VMM_FILES_MAX, VMM_FILES_MAX}) < 0 ||
+        setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
         return error_errno(err, "cannot become user %u", uid);
     int r = seccomp_load(filter);
     return r < 0 ? error_set(err, r, "cannot load the seccomp filter: %s", strerror(-r)) : 0;
@@ -200,7 +208,8 @@ static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fd
     argv[0] = JAIL_PROGRAM;
     for (size_t i = 0; i < launch->n_arguments; i++)
         argv[i + 1] = launch->arguments[i];
-    char *env[] = {"QEMU_MODULE_DIR=" JAIL_LIBRARIES, *launch->base_id ? "LD_PRELOAD=" SHIM_NAME : NULL, NULL};
+    char *env[] = {"QEMU_MODULE_DIR=" JAIL_LIBRARIES, *launch->base_id ? "LD_PRELOAD=" SHIM_NAME : NULL,
+                   NULL};
     (void)execve(JAIL_PROGRAM, argv, env);
     return error_errno(err, "cannot run the VMM");
 }
@@ -213,8 +222,9 @@ int confine_spawn(const Berth__Priv__Launch *launch, const struct sock_fds *fds,
     AUTO_CLOSE int reader = ends[0];
     AUTO_CLOSE int writer = ends[1];
     AUTO_CLOSE int cgroup = cgroup_open_for_clone(launch->vm_id);
-    struct clone_args args = {.flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_PIDFD |
-                                       CLONE_CLEAR_SIGHAND | (cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
+    struct clone_args args = {.flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS |
+                                       CLONE_PIDFD | CLONE_CLEAR_SIGHAND |
+                                       (cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
                               .pidfd = (uintptr_t)&pidfd,
                               .exit_signal = SIGCHLD,
                               .cgroup = MAX(cgroup, 0)};

@@ -14,7 +14,10 @@
 #include "runtime.h"
 #include "settings/settings.h"
 
-enum { UID_COUNT = 8192, DEATH_WAIT_MS = 30000 };
+enum {
+    UID_COUNT = 8192,
+    DEATH_WAIT_MS = 30000
+};
 
 struct waiter {
     done_fn *done;
@@ -74,7 +77,8 @@ static void adopt_all(void) {
     for (size_t i = 0; i < ids.count; i++) {
         pid_t pid;
         int pidfd = open_vmm(ids.items[i], &pid);
-        int64_t slot = file_read_field(PATH("/proc/%d/status", pid), "Uid:") - setting_int("priv.jail_uid_base");
+        int64_t slot =
+            file_read_field(PATH("/proc/%d/status", pid), "Uid:") - setting_int("priv.jail_uid_base");
         add(ids.items[i], pidfd, pidfd >= 0 && slot >= 0 && slot < UID_COUNT ? (int)slot : -1);
     }
 }
@@ -85,7 +89,8 @@ static void reap(void *ctx) {
 }
 
 int jails_start(struct error *err) {
-    if (cgroups_find(err) < 0 || cgroups_prepare(err) < 0 || runtime_prepare(err) < 0 || confine_prepare(err) < 0)
+    if (cgroups_find(err) < 0 || cgroups_prepare(err) < 0 || runtime_prepare(err) < 0 ||
+        confine_prepare(err) < 0)
         return err->code;
     have_kvm = host_check_kvm(&(struct error){0}) == 0;
     adopt_all();

@@ -72,8 +72,9 @@ static int take_fingerprint(const struct manifest *manifest, struct error *err) 
         struct stat status;
         if (stat(manifest->sources.items[i], &status) < 0)
             return error_errno(err, "cannot read %s", manifest->sources.items[i]);
-        AUTO_FREE char *line = xasprintf("%s %s %jd %jd", sha256_to_hex(hash).text, manifest->targets.items[i],
-                                         (intmax_t)status.st_size, (intmax_t)status.st_mtime);
+        AUTO_FREE char *line =
+            xasprintf("%s %s %jd %jd", sha256_to_hex(hash).text, manifest->targets.items[i],
+                      (intmax_t)status.st_size, (intmax_t)status.st_mtime);
         hash = sha256(line, strlen(line));
     }
     FORMAT(runtime.fingerprint, "%s", sha256_to_hex(hash).text);
@@ -90,7 +91,8 @@ static int copy_files(const struct manifest *manifest, struct error *err) {
         if (dir_make(PATH("%s/%s", draft.text, FOLDERS[i]), 0755, err) < 0)
             return err->code;
     for (size_t i = 0; i < manifest->sources.count; i++)
-        if (file_clone(manifest->sources.items[i], PATH("%s/%s", draft.text, manifest->targets.items[i]), 0555, err) < 0)
+        if (file_clone(manifest->sources.items[i], PATH("%s/%s", draft.text, manifest->targets.items[i]),
+                       0555, err) < 0)
             return err->code;
     AUTO_CLOSE int fd = open(draft.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (syncfs(fd) < 0 || rename(draft.text, runtime.directory.text) < 0)

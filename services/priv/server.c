@@ -10,7 +10,11 @@
 #include "runtime.h"
 #include "settings/settings.h"
 
-enum { REQUEST_MAX = 64 * 1024, ARGUMENTS_MAX = 256, SEND_BUFFER = 4 << 20 };
+enum {
+    REQUEST_MAX = 64 * 1024,
+    ARGUMENTS_MAX = 256,
+    SEND_BUFFER = 4 << 20
+};
 
 /* One client at a time: a node agent that connects has replaced the one before. */
 static struct {
@@ -51,8 +55,8 @@ static void finish(void *pending, const struct error *err) {
 }
 
 /* On success the handler answers, now or later. */
-typedef int handler_fn(const Berth__Priv__Request *request, const struct sock_fds *fds, struct pending *pending,
-                       struct error *err);
+typedef int handler_fn(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                       struct pending *pending, struct error *err);
 
 static int handle_describe(const Berth__Priv__Request *request, const struct sock_fds *fds,
                            struct pending *pending, struct error *err) {
@@ -65,8 +69,8 @@ static int handle_describe(const Berth__Priv__Request *request, const struct soc
     return 0;
 }
 
-static int handle_list(const Berth__Priv__Request *request, const struct sock_fds *fds, struct pending *pending,
-                       struct error *err) {
+static int handle_list(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                       struct pending *pending, struct error *err) {
     AUTO(strings_done) struct strings ids = {0};
     jails_list(&ids);
     Berth__Priv__Response response = BERTH__PRIV__RESPONSE__INIT;
@@ -80,24 +84,25 @@ static int check_vm_id(const char *id, struct error *err) {
     return id_valid(id, VM_ID_PREFIX) ? 0 : error_set(err, -EINVAL, "a VM's id is malformed");
 }
 
-static int handle_launch(const Berth__Priv__Request *request, const struct sock_fds *fds, struct pending *pending,
-                         struct error *err) {
+static int handle_launch(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                         struct pending *pending, struct error *err) {
     const Berth__Priv__Launch *launch = request->launch;
     if (check_vm_id(launch->vm_id, err) < 0 || resources_check(launch->resources, err) < 0)
         return err->code;
-    if ((*launch->base_id && !id_valid(launch->base_id, BASE_ID_PREFIX)) || launch->n_arguments > ARGUMENTS_MAX ||
-        fds->count == 0)
+    if ((*launch->base_id && !id_valid(launch->base_id, BASE_ID_PREFIX)) ||
+        launch->n_arguments > ARGUMENTS_MAX || fds->count == 0)
         return error_set(err, -EINVAL, "a launch request is malformed");
     return jail_launch(launch, fds, finish, pending, err);
 }
 
-static int handle_destroy(const Berth__Priv__Request *request, const struct sock_fds *fds, struct pending *pending,
-                          struct error *err) {
-    return check_vm_id(request->destroy->vm_id, err) ?: jail_destroy(request->destroy->vm_id, finish, pending, err);
+static int handle_destroy(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                          struct pending *pending, struct error *err) {
+    return check_vm_id(request->destroy->vm_id, err)
+               ?: jail_destroy(request->destroy->vm_id, finish, pending, err);
 }
 
-static int handle_promote(const Berth__Priv__Request *request, const struct sock_fds *fds, struct pending *pending,
-                          struct error *err) {
+static int handle_promote(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                          struct pending *pending, struct error *err) {
     if (check_vm_id(request->promote->vm_id, err) < 0 || jail_promote(request->promote->vm_id, err) < 0)
         return err->code;
     finish(pending, NULL);
@@ -105,8 +110,10 @@ static int handle_promote(const Berth__Priv__Request *request, const struct sock
 }
 
 static handler_fn *const HANDLERS[] = {
-    [BERTH__PRIV__REQUEST__KIND_DESCRIBE] = handle_describe, [BERTH__PRIV__REQUEST__KIND_LIST] = handle_list,
-    [BERTH__PRIV__REQUEST__KIND_LAUNCH] = handle_launch,     [BERTH__PRIV__REQUEST__KIND_DESTROY] = handle_destroy,
+    [BERTH__PRIV__REQUEST__KIND_DESCRIBE] = handle_describe,
+    [BERTH__PRIV__REQUEST__KIND_LIST] = handle_list,
+    [BERTH__PRIV__REQUEST__KIND_LAUNCH] = handle_launch,
+    [BERTH__PRIV__REQUEST__KIND_DESTROY] = handle_destroy,
     [BERTH__PRIV__REQUEST__KIND_PROMOTE] = handle_promote,
 };
 

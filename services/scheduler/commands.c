@@ -23,14 +23,16 @@ static int command_delete(struct txn *txn, const char *organization_id, const Be
                           Berth__Operation **operation, struct error *err) {
     const char *id = command->delete_->sandbox_id;
     AUTO(sandbox_done) struct sandbox sandbox = {0};
-    if (!id_valid(id, "sbx_") || !sandbox_lock(txn, id, &sandbox) || !streq(sandbox.project_id.text, command->project_id))
+    if (!id_valid(id, "sbx_") || !sandbox_lock(txn, id, &sandbox) ||
+        !streq(sandbox.project_id.text, command->project_id))
         return error_set(err, ERR_NOT_FOUND, "there is no such sandbox");
 
     Berth__State next = lifecycle_next(sandbox.state, TRIGGER_DELETE);
     if (next != sandbox.state) {
         sandbox.operation_id = id_from(command->id);
-        sandbox_set_state(txn, &sandbox, next,
-                          &(struct outcome){"canceled", &(struct error){ERR_OPERATION_FAILED, "the sandbox was deleted"}});
+        sandbox_set_state(
+            txn, &sandbox, next,
+            &(struct outcome){"canceled", &(struct error){ERR_OPERATION_FAILED, "the sandbox was deleted"}});
         sandbox_assign(txn, &sandbox);
     }
     *operation = operation_begin(txn, command, "delete_sandbox", id);
@@ -51,8 +53,8 @@ static int decide(struct txn *txn, struct job *job, struct row earlier, struct e
     if (!row_is_null(earlier, "operation_project")) {
         if (!streq(row_text(earlier, "operation_project"), command->project_id))
             return error_set(err, ERR_CONFLICT, "the command's id is taken");
-        AUTO_ROWS PGresult *rows =
-            db_query(txn->db, "SELECT " OPERATION_COLUMNS " FROM operations WHERE id = $1", DB_TEXT(command->id));
+        AUTO_ROWS PGresult *rows = db_query(
+            txn->db, "SELECT " OPERATION_COLUMNS " FROM operations WHERE id = $1", DB_TEXT(command->id));
         job->operation = operation_from_row(FIRST_ROW(rows));
         return 0;
     }
@@ -82,13 +84,13 @@ static void handle(struct txn *txn, void *arg) {
     const Berth__Command *command = job->command;
     /* Copies of one command go one after the other, and the second finds what the first did. */
     db_exec(txn->db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", DB_TEXT(command->id));
-    AUTO_ROWS PGresult *earlier =
-        db_query(txn->db,
-                 "SELECT EXISTS (SELECT FROM projects WHERE id = $3 AND organization_id = $4) AS project_exists,"
-                 "  (SELECT project_id FROM operations WHERE id = $1) AS operation_project, r.code, r.message"
-                 " FROM (VALUES (1)) one LEFT JOIN refusals r ON r.command_id = $1 AND r.accept_by = $2",
-                 DB_TEXT(command->id), DB_INT(command->accept_by), DB_TEXT(command->project_id),
-                 DB_TEXT(job->organization_id.text));
+    AUTO_ROWS PGresult *earlier = db_query(
+        txn->db,
+        "SELECT EXISTS (SELECT FROM projects WHERE id = $3 AND organization_id = $4) AS project_exists,"
+        "  (SELECT project_id FROM operations WHERE id = $1) AS operation_project, r.code, r.message"
+        " FROM (VALUES (1)) one LEFT JOIN refusals r ON r.command_id = $1 AND r.accept_by = $2",
+        DB_TEXT(command->id), DB_INT(command->accept_by), DB_TEXT(command->project_id),
+        DB_TEXT(job->organization_id.text));
     (void)decide(txn, job, FIRST_ROW(earlier), &job->refusal);
 }
 
@@ -125,11 +127,13 @@ static int check_envelope(const struct job *job, struct error *err) {
     const Berth__Command *command = job->command;
     const char *tail = skip_prefix(command->id, "op_");
     if (!tail || !text_is(tail, LOWER DIGITS, 16, 40))
-        return error_set(err, ERR_INVALID_REQUEST, "id must be \"op_\" and 16 to 40 lower-case letters and digits");
+        return error_set(err, ERR_INVALID_REQUEST,
+                         "id must be \"op_\" and 16 to 40 lower-case letters and digits");
     if (!id_valid(command->project_id, "prj_"))
         return error_set(err, ERR_INVALID_REQUEST, "project_id is malformed");
     if (!text_is(command->request_id, LOWER UPPER DIGITS "_-", 0, 64))
-        return error_set(err, ERR_INVALID_REQUEST, "request_id must be at most 64 letters, digits, \"_\" and \"-\"");
+        return error_set(err, ERR_INVALID_REQUEST,
+                         "request_id must be at most 64 letters, digits, \"_\" and \"-\"");
     if ((size_t)command->action_case >= COUNT(COMMANDS) || !COMMANDS[command->action_case])
         return error_set(err, ERR_INVALID_REQUEST, "the command has no action that this version knows");
     return 0;
@@ -143,8 +147,9 @@ static void dispatch_client(void *ctx, const struct bus_message *message) {
         bus_ack(message->reply);
         return;
     }
-    struct job job = {
-        .command = command, .organization_id = id_from(organization_id), .ack = subject_of("%s", message->reply)};
+    struct job job = {.command = command,
+                      .organization_id = id_from(organization_id),
+                      .ack = subject_of("%s", message->reply)};
     if (check_envelope(&job, &job.refusal) < 0) {
         answer(&job);
         return;

@@ -1,15 +1,16 @@
 #include "create.h"
 
-#include "json/json.h"
 #include "keys.h"
 #include "model/spec.h"
 #include "model/wire_error.h"
 #include "nodes.h"
 #include "sandboxes.h"
 #include "templates.h"
+#include "json/json.h"
 
 /* Checks the sender's environment, and binds it to the sandbox instead of the command. */
-static int reseal_env(const Berth__Command *command, const char *sandbox_id, struct bytes *out, struct error *err) {
+static int reseal_env(const Berth__Command *command, const char *sandbox_id, struct bytes *out,
+                      struct error *err) {
     ProtobufCBinaryData sealed = command->create->sealed_env;
     AUTO(bytes_wipe) struct bytes plain = {0};
     if (sealed.len == 0)
@@ -33,12 +34,14 @@ static char *metadata_json(const Berth__CreateSandbox *create) {
 static int claim_name(struct db *db, const char *project_id, const char *name, struct error *err) {
     if (!*name)
         return 0;
-    db_exec(db, "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))", DB_TEXT(project_id), DB_TEXT(name));
+    db_exec(db, "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))", DB_TEXT(project_id),
+            DB_TEXT(name));
     AUTO_ROWS PGresult *rows =
         db_query(db, "SELECT id FROM sandboxes WHERE project_id = $1 AND name = $2 AND state <> 'deleted'",
                  DB_TEXT(project_id), DB_TEXT(name));
     if (row_exists(FIRST_ROW(rows)))
-        return error_set(err, ERR_CONFLICT, "the name \"%s\" belongs to %s", name, row_text(FIRST_ROW(rows), "id"));
+        return error_set(err, ERR_CONFLICT, "the name \"%s\" belongs to %s", name,
+                         row_text(FIRST_ROW(rows), "id"));
     return 0;
 }
 
@@ -53,7 +56,8 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
         template_resolve(txn->db, organization_id, create->template_, &release, err) < 0)
         return err->code;
     if (size.disk_mib < release.disk_mib)
-        return error_set(err, ERR_INVALID_REQUEST, "resources.disk_mib must be at least %jd for this template",
+        return error_set(err, ERR_INVALID_REQUEST,
+                         "resources.disk_mib must be at least %jd for this template",
                          (intmax_t)release.disk_mib);
     if (claim_name(txn->db, command->project_id, create->name, err) < 0 ||
         node_reserve(txn->db, (struct demand){size.memory_mib, create->require_kvm}, &node_id, err) < 0)
@@ -67,8 +71,9 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
         " SELECT $1, $2, $3, nullif($4, ''), 'creating', 1, 1, id, true, $6, $7, $8, $9, $10, $11, $12, $13, vmm, kvm"
         " FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
         DB_TEXT(id.text), DB_TEXT(organization_id), DB_TEXT(command->project_id), DB_TEXT(create->name),
-        DB_TEXT(node_id.text), DB_TEXT(command->id), DB_TEXT(*create->template_ ? create->template_ : DEFAULT_TEMPLATE),
-        DB_TEXT(release.digest), DB_INT(size.vcpu), DB_INT(size.memory_mib), DB_INT(size.disk_mib), DB_TEXT(metadata),
+        DB_TEXT(node_id.text), DB_TEXT(command->id),
+        DB_TEXT(*create->template_ ? create->template_ : DEFAULT_TEMPLATE), DB_TEXT(release.digest),
+        DB_INT(size.vcpu), DB_INT(size.memory_mib), DB_INT(size.disk_mib), DB_TEXT(metadata),
         DB_BYTES(env.data, env.size));
     AUTO(sandbox_done) struct sandbox sandbox = {0};
     (void)sandbox_from_row(FIRST_ROW(rows), &sandbox);

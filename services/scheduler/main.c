@@ -13,7 +13,9 @@
 #include "templates.h"
 #include "topology.h"
 
-enum { RETRY_MS = 200 };
+enum {
+    RETRY_MS = 200
+};
 
 static struct watch retry;
 
@@ -48,8 +50,8 @@ static void on_loaded(void *ctx, const struct error *failure) {
         watch_after(&retry, RETRY_MS, load_later, NULL);
         return;
     }
-    if (bus_start("scheduler", on_bus_connect, &err) < 0 || commands_listen(&err) < 0 || reports_listen(&err) < 0 ||
-        nodes_listen(&err) < 0)
+    if (bus_start("scheduler", on_bus_connect, &err) < 0 || commands_listen(&err) < 0 ||
+        reports_listen(&err) < 0 || nodes_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();
 }

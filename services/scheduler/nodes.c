@@ -12,7 +12,9 @@
 #include "topology.h"
 #include "verdict.h"
 
-enum { RESERVE_ATTEMPTS = 16 };
+enum {
+    RESERVE_ATTEMPTS = 16
+};
 
 struct job {
     Berth__Heartbeat *heartbeat;
@@ -24,22 +26,27 @@ struct job {
 int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct error *err) {
     for (int attempt = 0; attempt < RESERVE_ATTEMPTS; attempt++) {
         /* Long enough to outlast a restart of the node agent, the bus or the database. */
-        AUTO_ROWS PGresult *rows = db_query(db, "SELECT id, pressure, memory_mib, capacity_mib, used_mib, max_sandboxes,"
-                                                " used_sandboxes, kvm FROM nodes WHERE seen_at > now() - interval '30 s'");
+        AUTO_ROWS PGresult *rows =
+            db_query(db, "SELECT id, pressure, memory_mib, capacity_mib, used_mib, max_sandboxes,"
+                         " used_sandboxes, kvm FROM nodes WHERE seen_at > now() - interval '30 s'");
         AUTO_FREE struct candidate *nodes = xcalloc(PQntuples(rows), sizeof *nodes);
         ROW_FOREACH (row, rows)
-            nodes[row.index] = (struct candidate){
-                row_text(row, "id"),          row_text(row, "pressure"), row_int(row, "memory_mib"),
-                row_int(row, "capacity_mib"), row_int(row, "used_mib"),  row_int(row, "max_sandboxes"),
-                row_int(row, "used_sandboxes"), row_bool(row, "kvm")};
+            nodes[row.index] = (struct candidate){row_text(row, "id"),
+                                                  row_text(row, "pressure"),
+                                                  row_int(row, "memory_mib"),
+                                                  row_int(row, "capacity_mib"),
+                                                  row_int(row, "used_mib"),
+                                                  row_int(row, "max_sandboxes"),
+                                                  row_int(row, "used_sandboxes"),
+                                                  row_bool(row, "kvm")};
         int chosen = placement_choose(nodes, PQntuples(rows), demand, err);
         if (chosen < 0)
             return chosen;
-        AUTO_ROWS PGresult *taken =
-            db_query(db,
-                     "UPDATE nodes SET used_mib = used_mib + $2, used_sandboxes = used_sandboxes + 1"
-                     " WHERE id = $1 AND used_mib + $2 <= capacity_mib AND used_sandboxes < max_sandboxes RETURNING id",
-                     DB_TEXT(nodes[chosen].id), DB_INT(demand.memory_mib));
+        AUTO_ROWS PGresult *taken = db_query(
+            db,
+            "UPDATE nodes SET used_mib = used_mib + $2, used_sandboxes = used_sandboxes + 1"
+            " WHERE id = $1 AND used_mib + $2 <= capacity_mib AND used_sandboxes < max_sandboxes RETURNING id",
+            DB_TEXT(nodes[chosen].id), DB_INT(demand.memory_mib));
         if (row_exists(FIRST_ROW(taken))) {
             *node_id = id_from(nodes[chosen].id);
             return 0;
@@ -57,7 +64,8 @@ static void compare_inventory(struct txn *txn, const char *node_id, const Berth_
     for (size_t i = 0; i < inventory->n_sandboxes; i++) {
         const Berth__Report *held = inventory->sandboxes[i];
         if (id_valid(held->sandbox_id, "sbx_") && held->generation <= INT64_MAX)
-            (void)evbuffer_add_printf(list, "%s{\"held_id\":\"%s\",\"held_generation\":%ju,\"held_state\":\"%s\"}",
+            (void)evbuffer_add_printf(list,
+                                      "%s{\"held_id\":\"%s\",\"held_generation\":%ju,\"held_state\":\"%s\"}",
                                       evbuffer_get_length(list) ? "," : "", held->sandbox_id,
                                       (uintmax_t)held->generation, STATE_NAME(held->state));
     }
@@ -76,7 +84,8 @@ static void compare_inventory(struct txn *txn, const char *node_id, const Berth_
         (void)sandbox_from_row(row, &sandbox);
         uint64_t generation = row_int(row, "held_generation");
         bool current = streq(sandbox.node_id.text, node_id) && sandbox.generation == generation;
-        if (verdict_on_report(sandbox.state, state_from_name(row_text(row, "held_state")), current) == VERDICT_EVICT)
+        if (verdict_on_report(sandbox.state, state_from_name(row_text(row, "held_state")), current) ==
+            VERDICT_EVICT)
             sandbox_evict(txn, node_id, sandbox.id.text, generation);
         else
             sandbox_assign(txn, &sandbox);
@@ -90,14 +99,15 @@ static void record(struct txn *txn, void *arg) {
         compare_inventory(txn, job->node_id.text, beat->inventory);
     (void)template_resolve(txn->db, "", DEFAULT_TEMPLATE, &job->default_template, &(struct error){0});
     /* Last, because creates wait for this row. */
-    db_exec(txn->db,
-            "INSERT INTO nodes (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, seen_at)"
-            " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now()) ON CONFLICT (id) DO UPDATE SET"
-            " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, seen_at) ="
-            " ($2, $3, $4, $5, $6, $7, $8, now())",
-            DB_TEXT(job->node_id.text), DB_INT(beat->memory_mib), DB_INT(beat->capacity_mib),
-            DB_INT(beat->max_sandboxes), DB_TEXT(beat->vmm), DB_BOOL(beat->kvm),
-            DB_BYTES(beat->public_key.data, beat->public_key.len), DB_TEXT(beat->pressure));
+    db_exec(
+        txn->db,
+        "INSERT INTO nodes (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, seen_at)"
+        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now()) ON CONFLICT (id) DO UPDATE SET"
+        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, seen_at) ="
+        " ($2, $3, $4, $5, $6, $7, $8, now())",
+        DB_TEXT(job->node_id.text), DB_INT(beat->memory_mib), DB_INT(beat->capacity_mib),
+        DB_INT(beat->max_sandboxes), DB_TEXT(beat->vmm), DB_BOOL(beat->kvm),
+        DB_BYTES(beat->public_key.data, beat->public_key.len), DB_TEXT(beat->pressure));
 }
 
 /* A node that gets no answer tries again, with its inventory. */
@@ -123,13 +133,15 @@ static void on_consumer_ready(void *job, const struct error *err) {
 
 static void dispatch_node(void *ctx, const struct bus_message *message) {
     const char *node_id = subject_tail(message->subject);
-    AUTO_PB Berth__Heartbeat *heartbeat = pb_unpack(&berth__heartbeat__descriptor, message->data, message->size);
+    AUTO_PB Berth__Heartbeat *heartbeat =
+        pb_unpack(&berth__heartbeat__descriptor, message->data, message->size);
     if (!heartbeat || !node_id_valid(node_id) || heartbeat->public_key.len != SEAL_KEY_SIZE) {
         log_warning("dropped a malformed heartbeat on %s", message->subject);
         return;
     }
     struct job *job = NEW(struct job);
-    *job = (struct job){.heartbeat = TAKE(heartbeat), .node_id = id_from(node_id), .reply = subject_of("%s", message->reply)};
+    *job = (struct job){
+        .heartbeat = TAKE(heartbeat), .node_id = id_from(node_id), .reply = subject_of("%s", message->reply)};
     if (job->heartbeat->inventory)
         topology_ensure_node(node_id, on_consumer_ready, job);
     else

@@ -5,7 +5,9 @@
 #include "base/text.h"
 
 /* Deleting in batches keeps those commits out of the way of the next step of the same request. */
-enum { DELETE_AFTER_MS = 200 };
+enum {
+    DELETE_AFTER_MS = 200
+};
 
 struct letter {
     int64_t id;
@@ -33,8 +35,9 @@ static void carry(struct txn *txn, int64_t id, const char *subject, struct bytes
 
 void outbox_add(struct txn *txn, const char *subject, const ProtobufCMessage *message) {
     struct bytes payload = pb_pack(message);
-    AUTO_ROWS PGresult *rows = db_query(txn->db, "INSERT INTO outbox (subject, payload) VALUES ($1, $2) RETURNING id",
-                                        DB_TEXT(subject), DB_BYTES(payload.data, payload.size));
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db, "INSERT INTO outbox (subject, payload) VALUES ($1, $2) RETURNING id",
+                 DB_TEXT(subject), DB_BYTES(payload.data, payload.size));
     carry(txn, row_int(FIRST_ROW(rows), "id"), subject, payload);
 }
 
@@ -60,8 +63,9 @@ static void on_deleted(void *ids, const struct error *err) {
 
 static void on_delete_due(void *ctx) {
     AUTO_BUFFER struct evbuffer *ids = TAKE(delivered);
-    db_transact(delete_rows, on_deleted,
-                xasprintf("{%.*s}", (int)evbuffer_get_length(ids) - 1, (const char *)evbuffer_pullup(ids, -1)));
+    db_transact(
+        delete_rows, on_deleted,
+        xasprintf("{%.*s}", (int)evbuffer_get_length(ids) - 1, (const char *)evbuffer_pullup(ids, -1)));
 }
 
 static void on_stored(void *arg, const struct error *err) {

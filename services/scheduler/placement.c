@@ -3,7 +3,14 @@
 #include "model/wire_error.h"
 
 /* How many of the conditions a node meets before the first that it does not. */
-enum fit { FIT_NOTHING, FIT_KVM, FIT_SIZE, FIT_PRESSURE, FIT_COUNT, FIT_ALL };
+enum fit {
+    FIT_NOTHING,
+    FIT_KVM,
+    FIT_SIZE,
+    FIT_PRESSURE,
+    FIT_COUNT,
+    FIT_ALL
+};
 
 static enum fit fit(const struct candidate *node, struct demand demand, struct error *err) {
     if (demand.require_kvm && !node->kvm) {
@@ -20,13 +27,14 @@ static enum fit fit(const struct candidate *node, struct demand demand, struct e
         return FIT_SIZE;
     }
     if (node->used_sandboxes >= node->max_sandboxes) {
-        error_set(err, ERR_CAPACITY_UNAVAILABLE, "node %s is full: it has its limit of %jd sandboxes", node->id,
-                  (intmax_t)node->max_sandboxes);
+        error_set(err, ERR_CAPACITY_UNAVAILABLE, "node %s is full: it has its limit of %jd sandboxes",
+                  node->id, (intmax_t)node->max_sandboxes);
         return FIT_PRESSURE;
     }
     if (node->used_mib + demand.memory_mib > node->capacity_mib) {
-        error_set(err, ERR_CAPACITY_UNAVAILABLE, "node %s is full: sandboxes hold %jd of its %jd MiB of memory",
-                  node->id, (intmax_t)node->used_mib, (intmax_t)node->capacity_mib);
+        error_set(err, ERR_CAPACITY_UNAVAILABLE,
+                  "node %s is full: sandboxes hold %jd of its %jd MiB of memory", node->id,
+                  (intmax_t)node->used_mib, (intmax_t)node->capacity_mib);
         return FIT_COUNT;
     }
     return FIT_ALL;

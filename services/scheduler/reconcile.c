@@ -4,7 +4,9 @@
 #include "model/wire_error.h"
 #include "sandboxes.h"
 
-enum { PERIOD_MS = 1000 };
+enum {
+    PERIOD_MS = 1000
+};
 
 static struct watch timer;
 
@@ -17,15 +19,17 @@ static void expire(struct txn *txn, struct sandbox *sandbox) {
 /* Asks again after 3 s, then less and less often, down to once a minute. One row, to hold one lock. */
 static void chase_one_operation(struct txn *txn, void *found) {
     AUTO_ROWS PGresult *rows = db_query(
-        txn->db, "SELECT " SANDBOX_COLUMNS ", overdue FROM sandboxes JOIN ("
-                 "  SELECT id AS open_id, sandbox_id, created_at < now() - interval '10 min' AS overdue FROM operations"
-                 "  WHERE completed_at IS NULL AND assigned_at < now() -"
-                 "    least(interval '3 s' + (assigned_at - created_at) / 4, interval '1 min')"
-                 ") o ON id = sandbox_id AND operation_id = open_id LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
+        txn->db,
+        "SELECT " SANDBOX_COLUMNS ", overdue FROM sandboxes JOIN ("
+        "  SELECT id AS open_id, sandbox_id, created_at < now() - interval '10 min' AS overdue FROM operations"
+        "  WHERE completed_at IS NULL AND assigned_at < now() -"
+        "    least(interval '3 s' + (assigned_at - created_at) / 4, interval '1 min')"
+        ") o ON id = sandbox_id AND operation_id = open_id LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
     AUTO(sandbox_done) struct sandbox sandbox = {0};
     if (!(*(bool *)found = sandbox_from_row(FIRST_ROW(rows), &sandbox)))
         return;
-    db_exec(txn->db, "UPDATE operations SET assigned_at = now() WHERE id = $1", DB_TEXT(sandbox.operation_id.text));
+    db_exec(txn->db, "UPDATE operations SET assigned_at = now() WHERE id = $1",
+            DB_TEXT(sandbox.operation_id.text));
     if (sandbox.state == BERTH__STATE__STATE_CREATING && row_bool(FIRST_ROW(rows), "overdue"))
         expire(txn, &sandbox);
     else

@@ -31,11 +31,13 @@ static void apply(struct txn *txn, void *arg) {
         if (sandbox.state == BERTH__STATE__STATE_CREATING)
             FORMAT(result, "{\"sandbox_id\": \"%s\", \"from_pool\": %s}", sandbox.id.text,
                    report->from_pool ? "true" : "false");
-        sandbox_set_state(txn, &sandbox, report->state, &(struct outcome){.state = "succeeded", .result_json = result});
+        sandbox_set_state(txn, &sandbox, report->state,
+                          &(struct outcome){.state = "succeeded", .result_json = result});
         break;
     case VERDICT_LOST:
         error_from_wire(&cause, report->error);
-        sandbox_fail(txn, &sandbox, report->failure_code, &(struct outcome){.state = "failed", .error = &cause});
+        sandbox_fail(txn, &sandbox, report->failure_code,
+                     &(struct outcome){.state = "failed", .error = &cause});
         break;
     case VERDICT_EVICT:
         sandbox_evict(txn, job->node_id.text, report->sandbox_id, report->generation);

@@ -44,12 +44,12 @@ bool sandbox_lock(struct txn *txn, const char *id, struct sandbox *out) {
 
 Berth__Operation *operation_begin(struct txn *txn, const Berth__Command *command, const char *kind,
                                   const char *sandbox_id) {
-    AUTO_ROWS PGresult *rows = db_query(
-        txn->db,
-        "INSERT INTO operations (id, project_id, sandbox_id, kind, state, request_id, started_at)"
-        " VALUES ($1, $2, $3, $4, 'running', $5, now()) RETURNING " OPERATION_COLUMNS,
-        DB_TEXT(command->id), DB_TEXT(command->project_id), DB_TEXT(sandbox_id), DB_TEXT(kind),
-        DB_TEXT(command->request_id));
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db,
+                 "INSERT INTO operations (id, project_id, sandbox_id, kind, state, request_id, started_at)"
+                 " VALUES ($1, $2, $3, $4, 'running', $5, now()) RETURNING " OPERATION_COLUMNS,
+                 DB_TEXT(command->id), DB_TEXT(command->project_id), DB_TEXT(sandbox_id), DB_TEXT(kind),
+                 DB_TEXT(command->request_id));
     return operation_from_row(FIRST_ROW(rows));
 }
 
@@ -70,9 +70,11 @@ static char *storable(const struct error *err) {
     return err ? text_printable(err->message) : NULL;
 }
 
-static PGresult *end_operations(struct txn *txn, const struct sandbox *sandbox, const struct outcome *outcome) {
+static PGresult *end_operations(struct txn *txn, const struct sandbox *sandbox,
+                                const struct outcome *outcome) {
     AUTO_FREE char *message = storable(outcome->error);
-    struct pb_name code = pb_enum_name(&berth__code__descriptor, message ? wire_code(outcome->error->code) : 0);
+    struct pb_name code =
+        pb_enum_name(&berth__code__descriptor, message ? wire_code(outcome->error->code) : 0);
     return db_query(txn->db,
                     "UPDATE operations SET state = $2, error_code = $3, error_message = $4, result = $5,"
                     "  completed_at = now(), updated_at = now()"
@@ -81,7 +83,8 @@ static PGresult *end_operations(struct txn *txn, const struct sandbox *sandbox, 
                     DB_TEXT(message), DB_TEXT(outcome->result_json));
 }
 
-void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State state, const struct outcome *outcome) {
+void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State state,
+                       const struct outcome *outcome) {
     AUTO_ROWS PGresult *ended = outcome ? end_operations(txn, sandbox, outcome) : NULL;
     sandbox->state = state;
     ROW_FOREACH (row, ended) {
@@ -105,8 +108,10 @@ void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State st
             DB_TEXT(sandbox->id.text), DB_TEXT(STATE_NAME(state)), DB_INT(sandbox->version),
             DB_BOOL(sandbox->reserved), DB_TEXT(sandbox->operation_id.text), DB_TEXT(sandbox->failure_code));
     if (release)
-        db_exec(txn->db, "UPDATE nodes SET used_mib = used_mib - $2, used_sandboxes = used_sandboxes - 1 WHERE id = $1",
-                DB_TEXT(sandbox->node_id.text), DB_INT(sandbox->resources.memory_mib));
+        db_exec(
+            txn->db,
+            "UPDATE nodes SET used_mib = used_mib - $2, used_sandboxes = used_sandboxes - 1 WHERE id = $1",
+            DB_TEXT(sandbox->node_id.text), DB_INT(sandbox->resources.memory_mib));
     log_debug("%s becomes %s", sandbox->id.text, STATE_NAME(state));
 }
 
@@ -128,7 +133,8 @@ static struct bytes env_for_node(struct txn *txn, const struct sandbox *sandbox)
     AUTO(bytes_wipe) struct bytes plain = {0};
     struct error err = {-EIO, "the node has no public key"};
     if (!row_copy_bytes(FIRST_ROW(rows), "public_key", node_key, sizeof node_key) ||
-        unseal(scheduler_key(), sandbox->id.text, sandbox->sealed_env.data, sandbox->sealed_env.size, &plain, &err) < 0 ||
+        unseal(scheduler_key(), sandbox->id.text, sandbox->sealed_env.data, sandbox->sealed_env.size, &plain,
+               &err) < 0 ||
         seal(node_key, sandbox->id.text, plain, &sealed, &err) < 0)
         db_fail(txn->db, &err);
     return sealed;

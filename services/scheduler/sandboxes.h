@@ -47,7 +47,8 @@ struct outcome {
  * Writes the state, and the operation_id and failure_code that `sandbox` has. With an outcome, every
  * open operation of the sandbox ends that way. Room on the node is given back when the VM is gone.
  */
-void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State state, const struct outcome *outcome);
+void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State state,
+                       const struct outcome *outcome);
 void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const struct outcome *outcome);
 
 /* Sends an event for the sandbox as it stands. */

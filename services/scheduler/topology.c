@@ -13,7 +13,8 @@ struct job {
 
 static int ensure_shared(struct error *err) {
     struct subject commands = subject_of(SUBJECT_COMMAND, "*"), reports = subject_of(SUBJECT_REPORT, "*"),
-                   assignments = subject_of(SUBJECT_ASSIGN, "*"), events = subject_of(SUBJECT_EVENT, "*", "*");
+                   assignments = subject_of(SUBJECT_ASSIGN, "*"),
+                   events = subject_of(SUBJECT_EVENT, "*", "*");
     const struct bus_stream streams[] = {
         {STREAM_COMMANDS, commands.text, true, HOUR_MS, 64 * MIB},
         {STREAM_REPORTS, reports.text, true, HOUR_MS, 64 * MIB},
@@ -24,7 +25,8 @@ static int ensure_shared(struct error *err) {
         if (bus_ensure_stream(&streams[i], err) < 0)
             return err->code;
     return bus_ensure_consumer(STREAM_COMMANDS, SCHEDULER_GROUP, commands.text, SUBJECT_DELIVER_COMMANDS, err)
-               ?: bus_ensure_consumer(STREAM_REPORTS, SCHEDULER_GROUP, reports.text, SUBJECT_DELIVER_REPORTS, err);
+               ?: bus_ensure_consumer(STREAM_REPORTS, SCHEDULER_GROUP, reports.text, SUBJECT_DELIVER_REPORTS,
+                                      err);
 }
 
 static int ensure(void *arg, struct error *err) {
@@ -42,7 +44,8 @@ static void on_ensured(void *arg, const struct error *err) {
 void topology_ensure_node(const char *node_id, done_fn *done, void *ctx) {
     static struct workers *worker;
     worker = worker ?: workers_new(1, 1024);
-    workers_run(worker, ensure, on_ensured, xmemdup(&(struct job){id_from(node_id), done, ctx}, sizeof(struct job)));
+    workers_run(worker, ensure, on_ensured,
+                xmemdup(&(struct job){id_from(node_id), done, ctx}, sizeof(struct job)));
 }
 
 void topology_ensure(done_fn *done, void *ctx) {

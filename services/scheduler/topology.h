@@ -1,4 +1,5 @@
-/* JetStream's streams and consumers. They hold nothing that the database lacks, so they are made on demand. */
+/* JetStream's streams and consumers. They hold nothing that the database lacks, so they are made on demand.
+ */
 #pragma once
 
 #include "bus/bus.h"

@@ -12,7 +12,11 @@
 #include "subjects.h"
 #include "template.h"
 
-enum { TRANSFERS_AT_ONCE = 2, TRANSFERS_MAX = 256, ASKERS_MAX = 64 };
+enum {
+    TRANSFERS_AT_ONCE = 2,
+    TRANSFERS_MAX = 256,
+    ASKERS_MAX = 64
+};
 
 /* One template on its way, and all who have asked for it. */
 struct transfer {
@@ -50,7 +54,8 @@ static void on_transferred(void *arg, const struct error *err) {
 }
 
 static void on_request(void *ctx, const struct bus_message *message) {
-    AUTO_PB Berth__Materialise *request = pb_unpack(&berth__materialise__descriptor, message->data, message->size);
+    AUTO_PB Berth__Materialise *request =
+        pb_unpack(&berth__materialise__descriptor, message->data, message->size);
     if (!request || !digest_valid(request->template_digest)) {
         reply(message->reply, &(struct error){ERR_INVALID_REQUEST, "the request is malformed"});
         return;
@@ -79,7 +84,8 @@ static int start(struct error *err) {
         return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
     workers = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
     return bus_start("volume", on_connect, err)
-               ?: bus_subscribe(SUBJECT(SUBJECT_VOLUME, setting_text("node.id")), NULL, on_request, NULL, err);
+               ?: bus_subscribe(SUBJECT(SUBJECT_VOLUME, setting_text("node.id")), NULL, on_request, NULL,
+                                err);
 }
 
 static int pack(char **arguments, struct error *err) {

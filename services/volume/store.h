@@ -1,4 +1,5 @@
-/* The object store: a directory, volume.store. Objects are named by their hash and never change. These block. */
+/* The object store: a directory, volume.store. Objects are named by their hash and never change. These block.
+ */
 #pragma once
 
 #include "crypto/crypto.h"

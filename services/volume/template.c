@@ -10,7 +10,10 @@
 
 #define CHUNK_SIZE MIB
 #define MANIFEST_MAX (64 * MIB)
-enum { MANIFEST_FORMAT = 1, ZSTD_LEVEL = 3 };
+enum {
+    MANIFEST_FORMAT = 1,
+    ZSTD_LEVEL = 3
+};
 
 /* A chunk's entry, with room for its hash. */
 struct entry {
@@ -32,7 +35,8 @@ int template_pack(const char *disk_path, struct sha256 *digest, struct error *er
     if (disk < 0 || fstat(disk, &status) < 0)
         return error_errno(err, "cannot open %s", disk_path);
     if (status.st_size == 0 || status.st_size % CHUNK_SIZE || (size_t)status.st_size > DISK_MIB_MAX * MIB)
-        return error_set(err, -EINVAL, "%s must be a whole number of MiB, at most %d", disk_path, DISK_MIB_MAX);
+        return error_set(err, -EINVAL, "%s must be a whole number of MiB, at most %d", disk_path,
+                         DISK_MIB_MAX);
 
     size_t most = status.st_size / CHUNK_SIZE;
     AUTO_FREE struct entry *entries = xcalloc(most, sizeof *entries);
@@ -83,7 +87,8 @@ static int read_manifest(const char *hex, Berth__TemplateManifest **out, struct 
     return 0;
 }
 
-static int unpack_chunk(const Berth__Chunk *chunk, uint64_t disk_bytes, int disk, uint8_t *data, struct error *err) {
+static int unpack_chunk(const Berth__Chunk *chunk, uint64_t disk_bytes, int disk, uint8_t *data,
+                        struct error *err) {
     struct sha256 name;
     if (chunk->sha256.len != sizeof name.bytes || chunk->length > CHUNK_SIZE || chunk->offset > disk_bytes ||
         chunk->length > disk_bytes - chunk->offset)

@@ -1,0 +1,21 @@
+enable_testing()
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# test_NAME.c, with the sources of a service that it tests.
+function(unit_test name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+  add_executable(test_${name} test_${name}.c ${sources})
+  target_compile_options(test_${name} PRIVATE ${BERTH_WARNINGS})
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(test_${name} PRIVATE common PkgConfig::cmocka)
+  set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND test_${name})
+endfunction()
+
+unit_test(text)
+unit_test(crypto)
+unit_test(settings)
+unit_test(frame)
+unit_test(stream)
+unit_test(decisions services/scheduler/placement.c services/scheduler/verdict.c)
+unit_test(journal guestd/journal.c)

@@ -10,9 +10,16 @@
 #include "settings/settings.h"
 #include "storage.h"
 
-enum { MEMORY_MIN_MIB = 900, NEW_STACK_DISK_MIB = 2560, KERNEL_MIN = 514 };
+enum {
+    MEMORY_MIN_MIB = 900,
+    NEW_STACK_DISK_MIB = 2560,
+    KERNEL_MIN = 514
+};
 
-enum { GOOD = 0, COULD_BE_BETTER = 1 };
+enum {
+    GOOD = 0,
+    COULD_BE_BETTER = 1
+};
 
 /* Returns one of the above, or fails. The message is set in every case. */
 typedef int check_fn(const struct stack *stack, struct error *note);
@@ -29,17 +36,22 @@ static int check_system(const struct stack *stack, struct error *note) {
     char *rest;
     long version = strtol(system.release, &rest, 10) * 100 + MIN(strtol(rest + (*rest == '.'), NULL, 10), 99);
     if (!streq(system.machine, "x86_64"))
-        return error_set(note, -ENOTSUP, "Berth needs x86-64, and this is %s; use an x86-64 machine or VM", system.machine);
+        return error_set(note, -ENOTSUP, "Berth needs x86-64, and this is %s; use an x86-64 machine or VM",
+                         system.machine);
     if (version < KERNEL_MIN)
-        return error_set(note, -ENOTSUP, "Berth needs Linux 5.14 or later, and this is %s; upgrade the kernel", system.release);
+        return error_set(note, -ENOTSUP,
+                         "Berth needs Linux 5.14 or later, and this is %s; upgrade the kernel",
+                         system.release);
     return NOTE(GOOD, note, "Linux %s on %s", system.release, system.machine);
 }
 
 static int check_memory(const struct stack *stack, struct error *note) {
     intmax_t mib = host_memory_mib();
     if (mib < MEMORY_MIN_MIB)
-        return error_set(note, -ENOMEM, "Berth needs 1 GiB of memory, and this machine has %jd MiB; give it more", mib);
-    return NOTE(GOOD, note, "%jd MiB, of which %jd MiB is available", mib, (intmax_t)host_available_memory_mib());
+        return error_set(note, -ENOMEM,
+                         "Berth needs 1 GiB of memory, and this machine has %jd MiB; give it more", mib);
+    return NOTE(GOOD, note, "%jd MiB, of which %jd MiB is available", mib,
+                (intmax_t)host_available_memory_mib());
 }
 
 static int check_disk(const struct stack *stack, struct error *note) {
@@ -52,8 +64,10 @@ static int check_disk(const struct stack *stack, struct error *note) {
     if (mib >= NEW_STACK_DISK_MIB)
         return NOTE(GOOD, note, "%jd MiB free under %.300s", mib, place.text);
     /* A stack that exists must be able to start, if only to delete things. */
-    error_set(note, -ENOSPC, "a stack needs %d MiB of disk, and %s has %jd MiB free; make room, or name another place with --dir",
-              NEW_STACK_DISK_MIB, place.text, mib);
+    error_set(
+        note, -ENOSPC,
+        "a stack needs %d MiB of disk, and %s has %jd MiB free; make room, or name another place with --dir",
+        NEW_STACK_DISK_MIB, place.text, mib);
     return access(IN_STACK(stack, "postgres"), F_OK) == 0 ? COULD_BE_BETTER : note->code;
 }
 
@@ -67,8 +81,11 @@ static int check_kvm(const struct stack *stack, struct error *note) {
     if (host_check_kvm(&why) == 0)
         return NOTE(GOOD, note, "KVM");
     if (!setting_bool("node.allow_emulation"))
-        return error_set(note, -ENOTSUP, "node.allow_emulation is false, and KVM cannot be used: %s", why.message);
-    return NOTE(COULD_BE_BETTER, note, "software emulation, which is slower and is not a hardware boundary. No KVM: %.300s", why.message);
+        return error_set(note, -ENOTSUP, "node.allow_emulation is false, and KVM cannot be used: %s",
+                         why.message);
+    return NOTE(COULD_BE_BETTER, note,
+                "software emulation, which is slower and is not a hardware boundary. No KVM: %.300s",
+                why.message);
 }
 
 static int check_cgroups(const struct stack *stack, struct error *note) {
@@ -78,7 +95,9 @@ static int check_cgroups(const struct stack *stack, struct error *note) {
 
 static int check_tun(const struct stack *stack, struct error *note) {
     if (access("/dev/net/tun", F_OK) < 0)
-        return error_set(note, -ENOENT, "there is no /dev/net/tun; try `modprobe tun`, or pass the device to this container");
+        return error_set(
+            note, -ENOENT,
+            "there is no /dev/net/tun; try `modprobe tun`, or pass the device to this container");
     return NOTE(GOOD, note, "a tap per sandbox, with no way out");
 }
 
@@ -86,10 +105,12 @@ static int check_pool(const struct stack *stack, struct error *note) {
     struct error why = {0, "btrfs could not be mounted when the stack was made, or up.pool said so"};
     const char *kind = *stack->pool ? stack->pool : setting_text("up.pool");
     if (streq(kind, "btrfs") || (streq(kind, "auto") && storage_check_btrfs(&why) == 0))
-        return NOTE(GOOD, note, "btrfs on a loop device%s", *stack->pool ? "" : ", if the kernel can mount it");
-    return NOTE(COULD_BE_BETTER, note,
-                "a plain directory: without reflinks there, each new VM copies its whole disk (300 MiB for base). Why: %.300s",
-                why.message);
+        return NOTE(GOOD, note, "btrfs on a loop device%s",
+                    *stack->pool ? "" : ", if the kernel can mount it");
+    return NOTE(
+        COULD_BE_BETTER, note,
+        "a plain directory: without reflinks there, each new VM copies its whole disk (300 MiB for base). Why: %.300s",
+        why.message);
 }
 
 static int check_postgres(const struct stack *stack, struct error *note) {
@@ -105,16 +126,19 @@ static int check_nats(const struct stack *stack, struct error *note) {
 static int check_guest(const struct stack *stack, struct error *note) {
     if (access(host_installed("share/berth/kernel/id").text, F_OK) < 0 ||
         access(host_installed("share/berth/templates/base/release").text, F_OK) < 0)
-        return error_set(note, -ENOENT, "the guest kernel or the base template is missing; run deploy/quickstart --build-only");
+        return error_set(
+            note, -ENOENT,
+            "the guest kernel or the base template is missing; run deploy/quickstart --build-only");
     return NOTE(GOOD, note, "the kernel bundle and the base template are built");
 }
 
 static const struct {
     const char *name;
     check_fn *run;
-} CHECKS[] = {{"system", check_system}, {"memory", check_memory},     {"disk", check_disk}, {"vmm", check_vmm},
-              {"isolation", check_kvm}, {"cgroups", check_cgroups},   {"network", check_tun}, {"pool", check_pool},
-              {"postgres", check_postgres}, {"nats", check_nats},     {"guest", check_guest}};
+} CHECKS[] = {{"system", check_system}, {"memory", check_memory}, {"disk", check_disk},
+              {"vmm", check_vmm},       {"isolation", check_kvm}, {"cgroups", check_cgroups},
+              {"network", check_tun},   {"pool", check_pool},     {"postgres", check_postgres},
+              {"nats", check_nats},     {"guest", check_guest}};
 
 int checks_require(const struct stack *stack, struct error *err) {
     for (size_t i = 0; i < COUNT(CHECKS); i++)
@@ -139,8 +163,8 @@ static int doctor(const struct arguments *arguments, struct error *err) {
         int verdict = CHECKS[i].run(&stack, &note);
         const char *word = verdict < 0 ? "missing" : verdict == GOOD ? "ok" : "limited";
         usable &= verdict >= 0;
-        (void)json_array_append_new(results, json_pack("{ss ss so}", "name", CHECKS[i].name, "status", word, "message",
-                                                       json_text(note.message)));
+        (void)json_array_append_new(results, json_pack("{ss ss so}", "name", CHECKS[i].name, "status", word,
+                                                       "message", json_text(note.message)));
         if (!option(arguments, "json"))
             printf("%-8s %-10s %s\n", word, CHECKS[i].name, note.message);
     }

@@ -9,15 +9,19 @@
 #include "services.h"
 #include "storage.h"
 
-enum { SUPERVISOR_WAIT_MS = 120000, POSTGRES_WAIT_MS = 30000 };
+enum {
+    SUPERVISOR_WAIT_MS = 120000,
+    POSTGRES_WAIT_MS = 30000
+};
 
 static int refuse_if_live(const struct stack *stack, struct error *err) {
     size_t live = storage_live_sandboxes(stack);
     if (live == 0)
         return 0;
-    return error_set(err, -EBUSY,
-                     "%zu %s running, and stopping would lose %s; delete with `berth rm`, or use --purge to remove everything",
-                     live, live == 1 ? "sandbox is" : "sandboxes are", live == 1 ? "it" : "them");
+    return error_set(
+        err, -EBUSY,
+        "%zu %s running, and stopping would lose %s; delete with `berth rm`, or use --purge to remove everything",
+        live, live == 1 ? "sandbox is" : "sandboxes are", live == 1 ? "it" : "them");
 }
 
 static bool await_exit(int pidfd, int ms) {
@@ -34,7 +38,8 @@ static int stop_supervisor(const struct stack *stack, struct error *err) {
     return stack_lock(stack, err);
 }
 
-/* After a supervisor was killed its PostgreSQL is still stopping, or was killed too and left its shared memory. */
+/* After a supervisor was killed its PostgreSQL is still stopping, or was killed too and left its shared
+ * memory. */
 static void settle_postgres(const struct stack *stack) {
     AUTO_BYTES struct bytes content = {0};
     struct stat data, cwd;
@@ -46,7 +51,8 @@ static void settle_postgres(const struct stack *stack) {
         lines[i] = strsep(&rest, "\n") ?: "";
     pid_t pid = (pid_t)strtol(lines[0], NULL, 10);
     AUTO_CLOSE int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
-    if (pidfd >= 0 && stat(PATH("/proc/%d/cwd", pid), &cwd) == 0 && cwd.st_ino == data.st_ino && cwd.st_dev == data.st_dev)
+    if (pidfd >= 0 && stat(PATH("/proc/%d/cwd", pid), &cwd) == 0 && cwd.st_ino == data.st_ino &&
+        cwd.st_dev == data.st_dev)
         (void)await_exit(pidfd, POSTGRES_WAIT_MS);
 
     int segment = shmget((key_t)strtoul(lines[6], NULL, 10), 0, 0);
@@ -87,7 +93,8 @@ static int down(const struct arguments *arguments, struct error *err) {
     settle_postgres(&stack);
     if (services_put_away(&stack, err) < 0 || (purge && remove_everything(&stack, err) < 0))
         return err->code;
-    cli_note(purge ? "Berth has stopped, and %s is removed" : "Berth has stopped; its data stays in %s", stack.dir.text);
+    cli_note(purge ? "Berth has stopped, and %s is removed" : "Berth has stopped; its data stays in %s",
+             stack.dir.text);
     return 0;
 }
 

@@ -49,7 +49,8 @@ static int graft(int tree, const char *path) {
         struct stat status;
         if ((mkdir(part.text, 0755) < 0 && access(part.text, F_OK) < 0) || stat(part.text, &status) < 0)
             return -1;
-        if (slash[1] && !(status.st_mode & S_IXOTH) && mount("cover", part.text, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0)
+        if (slash[1] && !(status.st_mode & S_IXOTH) &&
+            mount("cover", part.text, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0)
             return -1;
     }
     return move_mount(tree, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH);
@@ -82,13 +83,15 @@ static int become(void *arg, struct error *err) {
     umask(022);
     AUTO_CLOSE int input = memfd_create("input", MFD_CLOEXEC);
     const char *text = launch->input ?: "";
-    if (write_all(input, text, strlen(text)) < 0 || lseek(input, 0, SEEK_SET) < 0 || dup2(input, STDIN_FILENO) < 0)
+    if (write_all(input, text, strlen(text)) < 0 || lseek(input, 0, SEEK_SET) < 0 ||
+        dup2(input, STDIN_FILENO) < 0)
         return error_errno(err, "cannot make its stdin");
     if (launch->uid && open_the_way(launch, err) < 0)
         return err->code;
     /* Its own session, so that Ctrl-C reaches only the supervisor, which stops things in order. */
     if (setsid() < 0 || chdir(IN_STACK(launch->stack, "run")) < 0 || setgroups(0, NULL) < 0 ||
-        setgid(launch->gid ?: launch->uid) < 0 || setuid(launch->uid) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        setgid(launch->gid ?: launch->uid) < 0 || setuid(launch->uid) < 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return error_errno(err, "cannot become user %u", launch->uid);
     if (prctl(PR_SET_PDEATHSIG, launch->orphan_signal ?: SIGKILL) < 0 || getppid() != parent)
         return error_set(err, -ESRCH, "the supervisor has gone");
@@ -99,7 +102,8 @@ static int become(void *arg, struct error *err) {
 
 pid_t launch_start(const struct launch *launch, const char *log, struct error *err) {
     AUTO_CLOSE int output = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    /* Until exec, a signal would run the supervisor's handler, and reach its loop through their shared pipe. */
+    /* Until exec, a signal would run the supervisor's handler, and reach its loop through their shared pipe.
+     */
     sigset_t all, before;
     sigfillset(&all);
     (void)sigprocmask(SIG_SETMASK, &all, &before);

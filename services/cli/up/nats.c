@@ -11,7 +11,10 @@
 #define JETSTREAM_ACK "$JS.ACK.%s.%s.>"
 
 /* Below the range that the kernel gives to outgoing connections, so a restart finds the port free. */
-enum { PORT_FIRST = 14222, PORT_COUNT = 8000 };
+enum {
+    PORT_FIRST = 14222,
+    PORT_COUNT = 8000
+};
 
 int nats_find(char **path, struct error *err) {
     *path = program_find("nats-server");
@@ -66,14 +69,15 @@ static json_t *allow(const struct strings *subjects) {
     return json_pack("{so}", "allow", list);
 }
 
-static int write_creds(const struct stack *stack, const char *name, const char *path, uid_t reader, struct error *err) {
+static int write_creds(const struct stack *stack, const char *name, const char *path, uid_t reader,
+                       struct error *err) {
     AUTO(strings_done) struct strings publish = {0};
     AUTO(strings_done) struct strings subscribe = {0};
     permissions(name, &publish, &subscribe);
     struct nkey account = key_of(stack, NKEY_ACCOUNT, "account"), user = key_of(stack, NKEY_USER, name);
     AUTO_FREE char *jwt = nats_jwt(&account, &user, name,
-                                   json_pack("{so so si si si}", "pub", allow(&publish), "sub", allow(&subscribe), "subs",
-                                             -1, "data", -1, "payload", -1));
+                                   json_pack("{so so si si si}", "pub", allow(&publish), "sub",
+                                             allow(&subscribe), "subs", -1, "data", -1, "payload", -1));
     AUTO_FREE char *creds = nats_creds(jwt, &user);
     return stack_own_file(path, creds, reader, err);
 }
@@ -94,7 +98,8 @@ static int choose_port(struct stack *stack, struct error *err) {
     uint16_t random;
     random_fill(&random, sizeof random);
     for (int attempt = 0; attempt < 100; attempt++) {
-        int64_t port = attempt == 0 && stack->nats_port ? stack->nats_port : PORT_FIRST + (random + attempt) % PORT_COUNT;
+        int64_t port = attempt == 0 && stack->nats_port ? stack->nats_port
+                                                        : PORT_FIRST + (random + attempt) % PORT_COUNT;
         AUTO_CLOSE int fd = sock_listen_tcp(PATH("127.0.0.1:%jd", (intmax_t)port), err);
         if (fd >= 0)
             return TAKE_AS(stack->nats_port, port) == port ? 0 : stack_save(stack, err);
@@ -103,22 +108,25 @@ static int choose_port(struct stack *stack, struct error *err) {
 }
 
 static char *configuration(const struct stack *stack) {
-    struct nkey operator_key = key_of(stack, NKEY_OPERATOR, "operator"), system = key_of(stack, NKEY_ACCOUNT, "system"),
+    struct nkey operator_key = key_of(stack, NKEY_OPERATOR, "operator"),
+                system = key_of(stack, NKEY_ACCOUNT, "system"),
                 account = key_of(stack, NKEY_ACCOUNT, "account");
     /* A limit that is left out is zero. */
     json_t *limits = json_object();
-    static const char *const UNLIMITED[] = {"subs", "data", "payload", "conn", "disk_storage", "streams", "consumer"};
+    static const char *const UNLIMITED[] = {"subs",         "data",    "payload", "conn",
+                                            "disk_storage", "streams", "consumer"};
     for (size_t i = 0; i < COUNT(UNLIMITED); i++)
         (void)json_object_set_new(limits, UNLIMITED[i], json_integer(-1));
     AUTO_FREE char *operator_jwt = nats_jwt(&operator_key, &operator_key, "berth", json_object());
     AUTO_FREE char *system_jwt = nats_jwt(&operator_key, &system, "system", json_object());
-    AUTO_FREE char *account_jwt = nats_jwt(&operator_key, &account, "berth", json_pack("{so}", "limits", limits));
+    AUTO_FREE char *account_jwt =
+        nats_jwt(&operator_key, &account, "berth", json_pack("{so}", "limits", limits));
     return xasprintf("listen: \"127.0.0.1:%jd\"\n"
                      "jetstream { max_memory_store: 0 }\n"
                      "operator: \"%s\"\nsystem_account: \"%s\"\n"
                      "resolver: MEMORY\nresolver_preload { %s: \"%s\", %s: \"%s\" }\n",
-                     (intmax_t)stack->nats_port, operator_jwt, system.public_text, system.public_text, system_jwt,
-                     account.public_text, account_jwt);
+                     (intmax_t)stack->nats_port, operator_jwt, system.public_text, system.public_text,
+                     system_jwt, account.public_text, account_jwt);
 }
 
 int nats_prepare(struct stack *stack, struct launch *server, struct error *err) {
@@ -139,6 +147,7 @@ bool nats_is_ready(const struct stack *stack, pid_t pid) {
     /* On loopback the answer is immediate. The server listens only once JetStream is up. */
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct sockaddr_in address = {AF_INET, htons(stack->nats_port), {htonl(INADDR_LOOPBACK)}};
-    (void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_usec = 100000}, sizeof(struct timeval));
+    (void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_usec = 100000},
+                     sizeof(struct timeval));
     return connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
 }

@@ -9,7 +9,10 @@
 DEFINE_CLEANUP(EVP_PKEY, EVP_PKEY_free)
 DEFINE_CLEANUP(EVP_MD_CTX, EVP_MD_CTX_free)
 
-enum { KEY_SIZE = 32, SEED_LETTER = 'S' - 'A' };
+enum {
+    KEY_SIZE = 32,
+    SEED_LETTER = 'S' - 'A'
+};
 
 /* Unpadded base32 of the prefix, the key and their CRC-16/XMODEM. */
 static void encode_key(const uint8_t *prefix, size_t prefix_size, const uint8_t *key, char *out) {
@@ -54,11 +57,13 @@ static char *base64url(const void *data, size_t size) {
 
 char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char *name, json_t *claims) {
     static const char HEADER[] = "{\"typ\":\"JWT\",\"alg\":\"ed25519-nkey\"}";
-    const char *type = subject->kind == NKEY_USER ? "user" : subject->kind == NKEY_ACCOUNT ? "account" : "operator";
+    const char *type = subject->kind == NKEY_USER      ? "user"
+                       : subject->kind == NKEY_ACCOUNT ? "account"
+                                                       : "operator";
     (void)json_object_update_new(claims, json_pack("{ss si}", "type", type, "version", 2));
     AUTO_JSON json_t *payload =
-        json_pack("{ss sI ss ss ss so}", "jti", id_new("").text, "iat", (json_int_t)(clock_now() / 1000000), "iss",
-                  issuer->public_text, "sub", subject->public_text, "name", name, "nats", claims);
+        json_pack("{ss sI ss ss ss so}", "jti", id_new("").text, "iat", (json_int_t)(clock_now() / 1000000),
+                  "iss", issuer->public_text, "sub", subject->public_text, "name", name, "nats", claims);
     AUTO_FREE char *payload_text = json_line(payload);
     AUTO_FREE char *first = base64url(HEADER, strlen(HEADER));
     AUTO_FREE char *second = base64url(payload_text, strlen(payload_text));
@@ -68,7 +73,8 @@ char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char
     AUTO(EVP_MD_CTX_free_at) EVP_MD_CTX *signer = checked(EVP_MD_CTX_new());
     uint8_t signature[64];
     if (EVP_DigestSignInit(signer, NULL, NULL, NULL, pair) <= 0 ||
-        EVP_DigestSign(signer, signature, &(size_t){sizeof signature}, (const uint8_t *)signed_text, strlen(signed_text)) <= 0)
+        EVP_DigestSign(signer, signature, &(size_t){sizeof signature}, (const uint8_t *)signed_text,
+                       strlen(signed_text)) <= 0)
         abort();
     AUTO_FREE char *third = base64url(signature, sizeof signature);
     return xasprintf("%s.%s", signed_text, third);
@@ -76,7 +82,8 @@ char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char
 
 char *nats_creds(const char *jwt, const struct nkey *user) {
     char seed[64];
-    encode_key((uint8_t[]){SEED_LETTER << 3 | user->kind >> 2, (user->kind & 3) << 6}, 2, user->seed.bytes, seed);
+    encode_key((uint8_t[]){SEED_LETTER << 3 | user->kind >> 2, (user->kind & 3) << 6}, 2, user->seed.bytes,
+               seed);
     return xasprintf("-----BEGIN NATS USER JWT-----\n%s\n------END NATS USER JWT------\n\n"
                      "-----BEGIN USER NKEY SEED-----\n%s\n------END USER NKEY SEED------\n",
                      jwt, seed);

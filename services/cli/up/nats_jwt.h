@@ -5,7 +5,11 @@
 #include "json/json.h"
 
 /* The first letter of the public key, as its place in the alphabet. */
-enum nkey_kind { NKEY_ACCOUNT = 'A' - 'A', NKEY_OPERATOR = 'O' - 'A', NKEY_USER = 'U' - 'A' };
+enum nkey_kind {
+    NKEY_ACCOUNT = 'A' - 'A',
+    NKEY_OPERATOR = 'O' - 'A',
+    NKEY_USER = 'U' - 'A'
+};
 
 struct nkey {
     enum nkey_kind kind;

@@ -7,7 +7,9 @@
 /* From the working directory, since a socket's address holds only 107 bytes. */
 #define SOCKET_FOLDER "/proc/self/cwd/postgres"
 
-enum { VERSION_MIN = 15 };
+enum {
+    VERSION_MIN = 15
+};
 
 static const char *const ROLES[] = {"owner", "scheduler", "edge"};
 
@@ -16,7 +18,8 @@ int postgres_find(const struct stack *stack, struct path *bin, struct error *err
     int64_t newest = 0, version;
     AUTO_DIR DIR *dir = opendir(VERSIONS);
     DIR_FOREACH (entry, dir)
-        if (text_to_int(entry->d_name, VERSION_MIN, 999, &version) && (!made_by || streq(made_by, entry->d_name)) &&
+        if (text_to_int(entry->d_name, VERSION_MIN, 999, &version) &&
+            (!made_by || streq(made_by, entry->d_name)) &&
             access(PATH(VERSIONS "/%s/bin/postgres", entry->d_name), X_OK) == 0)
             newest = MAX(newest, version);
     if (newest == 0 || !getpwnam("postgres"))
@@ -26,12 +29,14 @@ int postgres_find(const struct stack *stack, struct path *bin, struct error *err
     return 0;
 }
 
-static int postgres_program(const struct stack *stack, const char *name, struct launch *launch, struct error *err) {
+static int postgres_program(const struct stack *stack, const char *name, struct launch *launch,
+                            struct error *err) {
     struct path bin;
     if (postgres_find(stack, &bin, err) < 0)
         return err->code;
     const struct passwd *account = getpwnam("postgres");
-    *launch = (struct launch){.stack = stack, .uid = account->pw_uid, .gid = account->pw_gid, .orphan_signal = SIGINT};
+    *launch = (struct launch){
+        .stack = stack, .uid = account->pw_uid, .gid = account->pw_gid, .orphan_signal = SIGINT};
     strings_add(&launch->argv, "%s/%s", bin.text, name);
     strings_add(&launch->env, "LC_ALL=C");
     return 0;
@@ -46,7 +51,8 @@ static int make_cluster(const struct stack *stack, struct error *err) {
     strings_add_words(&initdb.argv, "--encoding=UTF8 --locale=C --no-sync --no-instructions");
     strings_add(&initdb.argv, "%s", draft.text);
     if (launch_run(&initdb, err) < 0 ||
-        stack_own_file(PATH("%s/pg_hba.conf", draft.text), "local all postgres peer\nlocal berth all scram-sha-256\n", initdb.uid, err) < 0)
+        stack_own_file(PATH("%s/pg_hba.conf", draft.text),
+                       "local all postgres peer\nlocal berth all scram-sha-256\n", initdb.uid, err) < 0)
         return err->code;
     /* One flush of the file system is much quicker than initdb's thousand. */
     AUTO_CLOSE int fd = open(draft.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -62,17 +68,20 @@ int postgres_prepare(const struct stack *stack, struct launch *server, struct er
         return err->code;
     strings_add(&server->argv, "-D%s", IN_STACK(stack, "postgres"));
     /* Its files, and so a crash's leftovers, stay in the stack's directory rather than in /dev/shm. */
-    strings_add_words(&server->argv, "--listen_addresses= --port=5432 --unix_socket_directories=../run/postgres "
-                                     "--dynamic_shared_memory_type=mmap --shared_buffers=32MB --jit=off "
-                                     "--max_wal_size=256MB --log_checkpoints=off");
+    strings_add_words(&server->argv,
+                      "--listen_addresses= --port=5432 --unix_socket_directories=../run/postgres "
+                      "--dynamic_shared_memory_type=mmap --shared_buffers=32MB --jit=off "
+                      "--max_wal_size=256MB --log_checkpoints=off");
     return 0;
 }
 
 bool postgres_is_ready(const struct stack *stack, pid_t pid) {
     /* As pg_ctl does it: the file begins with the pid, and has a line with the state. */
     AUTO_BYTES struct bytes content = {0};
-    return file_read(IN_STACK(stack, "postgres/postmaster.pid"), 8 * KIB, &content, &(struct error){0}) == 0 &&
-           strtol((const char *)content.data, NULL, 10) == pid && strstr((const char *)content.data, "\nready");
+    return file_read(IN_STACK(stack, "postgres/postmaster.pid"), 8 * KIB, &content, &(struct error){0}) ==
+               0 &&
+           strtol((const char *)content.data, NULL, 10) == pid &&
+           strstr((const char *)content.data, "\nready");
 }
 
 void postgres_grant(struct launch *launch, const char *service) {
@@ -85,16 +94,19 @@ static int make_roles(const struct stack *stack, struct error *err) {
     AUTO_FREE char *script = xstrdup("");
     for (size_t i = 0; i < COUNT(ROLES); i++) {
         AUTO_FREE char *before = script;
-        script = xasprintf("%sSELECT 'CREATE ROLE berth_%s LOGIN PASSWORD ''%s''' WHERE to_regrole('berth_%s') IS NULL \\gexec\n",
-                           before, ROLES[i], sha256_to_hex(stack_derive(stack, "database", ROLES[i])).text, ROLES[i]);
+        script = xasprintf(
+            "%sSELECT 'CREATE ROLE berth_%s LOGIN PASSWORD ''%s''' WHERE to_regrole('berth_%s') IS NULL \\gexec\n",
+            before, ROLES[i], sha256_to_hex(stack_derive(stack, "database", ROLES[i])).text, ROLES[i]);
     }
-    AUTO_FREE char *whole = xasprintf("%sSELECT 'CREATE DATABASE berth OWNER berth_owner'"
-                                      " WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = 'berth') \\gexec\n",
-                                      script);
+    AUTO_FREE char *whole =
+        xasprintf("%sSELECT 'CREATE DATABASE berth OWNER berth_owner'"
+                  " WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = 'berth') \\gexec\n",
+                  script);
     AUTO(launch_done) struct launch psql = {0};
     if (postgres_program(stack, "psql", &psql, err) < 0)
         return err->code;
-    strings_add_words(&psql.argv, "--no-psqlrc --quiet --set=ON_ERROR_STOP=1 --host=" SOCKET_FOLDER " postgres");
+    strings_add_words(&psql.argv,
+                      "--no-psqlrc --quiet --set=ON_ERROR_STOP=1 --host=" SOCKET_FOLDER " postgres");
     psql.input = whole;
     return launch_run(&psql, err);
 }

@@ -1,4 +1,5 @@
-/* The stack's private PostgreSQL. It runs as Debian's `postgres` user, and listens only on a socket in run/. */
+/* The stack's private PostgreSQL. It runs as Debian's `postgres` user, and listens only on a socket in run/.
+ */
 #pragma once
 
 #include "launch.h"

@@ -12,7 +12,8 @@ int services_configure(const struct stack *stack, struct error *err) {
     FORMAT(node_uid, "%u", stack_uid(stack, USER_NODE));
     FORMAT(jail_uid, "%u", stack_uid(stack, USER_FIRST_JAIL));
     struct path pool = path_of("%s/pool", stack->dir.text), kernel = path_of("%s/kernel", stack->dir.text),
-                objects = path_of("%s/objects", stack->dir.text), socket = path_of("%s/run/priv.sock", stack->dir.text);
+                objects = path_of("%s/objects", stack->dir.text),
+                socket = path_of("%s/run/priv.sock", stack->dir.text);
     /* Those without a value differ from service to service. */
     const char *const managed[][2] = {
         {"node.pool_dir", pool.text},
@@ -28,7 +29,8 @@ int services_configure(const struct stack *stack, struct error *err) {
     };
     for (size_t i = 0; i < COUNT(managed); i++) {
         if (setting_given(managed[i][0]))
-            return error_set(err, -EINVAL, "`berth up` chooses %s itself; remove that setting", managed[i][0]);
+            return error_set(err, -EINVAL, "`berth up` chooses %s itself; remove that setting",
+                             managed[i][0]);
         if (managed[i][1] && settings_set(managed[i][0], managed[i][1], err) < 0)
             return err->code;
     }
@@ -40,20 +42,26 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
         const char *name;
         enum stack_user user;
         bool uses_database;
-    } OURS[] = {{"edge", USER_EDGE, true}, {"scheduler", USER_SCHEDULER, true}, {"node", USER_NODE}, {"volume", USER_VOLUME}, {"priv"}};
+    } OURS[] = {{"edge", USER_EDGE, true},
+                {"scheduler", USER_SCHEDULER, true},
+                {"node", USER_NODE},
+                {"volume", USER_VOLUME},
+                {"priv"}};
 
     struct child *nats = &children[COUNT(OURS)], *postgres = nats + 1;
     _Static_assert(COUNT(OURS) + 2 == SERVICE_COUNT, "every child has a place");
     *nats = (struct child){.name = "nats", .stage = STAGE_STORES, .is_ready = nats_is_ready};
-    *postgres = (struct child){.name = "postgres", .stage = STAGE_STORES, .is_ready = postgres_is_ready, .stop_signal = SIGINT};
+    *postgres = (struct child){
+        .name = "postgres", .stage = STAGE_STORES, .is_ready = postgres_is_ready, .stop_signal = SIGINT};
     if (nats_prepare(stack, &nats->launch, err) < 0 || postgres_prepare(stack, &postgres->launch, err) < 0)
         return err->code;
 
     for (size_t i = 0; i < COUNT(OURS); i++) {
         bool is_root = !OURS[i].user;
-        children[i] = (struct child){.name = OURS[i].name,
-                                     .stage = is_root ? STAGE_STORES : STAGE_SERVICES,
-                                     .launch = {.stack = stack, .uid = is_root ? 0 : stack_uid(stack, OURS[i].user)}};
+        children[i] =
+            (struct child){.name = OURS[i].name,
+                           .stage = is_root ? STAGE_STORES : STAGE_SERVICES,
+                           .launch = {.stack = stack, .uid = is_root ? 0 : stack_uid(stack, OURS[i].user)}};
         struct launch *launch = &children[i].launch;
         launch_berth_program(launch, OURS[i].name);
         if (OURS[i].uses_database)

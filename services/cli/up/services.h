@@ -3,7 +3,11 @@
 
 #include "supervisor.h"
 
-enum { STAGE_STORES, STAGE_SERVICES, SERVICE_COUNT = 7 };
+enum {
+    STAGE_STORES,
+    STAGE_SERVICES,
+    SERVICE_COUNT = 7
+};
 
 /* Sets the settings that follow from the stack. Refuses those that the user gave and may not. */
 int services_configure(const struct stack *stack, struct error *err);

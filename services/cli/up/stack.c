@@ -18,9 +18,11 @@ int stack_locate(struct stack *stack, const char *dir, struct error *err) {
     dir = dir ?: getenv("BERTH_DIR") ?: DEFAULT_DIR;
     AUTO_FREE char *real = realpath(dir, NULL);
     AUTO_FREE char *cwd = get_current_dir_name();
-    *stack = (struct stack){.dir = real || *dir == '/' ? path_of("%s", real ?: dir) : path_of("%s/%s", cwd ?: "", dir)};
+    *stack = (struct stack){.dir = real || *dir == '/' ? path_of("%s", real ?: dir)
+                                                       : path_of("%s/%s", cwd ?: "", dir)};
     if (!*dir || !*stack->dir.text || strlen(stack->dir.text) > DIR_LENGTH_MAX || streq(stack->dir.text, "/"))
-        return error_set(err, -EINVAL, "--dir must name a directory of its own, in at most %d bytes", DIR_LENGTH_MAX);
+        return error_set(err, -EINVAL, "--dir must name a directory of its own, in at most %d bytes",
+                         DIR_LENGTH_MAX);
     return 0;
 }
 
@@ -28,7 +30,9 @@ int stack_load(struct stack *stack, struct error *err) {
     AUTO(bytes_wipe) struct bytes content = {0};
     int r = file_read(IN_STACK(stack, "stack.json"), 64 * KIB, &content, err);
     if (r == -ENOENT || r == -ENOTDIR)
-        return error_set(err, -ENOENT, "there is no stack in %s; start one with `berth up`, or name it with --dir", stack->dir.text);
+        return error_set(err, -ENOENT,
+                         "there is no stack in %s; start one with `berth up`, or name it with --dir",
+                         stack->dir.text);
     if (r == -EACCES)
         return error_set(err, r, "only root can read the stack in %s; run this with sudo", stack->dir.text);
     if (r < 0)
@@ -43,16 +47,17 @@ int stack_load(struct stack *stack, struct error *err) {
     stack->nats_port = json_member_int(json, "nats_port");
     FORMAT(stack->secret.text, "%s", json_member_text(json, "secret"));
     FORMAT(stack->pool, "%s", json_member_text(json, "pool"));
-    if (!id_valid(stack->id.text, "berth-") || !text_is(stack->secret.text, HEX_DIGITS, 64, 64) || stack->uid_base <= 0)
+    if (!id_valid(stack->id.text, "berth-") || !text_is(stack->secret.text, HEX_DIGITS, 64, 64) ||
+        stack->uid_base <= 0)
         return error_set(err, -EBADMSG, "%s is damaged", IN_STACK(stack, "stack.json"));
     return 0;
 }
 
 int stack_save(const struct stack *stack, struct error *err) {
-    AUTO_JSON json_t *json = json_pack("{si ss ss ss sI sI ss}", "format", STACK_FORMAT, "id", stack->id.text, "secret",
-                                       stack->secret.text, "api_key", stack->api_key.text, "uid_base",
-                                       (json_int_t)stack->uid_base, "nats_port", (json_int_t)stack->nats_port, "pool",
-                                       stack->pool);
+    AUTO_JSON json_t *json =
+        json_pack("{si ss ss ss sI sI ss}", "format", STACK_FORMAT, "id", stack->id.text, "secret",
+                  stack->secret.text, "api_key", stack->api_key.text, "uid_base", (json_int_t)stack->uid_base,
+                  "nats_port", (json_int_t)stack->nats_port, "pool", stack->pool);
     AUTO_FREE char *text = json_line(json);
     return file_replace(IN_STACK(stack, "stack.json"), text, strlen(text), 0600, true, err);
 }
@@ -64,7 +69,8 @@ int stack_make_directory(const struct stack *stack, struct error *err) {
     AUTO_DIR DIR *dir = opendir(stack->dir.text);
     DIR_FOREACH (entry, dir)
         if (!streq(entry->d_name, "lock") && !streq(entry->d_name, "lost+found"))
-            return error_set(err, -ENOTEMPTY, "%s is not empty and holds no stack; name another with --dir", stack->dir.text);
+            return error_set(err, -ENOTEMPTY, "%s is not empty and holds no stack; name another with --dir",
+                             stack->dir.text);
     struct path parent = stack->dir;
     for (char *slash = parent.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
@@ -87,7 +93,8 @@ int stack_load_or_create(struct stack *stack, struct error *err) {
     FORMAT(stack->api_key.text, "e2b_");
     hex_encode(random.key, sizeof random.key, stack->api_key.text + strlen("e2b_"));
     stack->secret = sha256_to_hex(random.secret);
-    stack->uid_base = setting_int("up.uid_base") ?: UID_RANGE_START + random.slot % UID_RANGE_SLOTS * UIDS_PER_STACK;
+    stack->uid_base =
+        setting_int("up.uid_base") ?: UID_RANGE_START + random.slot % UID_RANGE_SLOTS * UIDS_PER_STACK;
     return stack_save(stack, err);
 }
 
@@ -105,7 +112,8 @@ int stack_lock(const struct stack *stack, struct error *err) {
     if (fd < 0)
         return error_errno(err, "cannot open %s", IN_STACK(stack, "lock"));
     if (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
-        return error_set(err, -EAGAIN, "another `berth up` or `berth down` is working on %s", stack->dir.text);
+        return error_set(err, -EAGAIN, "another `berth up` or `berth down` is working on %s",
+                         stack->dir.text);
     (void)TAKE_FD(fd);
     return 0;
 }
@@ -129,7 +137,8 @@ int stack_own_directory(const char *path, uid_t owner, mode_t mode, struct error
     if (dir_make(path, mode, err) < 0)
         return err->code;
     if (chown(path, owner, owner) < 0)
-        return error_errno(err, "cannot give %s to user %u (in a user namespace, set up.uid_base)", path, owner);
+        return error_errno(err, "cannot give %s to user %u (in a user namespace, set up.uid_base)", path,
+                           owner);
     return 0;
 }
 

@@ -17,7 +17,14 @@
 #include "json/json.h"
 
 /* Offsets from the stack's first user id. */
-enum stack_user { USER_EDGE = 1, USER_SCHEDULER, USER_NODE, USER_VOLUME, USER_NATS, USER_FIRST_JAIL = 100 };
+enum stack_user {
+    USER_EDGE = 1,
+    USER_SCHEDULER,
+    USER_NODE,
+    USER_VOLUME,
+    USER_NATS,
+    USER_FIRST_JAIL = 100
+};
 
 struct stack {
     struct path dir;
@@ -50,6 +57,7 @@ pid_t stack_holder(const struct stack *stack);
 /* What the supervisor last wrote; NULL if there is none running. */
 json_t *stack_status(const struct stack *stack);
 
-/* Makes a directory, or sets that of an existing one: its owner, with a group of the same number, and mode. */
+/* Makes a directory, or sets that of an existing one: its owner, with a group of the same number, and mode.
+ */
 int stack_own_directory(const char *path, uid_t owner, mode_t mode, struct error *err);
 int stack_own_file(const char *path, const char *text, uid_t owner, struct error *err);

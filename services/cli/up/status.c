@@ -2,7 +2,9 @@
 #include "commands.h"
 #include "nats.h"
 
-enum { EXIT_NOT_RUNNING = 3 };
+enum {
+    EXIT_NOT_RUNNING = 3
+};
 
 static int status(const struct arguments *arguments, struct error *err) {
     struct stack stack;
@@ -17,7 +19,8 @@ static int status(const struct arguments *arguments, struct error *err) {
     } else if (stopped) {
         printf("Berth is not running in %s\n", stack.dir.text);
     } else {
-        printf("Berth is %s at %s, in %s\n\n", json_member_text(report, "state"), json_member_text(report, "url"), stack.dir.text);
+        printf("Berth is %s at %s, in %s\n\n", json_member_text(report, "state"),
+               json_member_text(report, "url"), stack.dir.text);
         struct table table = {.columns = 4};
         strings_add_words(&table.cells, "SERVICE STATE PID RESTARTS");
         size_t index;
@@ -56,7 +59,8 @@ static int env(const struct arguments *arguments, struct error *err) {
         return err->code;
     AUTO_JSON json_t *report = stack_status(&stack);
     if (!report)
-        return error_set(err, -ESRCH, "Berth is not running in %s; start it with `berth up --detach`", stack.dir.text);
+        return error_set(err, -ESRCH, "Berth is not running in %s; start it with `berth up --detach`",
+                         stack.dir.text);
     /* The variables are for the shell that ran sudo. */
     int64_t reader = 0;
     (void)text_to_int(getenv("SUDO_UID") ?: "", 0, INT32_MAX, &reader);

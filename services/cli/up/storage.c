@@ -16,7 +16,12 @@
  */
 #define MOUNT_OPTIONS "nodatacow,discard=async"
 
-enum { LOOP_ATTEMPTS = 8, RELEASE_WAIT_MS = 30000, RELEASE_STEP_MS = 10, BLOCK_SIZE_BYTES = 4096 };
+enum {
+    LOOP_ATTEMPTS = 8,
+    RELEASE_WAIT_MS = 30000,
+    RELEASE_STEP_MS = 10,
+    BLOCK_SIZE_BYTES = 4096
+};
 
 int storage_check_btrfs(struct error *err) {
     AUTO_FREE char *mkfs = program_find("mkfs.btrfs");
@@ -34,9 +39,12 @@ static int find_loop(const char *image) {
     DIR_FOREACH (entry, devices) {
         /* Only by name first: holding another's device open, however briefly, would delay its release. */
         AUTO_FREE char *backing = file_read_line(PATH("/sys/block/%s/loop/backing_file", entry->d_name));
-        AUTO_CLOSE int fd = backing && strstr(backing, "/pool.img") ? open(PATH("/dev/%s", entry->d_name), O_RDONLY | O_CLOEXEC) : -1;
+        AUTO_CLOSE int fd = backing && strstr(backing, "/pool.img")
+                                ? open(PATH("/dev/%s", entry->d_name), O_RDONLY | O_CLOEXEC)
+                                : -1;
         struct loop_info64 info;
-        if (fd >= 0 && ioctl(fd, LOOP_GET_STATUS64, &info) == 0 && info.lo_inode == file.st_ino && info.lo_device == file.st_dev)
+        if (fd >= 0 && ioctl(fd, LOOP_GET_STATUS64, &info) == 0 && info.lo_inode == file.st_ino &&
+            info.lo_device == file.st_dev)
             return TAKE_FD(fd);
     }
     return -1;
@@ -48,10 +56,13 @@ static int attach_loop(const char *image, struct error *err) {
         return error_errno(err, "cannot open %s", image);
     AUTO_CLOSE int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     for (int attempt = 0; control >= 0 && attempt < LOOP_ATTEMPTS; attempt++) {
-        AUTO_CLOSE int device = open(PATH("/dev/loop%d", ioctl(control, LOOP_CTL_GET_FREE)), O_RDWR | O_CLOEXEC);
-        /* It goes with its last user. Direct I/O keeps the pool's data out of the host's cache a second time. */
-        struct loop_config config = {
-            .fd = file, .block_size = BLOCK_SIZE_BYTES, .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
+        AUTO_CLOSE int device =
+            open(PATH("/dev/loop%d", ioctl(control, LOOP_CTL_GET_FREE)), O_RDWR | O_CLOEXEC);
+        /* It goes with its last user. Direct I/O keeps the pool's data out of the host's cache a second time.
+         */
+        struct loop_config config = {.fd = file,
+                                     .block_size = BLOCK_SIZE_BYTES,
+                                     .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
         if (device >= 0 && ioctl(device, LOOP_CONFIGURE, &config) == 0)
             return TAKE_FD(device);
         if (errno != EBUSY)
@@ -62,7 +73,8 @@ static int attach_loop(const char *image, struct error *err) {
 
 static bool is_mounted(const struct stack *stack) {
     struct stat outer, inner;
-    return stat(stack->dir.text, &outer) == 0 && stat(IN_STACK(stack, "pool"), &inner) == 0 && outer.st_dev != inner.st_dev;
+    return stat(stack->dir.text, &outer) == 0 && stat(IN_STACK(stack, "pool"), &inner) == 0 &&
+           outer.st_dev != inner.st_dev;
 }
 
 static int mount_pool(const struct stack *stack, struct error *err) {
@@ -74,7 +86,8 @@ static int mount_pool(const struct stack *stack, struct error *err) {
         return err->code;
     struct loop_info64 info;
     if (ioctl(device, LOOP_GET_STATUS64, &info) < 0 ||
-        mount(PATH("/dev/loop%u", info.lo_number), IN_STACK(stack, "pool"), "btrfs", MS_NOATIME | MS_NOSUID | MS_NODEV, MOUNT_OPTIONS) < 0)
+        mount(PATH("/dev/loop%u", info.lo_number), IN_STACK(stack, "pool"), "btrfs",
+              MS_NOATIME | MS_NOSUID | MS_NODEV, MOUNT_OPTIONS) < 0)
         return error_errno(err, "cannot mount %s as btrfs", image.text);
     return 0;
 }
@@ -89,7 +102,8 @@ static int make_btrfs(const struct stack *stack, struct error *err) {
     if (fd < 0 || ftruncate(fd, (off_t)(mib * MIB)) < 0)
         return error_errno(err, "cannot create %s", image.text);
     AUTO_FREE char *mkfs = program_find("mkfs.btrfs");
-    return host_run((const char *[]){mkfs, "--quiet", "--nodiscard", "--metadata=single", image.text, NULL}, NULL, err)
+    return host_run((const char *[]){mkfs, "--quiet", "--nodiscard", "--metadata=single", image.text, NULL},
+                    NULL, err)
                ?: mount_pool(stack, err);
 }
 
@@ -101,7 +115,8 @@ static int make_pool(struct stack *stack, struct error *err) {
     if (r < 0 && streq(wanted, "btrfs"))
         return r;
     if (r < 0 && streq(wanted, "auto"))
-        cli_note("using a plain directory as the pool, where each new VM may copy its disk: %s", err->message);
+        cli_note("using a plain directory as the pool, where each new VM may copy its disk: %s",
+                 err->message);
     FORMAT(stack->pool, "%s", r < 0 ? "directory" : "btrfs");
     return stack_save(stack, err);
 }
@@ -123,7 +138,9 @@ int storage_open(struct stack *stack, struct error *err) {
     for (size_t i = 0; i < COUNT(areas); i++)
         if (stack_own_directory(IN_STACK(stack, "%s", areas[i].name), areas[i].owner, areas[i].mode, err) < 0)
             return err->code;
-    return chown(IN_STACK(stack, "pool/" POOL_TEMPLATES), volume, node) < 0 ? error_errno(err, "cannot share the templates") : 0;
+    return chown(IN_STACK(stack, "pool/" POOL_TEMPLATES), volume, node) < 0
+               ? error_errno(err, "cannot share the templates")
+               : 0;
 }
 
 int storage_close(const struct stack *stack, struct error *err) {
@@ -158,7 +175,8 @@ static int copy_folder(const char *from, const char *to, uid_t owner, bool all, 
         if (streq(entry->d_name, "id") || (!all && access(target.text, F_OK) == 0))
             continue;
         (void)unlink(draft.text);
-        if (file_clone(PATH("%s/%s", from, entry->d_name), draft.text, 0444, err) < 0 || file_sync(draft.text, err) < 0)
+        if (file_clone(PATH("%s/%s", from, entry->d_name), draft.text, 0444, err) < 0 ||
+            file_sync(draft.text, err) < 0)
             return err->code;
         if (rename(draft.text, target.text) < 0)
             return error_errno(err, "cannot finish %s", target.text);
@@ -167,12 +185,15 @@ static int copy_folder(const char *from, const char *to, uid_t owner, bool all, 
 }
 
 int storage_import(const struct stack *stack, char **digest, char **disk_mib, struct error *err) {
-    struct path kernel = host_installed("share/berth/kernel"), base = host_installed("share/berth/templates/base");
+    struct path kernel = host_installed("share/berth/kernel"),
+                base = host_installed("share/berth/templates/base");
     AUTO_FREE char *shipped = file_read_line(PATH("%s/id", kernel.text));
     AUTO_FREE char *present = file_read_line(IN_STACK(stack, "kernel/id"));
     AUTO_FREE char *release = file_read_line(PATH("%s/release", base.text));
     if (!shipped || !release || !strchr(release, ' '))
-        return error_set(err, -ENOENT, "the guest kernel or the base template is missing; run deploy/quickstart --build-only");
+        return error_set(
+            err, -ENOENT,
+            "the guest kernel or the base template is missing; run deploy/quickstart --build-only");
 
     if (!present || !streq(present, shipped)) {
         (void)unlink(IN_STACK(stack, "kernel/id"));
@@ -195,7 +216,8 @@ size_t storage_live_sandboxes(const struct stack *stack) {
     AUTO_DIR DIR *dir = opendir(IN_STACK(stack, "pool/" POOL_VMS));
     DIR_FOREACH (entry, dir) {
         AUTO_PB Berth__SandboxRecord *record = NULL;
-        int r = record_read(IN_STACK(stack, "pool/" POOL_VMS "/%s/" POOL_RECORD, entry->d_name), &record, &(struct error){0});
+        int r = record_read(IN_STACK(stack, "pool/" POOL_VMS "/%s/" POOL_RECORD, entry->d_name), &record,
+                            &(struct error){0});
         count += r == 0 ? lifecycle_holds_vm(record->state) : r != -ENOENT;
     }
     return count;

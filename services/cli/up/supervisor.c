@@ -26,14 +26,19 @@ static const char *const STATE_NAMES[] = {"stopped", "starting", "running", "res
 
 static struct {
     struct supervision *plan;
-    enum { PHASE_STARTING, PHASE_RUNNING, PHASE_STOPPING } phase;
+    enum {
+        PHASE_STARTING,
+        PHASE_RUNNING,
+        PHASE_STOPPING
+    } phase;
     int stage, notify_fd;
     struct error failure;
     struct watch signals[4], notifications, deadline, log_check;
 } self;
 
 #define EACH_CHILD(child)                                                                                    \
-    for (struct child *child = self.plan->children; child < self.plan->children + self.plan->child_count; child++)
+    for (struct child *child = self.plan->children; child < self.plan->children + self.plan->child_count;    \
+         child++)
 
 static struct path log_of(const char *name) {
     return path_of("%s/log/%s.log", self.plan->stack->dir.text, name);
@@ -43,15 +48,17 @@ static void write_status(void) {
     static const char *const PHASES[] = {"starting", "running", "stopping"};
     json_t *services = json_array();
     EACH_CHILD (child)
-        (void)json_array_append_new(services, json_pack("{ss so ss si}", "name", child->name, "pid",
-                                                        child->pid ? json_integer(child->pid) : json_null(), "state",
-                                                        STATE_NAMES[child->state], "restarts", child->restarts));
+        (void)json_array_append_new(services,
+                                    json_pack("{ss so ss si}", "name", child->name, "pid",
+                                              child->pid ? json_integer(child->pid) : json_null(), "state",
+                                              STATE_NAMES[child->state], "restarts", child->restarts));
     AUTO_JSON json_t *status =
-        json_pack("{ss si ss ss so}", "state", PHASES[self.phase], "pid", getpid(), "url", self.plan->url, "pool",
-                  self.plan->stack->pool, "services", services);
+        json_pack("{ss si ss ss so}", "state", PHASES[self.phase], "pid", getpid(), "url", self.plan->url,
+                  "pool", self.plan->stack->pool, "services", services);
     AUTO_FREE char *text = json_line(status);
     struct error err;
-    if (file_replace(IN_STACK(self.plan->stack, "run/status.json"), text, strlen(text), 0644, false, &err) < 0)
+    if (file_replace(IN_STACK(self.plan->stack, "run/status.json"), text, strlen(text), 0644, false, &err) <
+        0)
         cli_note("%s", err.message);
 }
 
@@ -174,7 +181,8 @@ static void on_start_overdue(void *ctx) {
     struct error err = {-ETIMEDOUT, ""};
     EACH_CHILD (child)
         if (child->state != CHILD_RUNNING && child->stage <= self.stage && !*err.message)
-            error_set(&err, -ETIMEDOUT, "%s did not become ready; see %s", child->name, log_of(child->name).text);
+            error_set(&err, -ETIMEDOUT, "%s did not become ready; see %s", child->name,
+                      log_of(child->name).text);
     stop(&err);
 }
 
@@ -187,7 +195,8 @@ static void on_notification(struct child *child, const char *text) {
         on_ready(child);
     else if (progress && self.phase == PHASE_STARTING)
         cli_note("%s", progress);
-    else if (trouble && self.phase == PHASE_STARTING && error_set(&err, -EIO, "%s: %s", child->name, trouble) < 0)
+    else if (trouble && self.phase == PHASE_STARTING &&
+             error_set(&err, -EIO, "%s: %s", child->name, trouble) < 0)
         stop(&err);
 }
 
@@ -257,7 +266,8 @@ int supervise(struct supervision *supervision, struct error *err) {
     if ((self.notify_fd = sock_listen(socket.text, SOCK_DGRAM, err)) < 0)
         return err->code;
     /* As subreaper it collects the VMMs of a berth-priv that has died, where init might not. */
-    if (chmod(socket.text, 0666) < 0 || setsockopt(self.notify_fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
+    if (chmod(socket.text, 0666) < 0 ||
+        setsockopt(self.notify_fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
         prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return error_errno(err, "cannot set up %s", socket.text);
     EACH_CHILD (child)

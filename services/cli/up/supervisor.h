@@ -4,7 +4,13 @@
 #include "base/loop.h"
 #include "launch.h"
 
-enum child_state { CHILD_STOPPED, CHILD_STARTING, CHILD_RUNNING, CHILD_RESTARTING, CHILD_STOPPING };
+enum child_state {
+    CHILD_STOPPED,
+    CHILD_STARTING,
+    CHILD_RUNNING,
+    CHILD_RESTARTING,
+    CHILD_STOPPING
+};
 
 struct child {
     const char *name;
@@ -34,5 +40,6 @@ struct supervision {
     void *ctx;
 };
 
-/* Returns when all have stopped: after SIGTERM, SIGINT or SIGHUP, or with the reason why they could not start. */
+/* Returns when all have stopped: after SIGTERM, SIGINT or SIGHUP, or with the reason why they could not
+ * start. */
 int supervise(struct supervision *supervision, struct error *err);

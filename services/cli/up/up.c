@@ -10,20 +10,25 @@
 #include "settings/settings.h"
 #include "storage.h"
 
-enum { JOIN_LIMIT_MS = 330000, JOIN_STEP_MS = 50 };
+enum {
+    JOIN_LIMIT_MS = 330000,
+    JOIN_STEP_MS = 50
+};
 
 /* For a detached supervisor: one byte on it tells the waiting `berth up` that the stack is ready. */
 static int ready_fd = -1;
 static pid_t detached;
 
-/* Tries the address, so that a taken port is refused before anything starts, and port 0 becomes a real one. */
+/* Tries the address, so that a taken port is refused before anything starts, and port 0 becomes a real one.
+ */
 static int claim_address(char *url, size_t size, struct error *err) {
     const char *address = setting_text("edge.listen");
     AUTO_CLOSE int fd = sock_listen_tcp(address, err);
     if (fd < 0)
         return error_set(err, fd, "%s; choose another address with --listen", err->message);
     AUTO_FREE char *host = xmemdup(address, strrchr(address, ':') - address);
-    text_format(url, size, "http://%s:%d", streq(host, "0.0.0.0") || streq(host, "[::]") ? "127.0.0.1" : host, sock_port(fd));
+    text_format(url, size, "http://%s:%d", streq(host, "0.0.0.0") || streq(host, "[::]") ? "127.0.0.1" : host,
+                sock_port(fd));
     return settings_set("edge.listen", PATH("%s:%d", host, sock_port(fd)), err);
 }
 
@@ -50,7 +55,8 @@ static void on_ready(const struct supervision *supervision) {
     if (ready_fd < 0)
         return;
     /* Whoever reads the output of `berth up` is waiting for its end. */
-    AUTO_CLOSE int log = open(IN_STACK(supervision->stack, "log/up.log"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    AUTO_CLOSE int log =
+        open(IN_STACK(supervision->stack, "log/up.log"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     (void)dup2(nothing, STDIN_FILENO);
     (void)dup2(log, STDOUT_FILENO);
@@ -76,16 +82,19 @@ static int run_children(struct stack *stack, const char *url, struct error *err)
 static int supervise_stack(struct stack *stack, const char *url, struct error *err) {
     umask(022);
     if (stack_make_directory(stack, err) < 0 || stack_locate(stack, PATH("%s", stack->dir.text), err) < 0 ||
-        stack_lock(stack, err) < 0 || stack_load_or_create(stack, err) < 0 || adopt_preset_key(stack, err) < 0 ||
-        services_configure(stack, err) < 0 || dir_make(IN_STACK(stack, "run"), 0755, err) < 0 ||
-        dir_make(IN_STACK(stack, "log"), 0700, err) < 0 || chdir("/") < 0)
+        stack_lock(stack, err) < 0 || stack_load_or_create(stack, err) < 0 ||
+        adopt_preset_key(stack, err) < 0 || services_configure(stack, err) < 0 ||
+        dir_make(IN_STACK(stack, "run"), 0755, err) < 0 || dir_make(IN_STACK(stack, "log"), 0700, err) < 0 ||
+        chdir("/") < 0)
         return err->code;
     int r = run_children(stack, url, err);
 
     struct error cleanup;
     size_t live = storage_live_sandboxes(stack);
     if (live > 0)
-        cli_note("%zu sandboxes are still running; `berth up` serves them again, and `berth down --purge` ends them", live);
+        cli_note(
+            "%zu sandboxes are still running; `berth up` serves them again, and `berth down --purge` ends them",
+            live);
     else if (services_put_away(stack, &cleanup) < 0)
         cli_note("%s", cleanup.message);
     return r;
@@ -122,11 +131,13 @@ static int join_running(const struct stack *stack, struct error *err) {
     for (int waited = 0; stack_holder(stack); waited += JOIN_STEP_MS) {
         AUTO_JSON json_t *status = stack_status(stack);
         if (streq(json_member_text(status, "state"), "running")) {
-            cli_note("Berth is already running at %s; to change its settings, stop it first", json_member_text(status, "url"));
+            cli_note("Berth is already running at %s; to change its settings, stop it first",
+                     json_member_text(status, "url"));
             return 1;
         }
         if (waited > JOIN_LIMIT_MS)
-            return error_set(err, -ETIMEDOUT, "process %d holds %s, and has not made it ready", stack_holder(stack), stack->dir.text);
+            return error_set(err, -ETIMEDOUT, "process %d holds %s, and has not made it ready",
+                             stack_holder(stack), stack->dir.text);
         (void)usleep(JOIN_STEP_MS * 1000);
     }
     return 0;

@@ -149,7 +149,9 @@ int dir_make(const char *path, mode_t mode, struct error *err) {
 }
 
 /* Each level of a tree holds a descriptor and a stack frame. */
-enum { TREE_DEPTH_MAX = 512 };
+enum {
+    TREE_DEPTH_MAX = 512
+};
 
 static int remove_at(int parent, const char *name, int depth) {
     if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)

@@ -20,7 +20,7 @@ DEFINE_CLEANUP(DIR, closedir)
 #define AUTO_DIR AUTO(closedir_at)
 /* Skips "." and "..". A NULL directory has no entries. */
 struct dirent *dir_next(DIR *dir);
-#define DIR_FOREACH(entry, dir) for (struct dirent *entry; (entry = dir_next(dir));)
+#define DIR_FOREACH(entry, dir) for (struct dirent * entry; (entry = dir_next(dir));)
 
 /* Returns -errno. */
 int write_all(int fd, const void *data, size_t size);

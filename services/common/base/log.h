@@ -3,7 +3,12 @@
 
 #include "base/base.h"
 
-enum log_level { LOG_LEVEL_DEBUG, LOG_LEVEL_INFO, LOG_LEVEL_WARNING, LOG_LEVEL_ERROR };
+enum log_level {
+    LOG_LEVEL_DEBUG,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_ERROR
+};
 
 /* `program` must outlive the process. `level` is a level's name in lower case. */
 void log_setup(const char *program, const char *level);

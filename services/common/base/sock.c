@@ -23,7 +23,8 @@ static int unix_socket(const char *path, int type, bool server) {
     if (!server)
         return connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : TAKE_FD(fd);
     (void)unlink(path);
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || (type != SOCK_DGRAM && listen(fd, 16) < 0))
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        (type != SOCK_DGRAM && listen(fd, 16) < 0))
         return -1;
     return TAKE_FD(fd);
 }

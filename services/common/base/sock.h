@@ -7,7 +7,8 @@
 
 #define SOCK_FDS_MAX 8
 
-/* Unix sockets, at a path of any length. sock_listen() replaces a stale one; a datagram socket is only bound. */
+/* Unix sockets, at a path of any length. sock_listen() replaces a stale one; a datagram socket is only bound.
+ */
 int sock_listen(const char *path, int type, struct error *err);
 int sock_connect(const char *path, int type, struct error *err);
 

@@ -126,8 +126,9 @@ static bool publish(const char *subject, const char *reply, struct bytes payload
     if (!bus_connected())
         return false;
     int size = (int)payload.size;
-    return NATS_OK == (reply ? natsConnection_PublishRequest(bus.connection, subject, reply, payload.data, size)
-                             : natsConnection_Publish(bus.connection, subject, payload.data, size));
+    return NATS_OK == (reply
+                           ? natsConnection_PublishRequest(bus.connection, subject, reply, payload.data, size)
+                           : natsConnection_Publish(bus.connection, subject, payload.data, size));
 }
 
 bool bus_publish(const char *subject, const char *reply, const ProtobufCMessage *message) {

@@ -90,7 +90,8 @@ static bool charge(struct link *link, size_t bytes) {
 }
 
 /* NULL if the frame was in order. */
-static const char *dispatch_guest(struct link *link, uint64_t nonce, const Berth__Guest__Frame *frame, size_t size) {
+static const char *dispatch_guest(struct link *link, uint64_t nonce, const Berth__Guest__Frame *frame,
+                                  size_t size) {
     if (nonce != link->nonce)
         return "a frame has the wrong nonce";
     if (!link->up) {
@@ -101,7 +102,8 @@ static const char *dispatch_guest(struct link *link, uint64_t nonce, const Berth
         link->handler->up(link->ctx);
         return NULL;
     }
-    if (frame->kind_case == BERTH__GUEST__FRAME__KIND_PACKET && link->handler->packet(link->ctx, frame->packet))
+    if (frame->kind_case == BERTH__GUEST__FRAME__KIND_PACKET &&
+        link->handler->packet(link->ctx, frame->packet))
         return NULL;
     return charge(link, size + WASTE_PER_FRAME) ? "the guest sends what nobody asked for" : NULL;
 }
@@ -126,8 +128,9 @@ static const char *read_frames(struct link *link) {
         enum frame_result result = frame_read(link->in, &nonce, &frame);
         if (result == FRAME_INCOMPLETE)
             break;
-        fault = result == FRAME_DAMAGED ? "a frame is damaged"
-                                        : dispatch_guest(link, nonce, frame, before - evbuffer_get_length(link->in));
+        fault = result == FRAME_DAMAGED
+                    ? "a frame is damaged"
+                    : dispatch_guest(link, nonce, frame, before - evbuffer_get_length(link->in));
     }
     return fault;
 }
@@ -161,8 +164,11 @@ void link_connected(void *arg, int fd) {
 
 struct link *link_new(const struct link_handler *handler, void *ctx) {
     struct link *link = NEW(struct link);
-    *link = (struct link){
-        .handler = handler, .ctx = ctx, .fd = -1, .in = checked(evbuffer_new()), .out = checked(evbuffer_new())};
+    *link = (struct link){.handler = handler,
+                          .ctx = ctx,
+                          .fd = -1,
+                          .in = checked(evbuffer_new()),
+                          .out = checked(evbuffer_new())};
     watch_after(&link->timer, 0, on_connect_due, link);
     return link;
 }

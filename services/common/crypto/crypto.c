@@ -10,7 +10,12 @@ DEFINE_CLEANUP(EVP_PKEY, EVP_PKEY_free)
 DEFINE_CLEANUP(EVP_PKEY_CTX, EVP_PKEY_CTX_free)
 DEFINE_CLEANUP(EVP_CIPHER_CTX, EVP_CIPHER_CTX_free)
 
-enum { SEAL_FORMAT = 1, SEAL_HEAD = 1 + SEAL_KEY_SIZE, SEAL_TAG = 16, SEAL_MAX = 1 << 24 };
+enum {
+    SEAL_FORMAT = 1,
+    SEAL_HEAD = 1 + SEAL_KEY_SIZE,
+    SEAL_TAG = 16,
+    SEAL_MAX = 1 << 24
+};
 
 struct sha256 sha256(const void *data, size_t size) {
     struct sha256 hash;

@@ -4,7 +4,11 @@
 #include "base/workers.h"
 #include "settings/settings.h"
 
-enum { STATEMENTS_MAX = 128, PARAMS_MAX = 24, WAITING_MAX = 8192 };
+enum {
+    STATEMENTS_MAX = 128,
+    PARAMS_MAX = 24,
+    WAITING_MAX = 8192
+};
 
 struct db {
     PGconn *connection;
@@ -32,7 +36,8 @@ static PGresult *check(struct db *db, PGresult *result) {
     const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     const char *text = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY) ?: PQerrorMessage(db->connection);
     /* The classes of connection, rollback, resource, lock and shutdown errors. */
-    bool transient = !state || skip_prefix(state, "08") || skip_prefix(state, "40") || skip_prefix(state, "5");
+    bool transient =
+        !state || skip_prefix(state, "08") || skip_prefix(state, "40") || skip_prefix(state, "5");
     error_set(&db->err, transient ? -EAGAIN : -EIO, "database: %.*s", (int)strcspn(text, "\n"), text);
     PQclear(result);
     return NULL;
@@ -50,7 +55,8 @@ static void connect_if_needed(struct db *db, const char *options) {
     PQfinish(db->connection);
     db->prepared_count = 0;
     /* database.url comes last, so that it may override the rest. */
-    const char *keys[] = {"connect_timeout", "tcp_user_timeout", "client_encoding", "options", "dbname", NULL};
+    const char *keys[] = {"connect_timeout", "tcp_user_timeout", "client_encoding",
+                          "options",         "dbname",           NULL};
     const char *values[] = {"5", "15000", "UTF8", options, setting_text("database.url"), NULL};
     db->connection = checked(PQconnectdbParams(keys, values, true));
     (void)PQsetNoticeProcessor(db->connection, on_notice, NULL);

@@ -10,7 +10,10 @@
 
 #include "settings/settings.h"
 
-enum { RUN_LIMIT_S = 300, QUOTED_MAX = 300 };
+enum {
+    RUN_LIMIT_S = 300,
+    QUOTED_MAX = 300
+};
 
 int host_check_kvm(struct error *err) {
     /* Some nested hosts have a /dev/kvm that opens, on which no stock kernel boots. The flag tells. */
@@ -24,8 +27,8 @@ int host_check_kvm(struct error *err) {
     AUTO_CLOSE int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     AUTO_CLOSE int vm = kvm < 0 ? -1 : ioctl(kvm, KVM_CREATE_VM, 0);
     if (vm < 0)
-        return error_set(err, -ENOTSUP, "/dev/kvm does not work (%s); as root, try `modprobe %s`", strerror(errno),
-                         vmx ? "kvm_intel" : "kvm_amd");
+        return error_set(err, -ENOTSUP, "/dev/kvm does not work (%s); as root, try `modprobe %s`",
+                         strerror(errno), vmx ? "kvm_intel" : "kvm_amd");
     return 0;
 }
 
@@ -37,13 +40,15 @@ int host_cgroup_version(struct error *err) {
     if (access(CGROUP_ROOT "/memory/tasks", F_OK) == 0 && access(CGROUP_ROOT "/cpu/tasks", F_OK) == 0 &&
         access(CGROUP_ROOT "/pids/tasks", F_OK) == 0)
         return 1;
-    return error_set(err, -ENOTSUP, "the memory, cpu and pids cgroup controllers must be mounted at " CGROUP_ROOT);
+    return error_set(err, -ENOTSUP,
+                     "the memory, cpu and pids cgroup controllers must be mounted at " CGROUP_ROOT);
 }
 
 int host_find_qemu(char **path, struct error *err) {
     const char *name = setting_text("priv.qemu");
     if (!(*path = program_find(name)))
-        return error_set(err, -ENOENT, "cannot find %s; install the package qemu-system-x86, or set priv.qemu", name);
+        return error_set(err, -ENOENT,
+                         "cannot find %s; install the package qemu-system-x86, or set priv.qemu", name);
     return 0;
 }
 

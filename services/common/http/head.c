@@ -65,7 +65,8 @@ int http_head_finish(struct http_head *head, struct http_request *request) {
         at = value + length + 1 - fields;
         while (length > 0 && (value[length - 1] == ' ' || value[length - 1] == '\t'))
             length--;
-        request->headers[request->header_count++] = (struct http_header){xstrdup(name), xmemdup(value, length)};
+        request->headers[request->header_count++] =
+            (struct http_header){xstrdup(name), xmemdup(value, length)};
     }
     request->expects_continue = strcasecmp(http_header(request, "Expect") ?: "", "100-continue") == 0;
     head->complete = true;

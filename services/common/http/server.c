@@ -91,7 +91,8 @@ static int on_head_complete(llhttp_t *parser) {
     struct http_connection *connection = parser->data;
     struct http_request *request = connection->request;
     request->method = llhttp_method_name(parser->method);
-    request->content_length = parser->flags & F_CHUNKED ? -1 : (int64_t)MIN(parser->content_length, INT64_MAX);
+    request->content_length =
+        parser->flags & F_CHUNKED ? -1 : (int64_t)MIN(parser->content_length, INT64_MAX);
     request->omit_body = parser->method == HTTP_HEAD;
     connection->keep_alive = llhttp_should_keep_alive(parser);
     connection->is_http_1_0 = parser->http_major == 1 && parser->http_minor == 0;

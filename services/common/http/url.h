@@ -6,7 +6,9 @@
 /* Escapes all but letters, digits and "-._~". The caller frees the result. */
 char *url_encode(const char *text);
 
-enum { QUERY_PARAMS_MAX = 64 };
+enum {
+    QUERY_PARAMS_MAX = 64
+};
 struct query {
     struct query_param {
         char *name, *value;

@@ -30,9 +30,9 @@ int template_ref_parse(const char *text, struct template_ref *out, struct error 
     else if (*rest == '@' && digest_valid(rest + 1))
         FORMAT(ref.digest, "%s", rest + 1);
     if (length == 0 || length >= sizeof ref.name || (!*ref.tag && !*ref.digest))
-        return error_set(err, -EINVAL,
-                         "template \"%.100s\" is not NAME, NAME:TAG or NAME@sha256:HEX, with NAME in lower case",
-                         text);
+        return error_set(
+            err, -EINVAL,
+            "template \"%.100s\" is not NAME, NAME:TAG or NAME@sha256:HEX, with NAME in lower case", text);
     memcpy(ref.name, text, length);
     *out = ref;
     return 0;
@@ -73,7 +73,8 @@ int environment_check(const Berth__Environment *env, struct error *err) {
     for (size_t i = 0; i < env->n_variables; i++) {
         const Berth__Pair *pair = env->variables[i];
         if (!*pair->key || strchr(pair->key, '='))
-            return error_set(err, -EINVAL, "env has a name that is empty or holds \"=\": \"%.100s\"", pair->key);
+            return error_set(err, -EINVAL, "env has a name that is empty or holds \"=\": \"%.100s\"",
+                             pair->key);
         size += strlen(pair->key) + strlen(pair->value) + 2;
     }
     return size > ENV_BYTES_MAX ? error_set(err, -EINVAL, "env is larger than %d bytes", ENV_BYTES_MAX) : 0;

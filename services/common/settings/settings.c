@@ -6,9 +6,18 @@
 #include "base/fs.h"
 
 #define DEFAULT_FILE "/etc/berth/berth.ini"
-enum { FILE_MAX = 256 * 1024, LINE_LENGTH_MAX = 8192 };
+enum {
+    FILE_MAX = 256 * 1024,
+    LINE_LENGTH_MAX = 8192
+};
 
-enum type { TEXT, INTEGER, NUMBER, BOOLEAN, CHOICE };
+enum type {
+    TEXT,
+    INTEGER,
+    NUMBER,
+    BOOLEAN,
+    CHOICE
+};
 
 static struct setting {
     const char *key, *fallback;
@@ -180,7 +189,9 @@ int settings_load(const char *file, const struct strings *overrides, struct erro
 const char *setting_text(const char *key) {
     const struct setting *setting = find(key);
     assert(setting);
-    return setting->given ?: setting->type == CHOICE ? choice_defaults[setting - settings] : setting->fallback;
+    return setting->given
+               ?: setting->type == CHOICE ? choice_defaults[setting - settings]
+                                          : setting->fallback;
 }
 
 int64_t setting_int(const char *key) {

@@ -161,7 +161,8 @@ static void acknowledge(struct stream *stream, const Berth__Packet *packet) {
 
 static void receive(struct stream *stream, const Berth__Packet *packet) {
     size_t size = packet->payload.len;
-    if (packet->received > stream->end || size > STREAM_MESSAGE_MAX || (size && packet->offset >= stream->limit)) {
+    if (packet->received > stream->end || size > STREAM_MESSAGE_MAX ||
+        (size && packet->offset >= stream->limit)) {
         abandon(stream, ERR_INTERNAL, "the other end of the stream broke the protocol");
         return;
     }
@@ -251,7 +252,8 @@ void stream_table_fail(struct stream_table *table, const struct error *err) {
 }
 
 static void tick(struct stream *stream) {
-    if (++stream->silent_ticks > (stream->is_caller ? STREAM_CALLER_TIMEOUT_TICKS : STREAM_CALLEE_TIMEOUT_TICKS)) {
+    if (++stream->silent_ticks >
+        (stream->is_caller ? STREAM_CALLER_TIMEOUT_TICKS : STREAM_CALLEE_TIMEOUT_TICKS)) {
         abandon(stream, ERR_SERVICE_UNAVAILABLE,
                 stream->is_caller ? "the sandbox has stopped answering" : "the caller has stopped answering");
         return;

@@ -1,0 +1,51 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from stack import Stack
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the long tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "full" in item.keywords and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="a long test: run `tests/run --full`"))
+
+
+def scratch_directory():
+    """On a real disk: /tmp may be memory."""
+    directory = Path(tempfile.mkdtemp(prefix="berth-test-", dir="/var/tmp"))
+    directory.chmod(0o755)
+    yield directory
+    shutil.rmtree(directory)
+
+
+scratch = pytest.fixture(scratch_directory, name="scratch")
+shared_scratch = pytest.fixture(scratch_directory, name="shared_scratch", scope="session")
+
+
+@pytest.fixture(scope="session")
+def shared_stack(shared_scratch):
+    with Stack(shared_scratch / "stack") as stack:
+        yield stack
+
+
+@pytest.fixture
+def stack(shared_stack):
+    """The stack that most tests share. Each finds it without sandboxes."""
+    yield shared_stack
+    shared_stack.api.delete_all()
+
+
+@pytest.fixture
+def api(stack):
+    return stack.api
+
+
+@pytest.fixture
+def sandbox(api):
+    return api.create()

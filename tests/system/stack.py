@@ -1,0 +1,114 @@
+"""A real stack, made with `berth up` from the sanitized build."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+from api import Api, wait_until
+
+ROOT = Path(__file__).resolve().parents[2]
+SANITIZED = ROOT / "build/sanitize"
+SERVICES = ["edge", "scheduler", "node", "volume", "priv", "nats", "postgres"]
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed|Permissions Violation")
+CLEAN_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "SUDO_"))}
+
+
+def berth(*arguments, env=None, build=SANITIZED, **options):
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    command = [build / "bin/berth", *arguments]
+    result = subprocess.run(command, env={**CLEAN_ENV, **(env or {})}, capture_output=True, timeout=400, **options)
+    result.out, result.err = result.stdout.decode(errors="replace"), result.stderr.decode(errors="replace")
+    assert not SANITIZER_REPORT.search(result.err), result.err
+    return result
+
+
+def proc_status(pid):
+    return dict(line.partition(":\t")[::2] for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+
+
+def all_pids():
+    return [int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit()]
+
+
+def read_if_there(path):
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+class Stack:
+    def __init__(self, directory, *settings, build=SANITIZED):
+        self.dir, self.settings, self.build, self.env = Path(directory), settings, build, {}
+
+    def berth(self, *arguments, **options):
+        return berth(*arguments, env={**self.env, **options.pop("env", {})}, build=self.build, **options)
+
+    def admin(self, verb, *arguments):
+        return self.berth(verb, "--dir", self.dir, *arguments)
+
+    def up(self):
+        settings = [f"--set={setting}" for setting in self.settings]
+        result = self.admin("up", "--detach", "--listen=127.0.0.1:0", *settings)
+        assert result.returncode == 0, result.err + self.logs()
+        self.progress = result.err
+        self.env = dict(shlex.split(line)[1].split("=", 1) for line in self.admin("env").out.splitlines())
+        self.api = Api(self.env["BERTH_URL"], self.env["BERTH_API_KEY"])
+        self.id = json.loads((self.dir / "stack.json").read_text())["id"]
+        return self
+
+    def __enter__(self):
+        try:
+            return self.up()
+        except BaseException:
+            self.admin("down", "--purge")
+            raise
+
+    def __exit__(self, *_):
+        """Stops the services first, so that what the sanitizers say at exit is read too."""
+        if pid := self.status().get("pid"):
+            os.kill(pid, signal.SIGTERM)
+            wait_until(lambda: self.status()["state"] == "stopped", "the supervisor has stopped", 120)
+        logs = self.logs()
+        purge = self.admin("down", "--purge")
+        assert purge.returncode == 0, purge.err
+        found = SANITIZER_REPORT.search(logs)
+        assert not found, logs[max(found.start() - 500, 0) : found.start() + 6000]
+
+    def logs(self):
+        return "".join(f"\n== {path.name}\n{read_if_there(path)}" for path in self.dir.glob("log/*.log"))
+
+    def status(self):
+        return json.loads(self.admin("status", "--json").out)
+
+    def service(self, name):
+        return next(service for service in self.status()["services"] if service["name"] == name)
+
+    def kill(self, name):
+        """Sends SIGKILL, and returns once the supervisor has it running again."""
+        pid = self.service(name)["pid"]
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: (s := self.service(name))["pid"] != pid and s["state"] == "running", f"{name} is back", 120)
+
+    def cgroups(self):
+        return [*Path("/sys/fs/cgroup").glob(self.id), *Path("/sys/fs/cgroup").glob(f"*/{self.id}")]
+
+    def vmms(self):
+        """Each jail's pid by VM id; None while it has no process."""
+        jails = {path.name: read_if_there(path / "cgroup.procs").split() for path in self.cgroups()[0].glob("vm_*")}
+        return {name: int(pids[0]) if pids else None for name, pids in jails.items()}
+
+    def vm_of(self, sandbox):
+        records = self.dir.glob("pool/vms/*/record")
+        (vm_id,) = [record.parent.name for record in records if sandbox.id in read_if_there(record)]
+        return vm_id
+
+    def sql(self, statement):
+        psql = max(Path("/usr/lib/postgresql").glob("*/bin/psql"))
+        command = [psql, "-XAt", "-v", "ON_ERROR_STOP=1", "-h", "/proc/self/cwd", "berth", "-c", statement]
+        return subprocess.check_output(command, user="postgres", cwd=self.dir / "run/postgres", text=True).strip()

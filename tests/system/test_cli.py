@@ -1,0 +1,114 @@
+"""The client commands."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from api import wait_until
+from stack import CLEAN_ENV, berth
+
+
+def spawn(stack, *arguments, **options):
+    command = [stack.build / "bin/berth", *arguments]
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.Popen(command, env={**CLEAN_ENV, **stack.env}, **options)
+
+
+def test_run_is_the_main_job(stack):
+    result = stack.berth("run", "--", "python3", "-c", "print(6*7)")
+    assert (result.returncode, result.out, result.err) == (0, "42\n", "")
+    assert stack.api.ids() == []
+
+
+def test_run_passes_on_streams_options_and_status(stack):
+    data = os.urandom(3 << 20)
+    result = stack.berth("run", "-e", "A=1", "--env=B", "-w/tmp", "--user", "user", "sh", "-c",
+                         "cat; echo $A$B $PWD $USER >&2; exit 9", input=data, env={"B": "2"})  # fmt: skip
+    assert (result.returncode, result.stdout == data, result.err) == (9, True, "12 /tmp user\n")
+    assert stack.berth("run", "no-such-program").returncode == 127
+    timed_out = stack.berth("run", "--timeout", "1s", "sleep", "100")
+    assert (timed_out.returncode, "timed out" in timed_out.err) == (137, True)
+    refused = stack.berth("run", "-t", "nope", "true")
+    assert (refused.returncode, refused.err) == (125, 'berth: there is no template "nope"\n')
+    assert stack.api.ids() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_reaches_the_command_and_run_cleans_up(stack, number):
+    with spawn(stack, "run", "bash", "-c", "trap 'echo caught; exit 3' INT TERM; echo ready; read",
+               stdin=subprocess.PIPE) as client:  # fmt: skip
+        assert client.stdout.readline() == b"ready\n"
+        client.send_signal(number)
+        assert (client.stdout.read(), client.wait(60)) == (b"caught\n", 3)
+    assert stack.api.ids() == []
+
+
+def test_a_closed_stdout_ends_the_command_as_a_pipe_would(stack):
+    with spawn(stack, "run", "yes") as client:
+        assert client.stdout.read(4) == b"y\ny\n"
+        client.stdout.close()
+        assert (client.wait(60), client.stderr.read()) == (141, b"")
+
+
+def test_exec_survives_restarts_with_each_byte_once(stack, sandbox):
+    with spawn(stack, "exec", sandbox.id, "cat", stdin=subprocess.PIPE, bufsize=0) as client:
+        for service in ["edge", "node", "nats"]:
+            line = f"{service}\n".encode()
+            os.kill(stack.service(service)["pid"], signal.SIGKILL)
+            client.stdin.write(line)
+            assert client.stdout.readline() == line
+        assert (client.communicate(timeout=60), client.returncode) == ((b"", b""), 0)
+    wait_until(lambda: {s["state"] for s in stack.status()["services"]} == {"running"}, "all are back")
+
+
+def test_create_ls_inspect_exec_rm(stack):
+    first = stack.berth("create", "--name", "my box", "-m", "team=a&b", "-e", "A=1").out.strip()
+    second = json.loads(stack.berth("create", "--json", "--memory", "512M", "--disk=4G").out)
+    assert (second["state"], second["resources"]["disk_mib"]) == ("running", 4096)
+
+    header, *rows = stack.berth("ls").out.splitlines()
+    assert header.split() == ["ID", "NAME", "STATE", "TEMPLATE", "SIZE", "CREATED"]
+    assert ([row.split()[0] for row in rows], "my box" in rows[1]) == ([second["id"], first], True)
+    assert [s["id"] for s in json.loads(stack.berth("ls", "--json", "-m", "team=a&b").out)] == [first]
+    for reference in [first, "my box", first[:14], first[4:14]]:
+        assert json.loads(stack.berth("inspect", reference, "--json").out)["id"] == first
+    assert "a&b" in stack.berth("inspect", "my box").out
+    assert "more than one" not in stack.berth("inspect", "nope").err
+    assert stack.berth("exec", "my box", "-e", "B=2", "--", "sh", "-c", "echo $A$B").out == "12\n"
+    assert stack.berth("exec", first, "ls", "-d", "/").out == "/\n"
+
+    removed = stack.berth("rm", "my box", "nope", second["id"])
+    assert (removed.returncode, removed.out.split(), '"nope"' in removed.err) == (1, [first, second["id"]], True)
+    assert stack.berth("ls", "-q").out == ""
+
+
+def test_labels_cannot_control_the_terminal(stack):
+    sandbox = stack.api.create(metadata={"k": "\x1b[2Jcleared"})
+    assert r"\x1b[2Jcleared" in stack.berth("inspect", sandbox.id).out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "status", "message"),
+    [
+        (["craete"], {}, 2, "nearest is `berth create`"),
+        (["ls", "--jsno"], {}, 2, "nearest is --json"),
+        (["rm"], {}, 2, "usage: berth rm"),
+        (["create", "--name"], {}, 2, "needs a value"),
+        (["create", "--memory", "lots"], {}, 1, "--memory takes"),
+        (["ls"], {}, 1, "berth env"),
+        (["ls"], {"BERTH_API_KEY": "e2b_0\r"}, 1, "line end"),
+        (["ls"], {"BERTH_API_KEY": "e2b_0", "BERTH_URL": "http://127.0.0.1:1"}, 1, "nothing answers at"),
+    ],
+)
+def test_mistakes_get_one_helpful_line(arguments, env, status, message):
+    result = berth(*arguments, env=env)
+    assert (result.returncode, message in result.err, result.err.count("\n")) == (status, True, 1), result.err
+
+
+def test_every_command_has_help():
+    names = [line.split()[0] for line in berth("--help").out.splitlines() if line.startswith("  ")]
+    assert {"up", "down", "status", "env", "doctor", "run", "create", "ls", "inspect", "exec", "rm"} <= set(names)
+    for name in names:
+        assert berth(name, "--help").out.startswith(f"usage: berth {name} ")

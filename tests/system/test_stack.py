@@ -1,0 +1,195 @@
+"""berth up, down, status, env and doctor, on stacks of the tests' own."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from api import Sandbox, wait_until
+from stack import CLEAN_ENV, ROOT, SANITIZED, SERVICES, Stack, all_pids, berth, proc_status, read_if_there
+
+
+def traces(stack, pids):
+    """Whatever is left of a stack that had these processes. A namespace lasts only while one of them does."""
+    loops = [read_if_there(path) for path in Path("/sys/block").glob("loop*/loop/backing_file")]
+    mounts = [read_if_there(f"/proc/{pid}/mountinfo") for pid in all_pids()]
+    alive = [pid for pid in pids if re.search(r"State:\t[^Z]", read_if_there(f"/proc/{pid}/status"))]
+    segments = [line for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:] if int(line.split()[4]) in pids]
+    named = [text for text in loops + mounts if str(stack.dir) in text]
+    return named + alive + segments + stack.cgroups() + [path for path in [stack.dir] if path.exists()]
+
+
+def processes_of(stack):
+    status = stack.status()
+    return [status["pid"], *(service["pid"] for service in status["services"]), *filter(None, stack.vmms().values())]
+
+
+def test_each_service_runs_as_its_own_user(stack):
+    services = stack.status()["services"]
+    assert {(service["name"], service["state"]) for service in services} == {(name, "running") for name in SERVICES}
+    users = {service["name"]: proc_status(service["pid"])["Uid"].split()[0] for service in services}
+    assert len(set(users.values())) == len(SERVICES)
+    assert [name for name, uid in users.items() if uid == "0"] == ["priv"]
+    assert "btrfs" in stack.admin("doctor").out
+    assert re.search(r"node +running +\d+", stack.admin("status").out)
+    assert "already running" in stack.admin("up", "--detach").err
+
+
+def test_down_keeps_data_and_purge_leaves_nothing(scratch):
+    with Stack(scratch / "stack") as stack:
+        assert "Booting the template" in stack.progress
+        sandbox, key = stack.api.create(name="kept"), stack.api.key
+        refused = stack.admin("down")
+        assert (refused.returncode, "--purge" in refused.err) == (1, True)
+        assert sandbox.sh("echo alive") == "alive\n"
+
+        sandbox.delete()
+        pids = processes_of(stack)
+        assert stack.admin("down").returncode == 0
+        assert traces(stack, pids) == [stack.dir]
+        assert (stack.admin("status").returncode, stack.admin("env").returncode) == (3, 1)
+
+        stack.up()
+        assert ("Booting" in stack.progress, stack.api.key) == (False, key)
+        assert Sandbox(stack.api, sandbox.id).get()["name"] == "kept"
+        stack.api.create().start("sleep 1000")
+        pids = processes_of(stack)
+        assert stack.admin("down", "--purge").returncode == 0
+        assert traces(stack, pids) == []
+
+
+def test_sandboxes_outlive_the_supervisor(scratch):
+    def kill_supervisor():
+        pids = processes_of(stack)
+        os.kill(pids[0], signal.SIGKILL)
+        wait_until(lambda: stack.status()["state"] == "stopped", "the supervisor is gone")
+        return pids
+
+    with Stack(scratch / "stack") as stack:
+        sandbox = stack.api.create()
+        sandbox.sh("echo in memory > /dev/shm/note")
+        kill_supervisor()
+        stack.up()
+        assert Sandbox(stack.api, sandbox.id).sh("cat /dev/shm/note") == "in memory\n"
+        postgres = stack.service("postgres")["pid"]
+        os.kill(postgres, signal.SIGSTOP)
+        pids = kill_supervisor()
+        os.kill(postgres, signal.SIGKILL)
+        assert stack.admin("down", "--purge").returncode == 0
+        wait_until(lambda: traces(stack, pids) == [], "nothing is left", 10)
+
+
+def test_a_small_node_on_a_plain_directory_under_a_private_home(scratch, stack):
+    """Also a second stack beside the shared one, with an awkward path and settings saved on Windows."""
+    home = scratch / "home"
+    home.mkdir(mode=0o700)
+    for folder in ["bin", "lib"]:
+        shutil.copytree(SANITIZED / folder, home / "build" / folder)
+    (home / "build/share").symlink_to(SANITIZED / "share")
+    (home / "berth.ini").write_bytes(
+        b"\xef\xbb\xbf[Node]\r\n\r\n  Memory_MiB = 512 ; small\r\n[up]\r\npool=Directory\r\n"
+    )
+    key = "e2b_" + "5" * 40
+    small = Stack(
+        home / ("it's a long name " * 7), "node.memory_overcommit=3", f"edge.bootstrap_key={key}", build=home / "build"
+    )
+    small.env = {"BERTH_CONFIG": str(home / "berth.ini"), "BERTH_NODE_MAX_IDLE_BASES": "0"}
+    with small:
+        api = small.api
+        assert (api.key, small.status()["pool"]) == (key, "directory")
+        assert "copies its whole disk" in small.admin("doctor").out
+        api.request("POST", "/v1/sandboxes", {"resources": {"memory_mib": 600}}).refused(
+            503, "capacity_unavailable", "512"
+        )
+
+        with ThreadPoolExecutor(8) as pool:
+            answers = list(pool.map(lambda _: api.request("POST", "/v1/sandboxes"), range(8)))
+        assert sorted(answer.status for answer in answers) == [202] * 3 + [503] * 5
+        assert api.request("POST", "/v1/sandboxes").refused(503, "capacity_unavailable", "full")["retryable"]
+        assert "full" in small.berth("run", "true").err
+        assert stack.api.ids() == []
+        Sandbox(api, api.ids()[0]).delete()
+        assert small.berth("run", "--memory=256", "echo", "room").out == "room\n"
+        wait_until(lambda: len(list(small.dir.glob("pool/bases/*"))) == 1, "the unused base is removed")
+
+
+def test_a_damaged_template_stops_up_with_the_reason(scratch):
+    with Stack(scratch / "stack", "node.pool_size=0", "up.pool=directory") as stack:
+        assert stack.admin("down").returncode == 0
+        for folder in [*stack.dir.glob("pool/templates/*"), *stack.dir.glob("pool/bases/*")]:
+            shutil.rmtree(folder)
+        first, second, *_ = stack.dir.glob("objects/chunks/*")
+        first.write_bytes(second.read_bytes())
+        result = stack.admin("up", "--detach", "--listen=127.0.0.1:0")
+        assert (result.returncode, f"{first.name} is damaged" in result.err) == (1, True), result.err
+        assert list(stack.dir.glob("pool/templates/*")) == stack.cgroups() == []
+
+
+def with_fake_files(mounts, *command):
+    script = "".join(f"mount {mount} && " for mount in mounts) + 'exec "$@"'
+    return subprocess.run(["unshare", "--mount", "sh", "-c", script, "sh", *command], env=CLEAN_ENV,
+                          capture_output=True, text=True)  # fmt: skip
+
+
+@pytest.mark.parametrize("program", [[ROOT / "deploy/quickstart"], [ROOT / "build/bin/berth", "up", "--detach"]])
+def test_a_missing_prerequisite_stops_early_with_one_message(scratch, program):
+    (scratch / "meminfo").write_text("MemTotal: 400000 kB\nMemAvailable: 300000 kB\n")
+    command = [*program, "--dir", "/var/tmp/berth-never-made"]
+    for result, advice in [
+        (with_fake_files([], "setarch", "i686", *command), "use an x86-64 machine"),
+        (with_fake_files([], "unshare", "--user", *command), "sudo"),
+        (with_fake_files([f"--bind {scratch}/meminfo /proc/meminfo"], *command), "1 GiB of memory"),
+        (with_fake_files(["-t tmpfs -o size=10m small /var/tmp"], *command), "make room"),
+    ]:
+        assert (result.returncode, advice in result.stderr, result.stderr.count("\n")) == (1, True, 1), result.stderr
+    assert not Path("/var/tmp/berth-never-made").exists()
+
+
+def test_up_refuses_what_it_cannot_use(scratch):
+    (scratch / "precious").write_text("mine")
+    (scratch / "utf16.ini").write_text("[node]\npool_size = 1\n", encoding="utf-16")
+    (scratch / "typo.ini").write_text("[node]\n\npool_sise = 1\n")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for options, cause in [
+            (["--dir", scratch], "is not empty"),
+            ([f"--listen=127.0.0.1:{taken.getsockname()[1]}"], "--listen"),
+            (["--listen=7780"], "HOST:PORT"),
+            (["--set=node.poolsize=1"], "nearest is node.pool_size"),
+            (["--set=node.pool_size=many"], "whole number"),
+            (["--set=priv.qemu=no-such-qemu"], "qemu-system-x86"),
+            (["--config", scratch / "utf16.ini"], "UTF-16"),
+            (["--config", scratch / "typo.ini"], "line 3"),
+        ]:
+            result = berth("up", "--detach", "--dir", scratch / "new", *options)
+            assert (result.returncode, cause in result.err, result.err.count("\n")) == (1, True, 1), result.err
+    assert berth("down", "--purge", "--dir", scratch).returncode == 0
+    assert ((scratch / "precious").read_text(), (scratch / "new").exists()) == ("mine", False)
+
+
+def test_doctor_says_whether_vms_are_emulated(stack, sandbox):
+    checks = {check["name"]: check for check in json.loads(stack.admin("doctor", "--json").out)["checks"]}
+    emulated = sandbox.get()["accelerator"] == "emulation"
+    assert ("not a hardware boundary" in checks["isolation"]["message"]) == emulated
+    assert stack.admin("doctor", "--set=node.allow_emulation=no").returncode == int(emulated)
+
+
+def test_quickstart_runs_a_first_sandbox_and_can_run_again(scratch):
+    command = [ROOT / "deploy/quickstart", "--dir", scratch / "stack", "--listen=127.0.0.1:0"]
+    try:
+        for _ in range(2):
+            result = subprocess.run(command, env=CLEAN_ENV, capture_output=True, text=True)
+            assert (result.returncode, result.stdout.startswith("Linux sbx-")) == (0, True), result.stderr
+    finally:
+        assert berth("down", "--purge", "--dir", scratch / "stack").returncode == 0
+
+
+def test_every_setting_is_documented_with_its_default():
+    manual = (ROOT / "docs/settings.md").read_text()
+    settings = re.findall(r'^SETTING\("(.+?)", \w+, "(.*?)["|]', (ROOT / "schemas/settings.def").read_text(), re.M)
+    assert sorted(settings) == sorted(re.findall(r"^\| `(\w+\.\w+)` \| `?(.*?)`? ?\|", manual, re.M))

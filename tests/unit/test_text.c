@@ -1,0 +1,114 @@
+#include "test.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "http/url.h"
+#include "model/spec.h"
+#include "json/json.h"
+
+static void durations(void **state) {
+    static const struct {
+        const char *text;
+        int64_t ms;
+    } CASES[] = {{"30s", 30000}, {"1.5m", 90000}, {"6h", 21600000}, {"2d", 172800000}, {"1h30m", 5400000},
+                 {"250ms", 250}, {"0s", 0},       {"0.5ms", 1},     {"", -1},          {"5", -1},
+                 {"s", -1},      {"-1s", -1},     {"1e3s", -1},     {"0x1s", -1},      {"1.2.3s", -1},
+                 {"5 s", -1},    {"5sec", -1},    {"9999d", -1},    {".s", -1}};
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        int64_t ms = -1;
+        assert_int_equal(duration_parse(CASES[i].text, &ms), CASES[i].ms >= 0);
+        assert_int_equal(ms, CASES[i].ms);
+    }
+}
+
+static void times_stay_in_their_format(void **state) {
+    assert_string_equal(clock_format(INT64_C(1700000000000123)).text, "2023-11-14T22:13:20.000123Z");
+    assert_string_equal(clock_format(INT64_MAX).text, "9999-12-31T23:59:59.999999Z");
+    assert_string_equal(clock_format(INT64_MIN).text, "1970-01-01T00:00:00.000000Z");
+}
+
+static void whole_numbers(void **state) {
+    int64_t value = 0;
+    assert_true(text_to_int("-5", -5, 5, &value));
+    assert_int_equal(value, -5);
+    static const char *const BAD[] = {"", "-", "+1", " 1", "1 ", "1.0", "9223372036854775808"};
+    for (size_t i = 0; i < COUNT(BAD); i++)
+        assert_false(text_to_int(BAD[i], INT64_MIN, INT64_MAX, &value));
+}
+
+/* jansson's validator is the oracle. */
+static void utf8_agrees_with_jansson(void **state) {
+    static const uint8_t EDGES[] = {'a',  '\n', 0x7f, 0x80, 0x8f, 0x90, 0x9f, 0xa0, 0xbf,
+                                    0xc1, 0xc2, 0xdf, 0xe0, 0xed, 0xef, 0xf0, 0xf4, 0xf5};
+    for (int round = 0; round < 200000; round++) {
+        char text[8] = "";
+        size_t size = draw_below(sizeof text);
+        for (size_t i = 0; i < size; i++)
+            text[i] = (char)EDGES[draw_below(sizeof EDGES)];
+        AUTO_JSON json_t *oracle = json_stringn(text, size);
+        assert_int_equal(utf8_valid(text, size), oracle != NULL);
+
+        AUTO_BYTES struct bytes repaired = utf8_repair(text, size);
+        assert_true(utf8_valid(repaired.data, repaired.size));
+        assert_int_equal(streq((char *)repaired.data, text), oracle != NULL);
+        AUTO_FREE char *printable = text_printable(text);
+        assert_true(utf8_valid(printable, strlen(printable)));
+        assert_null(strpbrk(printable, "\n\x7f"));
+    }
+}
+
+static void queries_round_trip(void **state) {
+    struct error err;
+    for (int round = 0; round < 20000; round++) {
+        char name[12] = "", value[12] = "";
+        draw_bytes(name, draw_below(sizeof name));
+        draw_bytes(value, draw_below(sizeof value));
+        AUTO_FREE char *encoded_name = url_encode(name);
+        AUTO_FREE char *encoded_value = url_encode(value);
+        AUTO_FREE char *text = xasprintf("&%s=%s&", encoded_name, encoded_value);
+        AUTO(query_done) struct query query = {0};
+        assert_int_equal(query_parse(text, &query, &err), 0);
+        assert_string_equal(query_get(&query, name), value);
+    }
+    static const char *const BAD[] = {"a=%", "a=%1", "a=%zz", "%00=b"};
+    for (size_t i = 0; i < COUNT(BAD); i++)
+        assert_int_equal(query_parse(BAD[i], &(struct query){0}, &err), -EINVAL);
+}
+
+static void template_references(void **state) {
+    struct template_ref ref;
+    struct error err;
+    assert_int_equal(template_ref_parse("", &ref, &err), 0);
+    assert_string_equal(ref.name, "base");
+    assert_string_equal(ref.tag, "latest");
+    assert_int_equal(template_ref_parse("py-3.1:V2", &ref, &err), 0);
+    assert_string_equal(ref.tag, "V2");
+    static const char *const BAD[] = {":v", "a:", "a:b:c", "A", "a/b", "a@sha256:12", "a@", "a b"};
+    for (size_t i = 0; i < COUNT(BAD); i++)
+        assert_int_equal(template_ref_parse(BAD[i], &ref, &err), -EINVAL);
+}
+
+static void ids_are_safe_in_subjects_and_paths(void **state) {
+    assert_true(id_valid(id_new("sbx_").text, "sbx_"));
+    static const char *const BAD[] = {"sbx_", "op_a", "sbx_a.b", "sbx_*", "sbx_../x", "sbx_A", "sbx_a b"};
+    for (size_t i = 0; i < COUNT(BAD); i++)
+        assert_false(id_valid(BAD[i], "sbx_"));
+}
+
+static void errors_gain_context(void **state) {
+    struct error err;
+    errno = ENOENT;
+    assert_int_equal(error_errno(&err, "cannot open %s", "x"), -ENOENT);
+    assert_int_equal(error_wrap(&err, "step %d", 2), -ENOENT);
+    assert_string_equal(err.message, "step 2: cannot open x: No such file or directory");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(durations),           cmocka_unit_test(times_stay_in_their_format),
+        cmocka_unit_test(whole_numbers),       cmocka_unit_test(utf8_agrees_with_jansson),
+        cmocka_unit_test(queries_round_trip),  cmocka_unit_test(template_references),
+        cmocka_unit_test(errors_gain_context), cmocka_unit_test(ids_are_safe_in_subjects_and_paths),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
