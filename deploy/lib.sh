@@ -4,6 +4,8 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 BUILD=$ROOT/build
 PATH=$PATH:/usr/sbin:/sbin
+# apt translates the output that these scripts read.
+export LC_ALL=C.UTF-8 LANGUAGE=
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -14,9 +14,6 @@
 #include "journal.h"
 
 #define NEW_ROOT "/new-root"
-/* Every guest has this address; its namespace on the host holds nothing else. */
-#define GUEST_ADDRESS "169.254.0.2"
-#define GUEST_NETMASK "255.255.255.252"
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
 
 struct mount {
@@ -91,14 +88,14 @@ static int switch_root(struct error *err) {
     return 0;
 }
 
-static int raise_interface(const char *name, const char *address, const char *netmask, struct error *err) {
+static int raise_interface(const char *name, uint32_t address, uint32_t netmask, struct error *err) {
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq up = {.ifr_flags = IFF_UP | IFF_RUNNING}, host = {0}, mask = {0};
     FORMAT(up.ifr_name, "%s", name);
     FORMAT(host.ifr_name, "%s", name);
     FORMAT(mask.ifr_name, "%s", name);
-    *(struct sockaddr_in *)&host.ifr_addr = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr(address)}};
-    *(struct sockaddr_in *)&mask.ifr_addr = (struct sockaddr_in){AF_INET, .sin_addr = {inet_addr(netmask)}};
+    *(struct sockaddr_in *)&host.ifr_addr = (struct sockaddr_in){AF_INET, .sin_addr = {htonl(address)}};
+    *(struct sockaddr_in *)&mask.ifr_addr = (struct sockaddr_in){AF_INET, .sin_addr = {htonl(netmask)}};
     if (ioctl(fd, SIOCSIFADDR, &host) < 0 || ioctl(fd, SIOCSIFNETMASK, &mask) < 0 ||
         ioctl(fd, SIOCSIFFLAGS, &up) < 0)
         return error_errno(err, "cannot set up %s", name);
@@ -123,7 +120,9 @@ int boot_prepare(uint64_t file_system_bytes, struct error *err) {
             return error_errno(err, "cannot make %s", LINKS[i][1]);
 
     struct error ignored;
+    (void)file_put("/proc/sys/fs/inotify/max_user_instances", "1024", &ignored);
+    (void)file_put("/proc/sys/fs/inotify/max_user_watches", "524288", &ignored);
     (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);
-    return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", "127.0.0.1", "255.0.0.0", err)
+    return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", INADDR_LOOPBACK, IN_CLASSA_NET, err)
                                              ?: raise_interface("eth0", GUEST_ADDRESS, GUEST_NETMASK, err);
 }

@@ -10,19 +10,19 @@
 enum {
     GUESTD_RESERVE_MIB = 24,
     PIDS_PER_MIB = 2,
-    PIDS_MAX = 32768
+    PIDS_MAX = 32768,
+    NESTING_MAX = 32
 };
 
 struct cgroup {
     int fd;
     char name[24];
-    bool spoiled;
 };
 
 /* By descriptor, so that it does not matter what the workload mounts where. */
 static int workload_fd = -1;
 static int64_t command_pids;
-/* Making and removing a memory cgroup costs more than a short command, so one is used again. */
+/* Made once a command's end has been sent, so that the next one does not wait for it. */
 static struct cgroup *spare;
 
 static bool put(int dir, const char *file, int64_t value) {
@@ -55,12 +55,15 @@ int cgroups_start(struct error *err) {
     return 0;
 }
 
-int cgroup_take(struct cgroup **out, struct error *err) {
+uint64_t cgroups_cpu_us(void) {
+    char text[64] = "";
+    AUTO_CLOSE int fd = openat(workload_fd, "cpu.stat", O_RDONLY | O_CLOEXEC);
+    return read(fd, text, sizeof text - 1) < 0 ? 0
+                                               : strtoull(skip_prefix(text, "usage_usec ") ?: "", NULL, 10);
+}
+
+static int make(struct cgroup **out, struct error *err) {
     static uint64_t serial;
-    if (spare) {
-        *out = TAKE(spare);
-        return 0;
-    }
     AUTO_FREE struct cgroup *cgroup = NEW(struct cgroup);
     FORMAT(cgroup->name, "%ju", (uintmax_t)++serial);
     if (mkdirat(workload_fd, cgroup->name, 0755) < 0 ||
@@ -71,15 +74,27 @@ int cgroup_take(struct cgroup **out, struct error *err) {
     return 0;
 }
 
-void cgroup_release(struct cgroup *cgroup) {
-    if (!spare && !cgroup->spoiled && faccessat(cgroup->fd, "cgroup.procs", F_OK, 0) == 0 &&
-        !cgroup_saw_oom_kill(cgroup)) {
-        spare = cgroup;
+int cgroup_take(struct cgroup **out, struct error *err) {
+    return (*out = TAKE(spare)) ? 0 : make(out, err);
+}
+
+/* With those that the command made inside it. */
+static void remove_tree(int parent, const char *name, int depth) {
+    if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || depth > NESTING_MAX)
         return;
-    }
+    AUTO_DIR DIR *dir = dir_open_at(parent, name);
+    DIR_FOREACH (entry, dir)
+        if (entry->d_type == DT_DIR)
+            remove_tree(dirfd(dir), entry->d_name, depth + 1);
+    (void)unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+void cgroup_release(struct cgroup *cgroup) {
     close_at(&cgroup->fd);
-    (void)unlinkat(workload_fd, cgroup->name, AT_REMOVEDIR);
+    remove_tree(workload_fd, cgroup->name, 0);
     free(cgroup);
+    if (!spare)
+        (void)make(&spare, &(struct error){0});
 }
 
 int cgroup_fd(const struct cgroup *cgroup) {
@@ -87,8 +102,6 @@ int cgroup_fd(const struct cgroup *cgroup) {
 }
 
 void cgroup_kill(struct cgroup *cgroup) {
-    /* Some kernels also kill whatever is later cloned into it. */
-    cgroup->spoiled = true;
     (void)put(cgroup->fd, "cgroup.kill", 1);
 }
 

@@ -9,6 +9,8 @@
 struct cgroup;
 
 int cgroups_start(struct error *err);
+/* CPU time that all commands have used. */
+uint64_t cgroups_cpu_us(void);
 
 int cgroup_take(struct cgroup **out, struct error *err);
 /* Only once it is empty. */

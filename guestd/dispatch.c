@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include "boot.h"
+#include "files.h"
 #include "identity.h"
 #include "session.h"
+#include "stats.h"
+#include "tunnel.h"
 
 void respond(struct stream *stream, const Berth__Guest__Response *response) {
     stream_send(stream, &response->base);
@@ -29,6 +32,8 @@ static int serve_prepare(struct stream *stream, const Berth__Guest__Request *req
 }
 
 static int serve_configure(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
+    if (*request->configure->sandbox_id)
+        stats_start();
     return identity_apply(request->configure, err) ?: respond_end(stream, NULL);
 }
 
@@ -43,6 +48,9 @@ static serve_fn *const SERVERS[] = {
     [BERTH__GUEST__REQUEST__KIND_INPUT] = serve_input,
     [BERTH__GUEST__REQUEST__KIND_SIGNAL] = serve_signal,
     [BERTH__GUEST__REQUEST__KIND_RESIZE] = serve_resize,
+    [BERTH__GUEST__REQUEST__KIND_FILE] = serve_file,
+    [BERTH__GUEST__REQUEST__KIND_CONNECT] = serve_connect,
+    [BERTH__GUEST__REQUEST__KIND_STATS] = serve_stats,
 };
 
 static void on_first_message(void *stream, const void *data, size_t size) {

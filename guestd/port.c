@@ -50,6 +50,13 @@ static bool transmit(void *unused, const Berth__Packet *packet) {
     return true;
 }
 
+void port_report_activity(void) {
+    if (!channel.greeted || evbuffer_get_length(channel.out) >= BACKLOG_MAX)
+        return;
+    frame_write_activity(channel.out, channel.nonce);
+    write_out();
+}
+
 static void on_frame(uint64_t nonce, const Berth__Guest__Frame *frame) {
     bool current = channel.greeted && nonce == channel.nonce;
     if (frame->kind_case == BERTH__GUEST__FRAME__KIND_PACKET && current)

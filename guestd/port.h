@@ -4,3 +4,4 @@
 #include "base/base.h"
 
 int port_start(struct error *err);
+void port_report_activity(void);

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "cgroup.h"
+#include "channel/message.h"
 #include "model/wire_error.h"
 #include "spawn.h"
 #include "stream/stream.h"
@@ -23,7 +24,6 @@ enum {
     LEAD_MAX = 128 * 1024,
     INPUT_MAX = 16 << 20,
     SHOWN_ARGV_BYTES = 4096,
-    SHOWN_ARGV_COUNT = 256,
 };
 
 static struct process *by_id, *running, *ended;
@@ -165,13 +165,18 @@ int process_input(struct process *process, const Berth__Guest__Input *input, str
         return error_set(err, ERR_RATE_LIMITED, "the process has %d MiB of input to read first",
                          INPUT_MAX >> 20);
 
-    if (size > 0)
+    if (size > 0) {
         (void)evbuffer_add(process->input, input->data.data + repeated, size);
+        uint8_t last = input->data.data[input->data.len - 1];
+        process->input_mid_line = last != '\n' && last != '\r';
+    }
     process->input_offset += size;
-    /* A terminal has no end of input, only the key that stands for it. */
+    /* A terminal has no end of input, only the key that stands for it. Within a line that first ends the
+     * line. */
     struct termios modes;
     if (input->close && process->has_terminal && tcgetattr(process->input_fd, &modes) == 0)
-        (void)evbuffer_add(process->input, &modes.c_cc[VEOF], 1);
+        for (int presses = TAKE_AS(process->input_mid_line, false) ? 2 : 1; presses > 0; presses--)
+            (void)evbuffer_add(process->input, &modes.c_cc[VEOF], 1);
     process->input_closed = input->close && !process->has_terminal;
     input_write(process);
     return 0;

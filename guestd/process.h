@@ -53,7 +53,7 @@ struct process {
     int input_fd;
     struct watch input_watch;
     uint64_t input_offset;
-    bool input_closed;
+    bool input_closed, input_mid_line;
 
     /* The first process has been reaped; the command may still wait for its killed tree. */
     bool reaped, killed, timed_out;

@@ -4,6 +4,8 @@
  *
  *   restore         clone the disk, start QEMU, load the snapshot, get the guest's first answer
  *   exec WORD...    run a command straight down the guest channel, and drop its output
+ *   read PATH       read a file the same way, and drop it
+ *   write PATH MIB  write that many MiB
  *   end             end that QEMU
  *
  * usage: berth-floor BASE_DIRECTORY SCRATCH_DIRECTORY kvm|emulation
@@ -43,6 +45,7 @@ static struct {
     struct link *link;
     struct stream_table streams;
     struct stream *call;
+    uint64_t chunks_to_write;
     struct watch deadline;
     struct error err;
 } bare = {.streams.transmit = transmit};
@@ -146,10 +149,22 @@ static void on_closed(void *ctx, const struct error *err) {
     fail((void *)err->message);
 }
 
+static void on_writable(void *ctx) {
+    static uint8_t bytes[STREAM_CHUNK];
+    memset(bytes, 'x', sizeof bytes);
+    while (bare.chunks_to_write > 0 && stream_writable(bare.call)) {
+        Berth__Guest__Data data = BERTH__GUEST__DATA__INIT;
+        data.bytes = pb_bytes(bytes, sizeof bytes);
+        data.last = --bare.chunks_to_write == 0;
+        stream_send(bare.call, &GUEST_REQUEST(DATA, data, &data)->base);
+    }
+}
+
 static void call(const Berth__Guest__Request *request) {
-    static const struct stream_handler HANDLER = {.message = on_message, .closed = on_closed};
+    static const struct stream_handler HANDLER = {on_message, on_writable, on_closed};
     bare.call = stream_open(&bare.streams, NULL, &HANDLER, NULL);
     stream_send(bare.call, &request->base);
+    on_writable(NULL);
     run_until_stopped();
 }
 
@@ -163,6 +178,14 @@ static void exec(const struct strings *words) {
     start.id = id.text;
     start.attach = true;
     call(GUEST_REQUEST(START, start, &start));
+}
+
+static void transfer(const char *path, const char *mib_to_write) {
+    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
+    file.action = mib_to_write ? BERTH__GUEST__ACTION__ACTION_WRITE : BERTH__GUEST__ACTION__ACTION_READ;
+    file.path = pb_bytes(path, strlen(path));
+    bare.chunks_to_write = strtoull(mib_to_write ?: "0", NULL, 10) * MIB / STREAM_CHUNK;
+    call(GUEST_REQUEST(FILE, file, &file));
 }
 
 int main(int argc, char **argv) {
@@ -188,6 +211,10 @@ int main(int argc, char **argv) {
             restore();
         else if (streq(order, "exec") && bare.link)
             exec(&words);
+        else if (bare.link && words.count == (streq(order, "read")    ? 2
+                                              : streq(order, "write") ? 3
+                                                                      : SIZE_MAX))
+            transfer(words.items[1], words.items[2]);
         else if (streq(order, "end") && bare.link)
             end();
         else

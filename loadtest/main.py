@@ -4,12 +4,16 @@ import sys
 from collections.abc import Callable
 
 import lifecycle
+import streams
 from harness import report
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "create": lifecycle.create_from_pool,
     "create-cold": lifecycle.create_without_pool,
     "exec": lifecycle.execute,
+    "throughput": streams.throughput,
+    "memory": streams.memory,
+    "concurrency": streams.concurrency,
 }
 
 

@@ -278,11 +278,261 @@ paths:
           application/json:
             schema: {$ref: "#/components/schemas/Terminal", required: [cols, rows]}
       responses: *ok
+  /v1/sessions/{id}/attach:
+    get:
+      operationId: attach
+      summary: Follow and steer a command over a WebSocket
+      description: >-
+        The server sends the same events as over SSE, one per text message. The client sends attach,
+        input, resize, signal, close_stdin, heartbeat and close. Without a credential in the
+        handshake, the first message must be attach, with the token.
+      security: [{key: []}, {token: []}, {}]
+      parameters: [*id, *last_event]
+      responses:
+        "101": {description: The WebSocket is open.}
+        default: *error
+  /v1/sandboxes/{id}/stats:
+    get:
+      operationId: stats
+      summary: What the guest says that it is using
+      parameters: [*id]
+      responses:
+        "200":
+          description: The figures.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
+        default: *error
+
+  /v1/sandboxes/{id}/files:
+    parameters: &file_parameters
+      - *id
+      - {name: path, in: query, required: true, schema: {type: string}, description: "Any bytes, percent-encoded."}
+      - {name: user, in: query, schema: {type: string}, description: Act as this user. By default root.}
+    get:
+      operationId: readFile
+      summary: Read a regular file
+      parameters:
+        - {name: Range, in: header, schema: {type: string, examples: [bytes=0-99, bytes=-100]}}
+      responses:
+        "200": {description: The file., content: &bytes {application/octet-stream: {}}}
+        "206": {description: The range., content: *bytes}
+        default: *error
+    put:
+      operationId: writeFile
+      summary: Replace a file in one step, making its parents
+      parameters:
+        - {name: mode, in: query, schema: {type: string, examples: ["755"]}, description: Octal.}
+        - *idempotency
+      requestBody: {content: *bytes}
+      responses: &entry
+        "200":
+          description: The entry.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Entry"}}}
+        default: *error
+  /v1/sandboxes/{id}/archive:
+    parameters: *file_parameters
+    get:
+      operationId: readArchive
+      summary: Read a directory's content as tar
+      responses:
+        "200": {description: The archive., content: &tar {application/x-tar: {}}}
+        default: *error
+    put:
+      operationId: writeArchive
+      summary: Unpack tar, plain or gzipped, into a directory
+      parameters: [*idempotency]
+      requestBody: {required: true, content: *tar}
+      responses: *entry
+  /v1/sandboxes/{id}/files:stat:
+    post:
+      operationId: statFile
+      summary: Describe a path, without following a link at its end
+      parameters: [*id]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties: &path
+                path: {type: string}
+                path_base64: &raw_name {type: string, contentEncoding: base64, description: For a name that is not UTF-8.}
+                user: {type: string}
+      responses: *entry
+  /v1/sandboxes/{id}/files:list:
+    post:
+      operationId: listFiles
+      summary: List a directory, depth first and in the order of names
+      parameters: [*id, *limit, *cursor]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                <<: *path
+                depth: {type: integer, minimum: 1, maximum: 256, default: 1}
+                recursive: {type: boolean, description: The same as the greatest depth.}
+                limit: {type: integer, minimum: 1, maximum: 1000}
+                cursor: {type: string}
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/sandboxes/{id}/files:mkdir:
+    post:
+      operationId: makeDirectory
+      summary: Make a directory
+      parameters: [*id, *idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                <<: *path
+                recursive: {type: boolean, default: true, description: "Make parents, and accept one that exists."}
+                mode: {type: [integer, string], examples: [448, "0700"]}
+      responses: *entry
+  /v1/sandboxes/{id}/files:remove:
+    post:
+      operationId: removeFile
+      summary: Remove a file or directory
+      parameters: [*id, *idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                <<: *path
+                recursive: {type: boolean, default: false}
+      responses: *ok
+  /v1/sandboxes/{id}/files:rename:
+    post:
+      operationId: renameFile
+      summary: Rename within one file system, making parents and replacing the target
+      parameters: [*id, *idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                old_path: {type: string}
+                old_path_base64: *raw_name
+                new_path: {type: string}
+                new_path_base64: *raw_name
+                user: {type: string}
+      responses: *entry
+  /v1/sandboxes/{id}/files:watch:
+    parameters: *file_parameters
+    get:
+      operationId: watchFiles
+      summary: Follow changes to a file or directory
+      description: "Server-sent events: file_event, error and closed. The watch is in place once the headers arrive."
+      parameters:
+        - {name: recursive, in: query, schema: {type: boolean}}
+      responses: {"200": *events, default: *error}
+
+  /v1/sandboxes/{id}/ports:
+    get:
+      operationId: listOpenPorts
+      summary: List the ports that are open to anyone
+      parameters: [*id, *limit, *cursor]
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Port"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/sandboxes/{id}/ports/{port}:open:
+    post:
+      operationId: openPort
+      summary: Let anyone reach a port
+      parameters: &port_parameters
+        - *id
+        - &port {name: port, in: path, required: true, schema: {type: integer, minimum: 1, maximum: 65535}}
+        - *idempotency
+      responses: &port_answer
+        "200":
+          description: The port's addresses.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Port"}}}
+        default: *error
+  /v1/sandboxes/{id}/ports/{port}:close:
+    post:
+      operationId: closePort
+      summary: Make a port private again
+      parameters: *port_parameters
+      responses: *ok
+  /v1/sandboxes/{id}/ports/{port}:token:
+    post:
+      operationId: portToken
+      summary: Make a token that opens only this port
+      parameters: *port_parameters
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                expires_in: {$ref: "#/components/schemas/Duration", default: 1h, description: From 1s to 30d.}
+      responses: *port_answer
+  /v1/sandboxes/{id}/ports/{port}:connect:
+    post:
+      operationId: connectPort
+      summary: Turn this connection into a TCP connection to the port
+      parameters:
+        - *id
+        - *port
+        - {name: Upgrade, in: header, required: true, schema: {const: tcp}}
+      responses:
+        "101": {description: Raw bytes follow in both directions.}
+        default: *error
+  /v1/sandboxes/{id}/ports/{port}/{path}:
+    parameters:
+      - *id
+      - *port
+      - {name: path, in: path, required: true, schema: {type: string}, description: "The guest's own, with any slashes."}
+    get: &proxy
+      summary: HTTP or a WebSocket into the guest, with any method
+      security: [{key: []}, {port_token: []}, {}]
+      responses:
+        default: {description: "The guest's response, or an error: 502 if it gave none."}
+    post: *proxy
+    put: *proxy
+    patch: *proxy
+    delete: *proxy
+    options: *proxy
 
 components:
   securitySchemes:
     key: {type: http, scheme: bearer, description: "An API key, or a token where one is accepted."}
     token: {type: apiKey, in: query, name: token}
+    port_token: {type: apiKey, in: header, name: X-Berth-Token, description: Or berth_token in the query.}
   parameters:
     Prefer:
       name: Prefer
@@ -425,3 +675,47 @@ components:
         exit_status: {$ref: "#/components/schemas/ExitStatus"}
         signal: {type: [integer, "null"]}
         ended_at: *time
+    Entry:
+      type: object
+      required: [path, name, file_type, size_bytes, mode, modified_at, owner_uid, owner_gid, symlink_target]
+      properties:
+        path: {type: string}
+        path_base64: *raw_name
+        name: {type: string}
+        file_type: {enum: [file, directory, symlink, fifo, socket, device]}
+        size_bytes: {type: integer}
+        mode: {type: integer, description: "The permission bits: 420 is 0644."}
+        modified_at: *time
+        owner_uid: {type: integer}
+        owner_gid: {type: integer}
+        symlink_target: *nullable_text
+        symlink_target_base64: *raw_name
+    Port:
+      type: object
+      required: [port, path, url]
+      properties:
+        port: {type: integer}
+        path: {type: string}
+        url: {type: [string, "null"], description: "By host name, with the token if there is one."}
+        token: {type: string}
+        expires_at: *time
+    Stats:
+      type: object
+      required: [cpu, memory, disk, network, running_commands, last_active_at, sampled_at]
+      properties:
+        cpu:
+          type: object
+          required: [vcpu, used_percent, used_ms]
+          properties:
+            vcpu: {type: integer}
+            used_percent: {type: integer, description: "Of all vCPUs, by commands, over the last five-second sample."}
+            used_ms: {type: integer, description: By all commands so far.}
+        memory: &usage
+          type: object
+          required: [total_bytes, used_bytes]
+          additionalProperties: {type: integer}
+        disk: *usage
+        network: {type: object, required: [received_bytes, sent_bytes], additionalProperties: {type: integer}}
+        running_commands: {type: integer}
+        last_active_at: {<<: *nullable_time, description: When it last served a call or was busy. Reading stats is no activity.}
+        sampled_at: *time

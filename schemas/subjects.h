@@ -21,6 +21,7 @@
 #define SUBJECT_REPLY "berth.v1.reply.%s.%s"      /* organization, the command's reply token */
 #define SUBJECT_HEARTBEAT "berth.v1.heartbeat.%s" /* node */
 #define SUBJECT_RELAY "berth.v1.relay.%s"         /* node */
+#define SUBJECT_LIVENESS "berth.v1.liveness.%s" /* node */
 #define SUBJECT_VOLUME "berth.v1.volume.%s"       /* node */
 
 /* Each service gets replies under a prefix that no other may subscribe to. */

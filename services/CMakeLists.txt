@@ -9,7 +9,8 @@ if(NOT LLHTTP)
 endif()
 
 # What guestd shares with the host. It names no library, because guestd links those statically.
-berth_target(STATIC portable FOLDERS common/base common/model common/stream common/channel LINK schemas)
+berth_target(STATIC portable FOLDERS common/base common/model common/stream common/channel common/tar
+  LINK schemas)
 
 # A program takes from this only what it uses, and --as-needed drops the other libraries.
 berth_target(STATIC common
@@ -23,7 +24,7 @@ berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
 berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd)
 berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libseccomp)
-berth_target(PROGRAM berth FOLDERS cli cli/up LINK common PkgConfig::libcurl)
+berth_target(PROGRAM berth FOLDERS cli cli/up LINK common PkgConfig::libcurl PkgConfig::libarchive)
 target_include_directories(berth PRIVATE cli)
 
 file(GLOB migrations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/migrations/*.sql)

@@ -36,6 +36,8 @@ CREATE TABLE idempotency_keys (
     seed           text NOT NULL,
     status         integer,
     response       bytea,
+    -- Of a streamed body, which is known only once it has been read.
+    upload_sha256  bytea,
     created_at     timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (project_id, key)
 );

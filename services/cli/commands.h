@@ -5,7 +5,8 @@
 #include "client.h"
 
 extern const struct command command_create, command_ls, command_inspect, command_rm;
-extern const struct command command_run, command_exec;
+extern const struct command command_run, command_exec, command_shell;
+extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
 /* clang-format off */
 #define OPTION_ENV {"env", 'e', "NAME[=VALUE]", "Set a variable; without a value, to the one it has here"}

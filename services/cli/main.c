@@ -6,7 +6,8 @@
 #include "up/commands.h"
 
 static const struct command *const COMMANDS[] = {
-    &command_run, &command_create, &command_ls,     &command_inspect, &command_exec,   &command_rm,
+    &command_run, &command_create, &command_ls,     &command_inspect, &command_exec,         &command_shell,
+    &command_ps,  &command_stats,  &command_cp,     &command_port,    &command_port_forward, &command_rm,
     &command_up,  &command_down,   &command_status, &command_env,     &command_doctor,
 };
 

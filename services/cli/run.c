@@ -1,12 +1,14 @@
-/* run and exec. */
+/* run, exec and shell. */
 #include "attach.h"
 #include "base/fs.h"
 #include "commands.h"
 
 /* clang-format off */
-#define OPTIONS_OF_A_COMMAND                                                     \
+#define OPTIONS_OF_A_PLACE                                                       \
     {"cwd", 'w', "DIR", "The working directory (the user's home)"},              \
-    {"user", 'u', "USER", "Run as this user (root)"},                            \
+    {"user", 'u', "USER", "Run as this user (root)"}
+#define OPTIONS_OF_A_COMMAND                                                     \
+    OPTIONS_OF_A_PLACE,                                                          \
     {"timeout", 0, "DURATION", "End it and its children after, say, 30s"},       \
     {"no-stdin", 'n', NULL, "Do not pass stdin on"},                             \
     {"tty", 0, NULL, "Give it a terminal"}
@@ -55,14 +57,18 @@ const struct command command_run = {
     .run = run,
 };
 
-static int exec(const struct arguments *arguments, struct error *err) {
-    AUTO_JSON json_t *command = NULL;
+static int run_in_named(const struct arguments *arguments, json_t *command, struct error *err) {
     struct id id;
-    if (describe_command(arguments, 1, &command, err) < 0 || set_pairs(command, "env", arguments, err) < 0 ||
+    if (set_pairs(command, "env", arguments, err) < 0 ||
         sandbox_resolve(arguments->words.items[0], &id, err) < 0)
         return err->code;
     attach_catch_signals();
     return attach_run(&id, command, err);
+}
+
+static int exec(const struct arguments *arguments, struct error *err) {
+    AUTO_JSON json_t *command = NULL;
+    return describe_command(arguments, 1, &command, err) ?: run_in_named(arguments, command, err);
 }
 
 const struct command command_exec = {
@@ -74,4 +80,26 @@ const struct command command_exec = {
     .max_words = SIZE_MAX,
     .program_at = 2,
     .run = exec,
+};
+
+static int shell(const struct arguments *arguments, struct error *err) {
+    AUTO_JSON json_t *command = NULL;
+    if (describe_command(arguments, 1, &command, err) < 0)
+        return err->code;
+    (void)json_object_update_new(command, json_pack("{s[sss]}", "command", "sh", "-c", "exec \"$SHELL\" -l"));
+    /* With a script on stdin there is no terminal, as with ssh. */
+    if (isatty(STDIN_FILENO))
+        (void)json_object_set_new(command, "pty", terminal_size());
+    return run_in_named(arguments, command, err);
+}
+
+const struct command command_shell = {
+    .name = "shell",
+    .usage = "[OPTION]... SANDBOX",
+    .summary = "Open a login shell in a sandbox",
+    .options = {OPTION_ENV, OPTIONS_OF_A_PLACE},
+    .min_words = 1,
+    .max_words = 1,
+    .program_at = 2,
+    .run = shell,
 };

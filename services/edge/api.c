@@ -8,7 +8,6 @@
 enum {
     BODY_MAX = 1 << 20,
     LARGE_BODY_MAX = 24 << 20,
-    /* A parsed value takes a hundred times its text, so the count of values is limited apart. */
     JSON_MARKS_MAX = 50000,
     /* All the bodies that are being read. */
     BODIES_MAX = 512 << 20,
@@ -63,8 +62,7 @@ static void require_running(struct call *call) {
 
 static void proceed(struct call *call) {
     if (call->result) {
-        http_add_header(call->http, "Idempotency-Replayed", "true");
-        call_answer_result(call);
+        idempotency_replay(call);
     } else if (call->route->flags & ROUTE_GUEST) {
         require_running(call);
     } else {
@@ -83,20 +81,6 @@ static void check_idempotency(struct call *call) {
         proceed(call);
 }
 
-static size_t count_marks(const char *text, size_t size) {
-    size_t marks = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '"')
-            quoted = !quoted;
-        else if (quoted)
-            i += text[i] == '\\';
-        else
-            marks += text[i] == ',' || text[i] == '[' || text[i] == '{';
-    }
-    return marks;
-}
-
 static int parse_body(struct call *call, struct error *err) {
     AUTO_BUFFER struct evbuffer *body = checked(evbuffer_new());
     (void)evbuffer_add_buffer(body, call->http->body);
@@ -106,7 +90,7 @@ static int parse_body(struct call *call, struct error *err) {
     size_t skip = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     while (skip < size && text[skip] && strchr(" \t\r\n", text[skip]))
         skip++;
-    if (size > JSON_MARKS_MAX && count_marks(text, size) > JSON_MARKS_MAX)
+    if (size > JSON_MARKS_MAX && json_count_marks(text, size) > JSON_MARKS_MAX)
         return error_set(err, ERR_INVALID_REQUEST, "the body has more than %d JSON values", JSON_MARKS_MAX);
 
     json_error_t problem;
@@ -175,9 +159,11 @@ void api_serve(struct http_request *http) {
     if (r == -EOPNOTSUPP) {
         err.code = ERR_INVALID_REQUEST;
         call_fail_as(call, 405, &err);
-    } else if (r < 0 || query_parse(http->query, &call->query, &err) < 0) {
+    } else if (r < 0 ||
+               (!(call->route->flags & ROUTE_PORT) && query_parse(http->query, &call->query, &err) < 0)) {
         call_fail(call, &err);
-    } else if (call->route->flags & ROUTE_PUBLIC) {
+    } else if (call->route->flags & ROUTE_PUBLIC ||
+               (!auth_read_credential(call) && call->route->flags & ROUTE_LATE_TOKEN)) {
         call->route->handler(call);
     } else {
         auth_admit(call, on_authenticated);

@@ -5,10 +5,9 @@
 #include "base/clock.h"
 #include "crypto/crypto.h"
 #include "model/spec.h"
+#include "port_headers.h"
 #include "routes.h"
 #include "settings/settings.h"
-
-#define TOKEN_PREFIX "tok1_"
 
 static uint8_t token_key[32];
 
@@ -29,24 +28,25 @@ void auth_load(struct db *db) {
                 DB_BYTES(sha256(key, strlen(key)).bytes, sizeof(struct sha256)));
 }
 
-static char *sign(const char *key_tail, int64_t expiry_s, const char *scope) {
-    AUTO_FREE char *signed_text = xasprintf("%s %jd %s", key_tail, (intmax_t)expiry_s, scope);
+static char *sign(const struct call *call, const char *key_tail, int64_t expiry_s) {
+    AUTO_FREE char *signed_text = xasprintf("%s %jd %s %s %d", key_tail, (intmax_t)expiry_s,
+                                            call->sandbox_id.text, call->process_id.text, call->port);
     struct sha256 mac = hmac_sha256(token_key, sizeof token_key, signed_text, strlen(signed_text));
     return xasprintf(TOKEN_PREFIX "%s_%jd_%.32s", key_tail, (intmax_t)expiry_s, sha256_to_hex(mac).text);
 }
 
-char *token_make(const struct call *call, const char *scope, int64_t expires_at) {
-    return sign(call->key_id.text + strlen("key_"), expires_at / 1000000, scope);
+char *token_make(const struct call *call, int64_t expires_at) {
+    return sign(call, call->key_id.text + strlen("key_"), expires_at / 1000000);
 }
 
 /* Leaves the id of the key behind the token in the call. */
-static int token_check(struct call *call, const char *token, const char *scope, struct error *err) {
+static int token_check(struct call *call, const char *token, struct error *err) {
     AUTO_FREE char *copy = xstrdup(token + strlen(TOKEN_PREFIX));
     char *rest = copy;
     const char *key_tail = strsep(&rest, "_"), *expiry = strsep(&rest, "_");
     int64_t expiry_s = 0;
     AUTO_FREE char *expected =
-        expiry && text_to_int(expiry, 0, INT64_MAX, &expiry_s) ? sign(key_tail, expiry_s, scope) : NULL;
+        expiry && text_to_int(expiry, 0, INT64_MAX, &expiry_s) ? sign(call, key_tail, expiry_s) : NULL;
     if (!expected || strlen(expected) != strlen(token) || CRYPTO_memcmp(expected, token, strlen(token)) != 0)
         return error_set(err, ERR_UNAUTHORIZED, "the token is not valid for this request");
     if (expiry_s < clock_now() / 1000000)
@@ -70,7 +70,15 @@ int auth_locate_sandbox(struct db *db, struct call *call, struct error *err) {
     return take_sandbox(call, FIRST_ROW(rows), err);
 }
 
-static int look_up(struct db *db, struct call *call, struct error *err) {
+static int look_up_caller(struct db *db, struct call *call, struct error *err) {
+    if (!call->credential)
+        return error_set(err, ERR_UNAUTHORIZED, "%s",
+                         call->route->flags & ROUTE_PORT
+                             ? "the port is private; it needs an API key or its token"
+                             : "the request has no API key; send \"Authorization: Bearer KEY\"");
+    bool is_token = skip_prefix(call->credential, TOKEN_PREFIX) && call->route->flags & ROUTE_TOKEN;
+    if ((is_token ? token_check(call, call->credential, err) : api_key_check(call->credential, err)) < 0)
+        return err->code;
     struct sha256 hash = sha256(call->credential, strlen(call->credential));
     AUTO_ROWS PGresult *rows = db_query(
         db,
@@ -88,28 +96,33 @@ static int look_up(struct db *db, struct call *call, struct error *err) {
     return *call->sandbox_id.text ? take_sandbox(call, row, err) : 0;
 }
 
-static const char *presented(const struct call *call) {
+static int look_up(struct db *db, struct call *call, struct error *err) {
+    if (look_up_caller(db, call, err) == 0)
+        return 0;
+    if (!(call->route->flags & ROUTE_PORT))
+        return err->code;
+    /* An opened port serves anyone, also someone whose token has expired. */
+    call->key_id = id_from("");
+    AUTO_ROWS PGresult *rows = db_query(db,
+                                        "SELECT state, node_id, generation FROM sandboxes JOIN open_ports"
+                                        " ON sandbox_id = id WHERE id = $1 AND port = $2",
+                                        DB_TEXT(call->sandbox_id.text), DB_INT(call->port));
+    return row_exists(FIRST_ROW(rows)) ? take_sandbox(call, FIRST_ROW(rows), err) : err->code;
+}
+
+bool auth_read_credential(struct call *call) {
     const char *header = http_header(call->http, "Authorization");
-    if (header && strncasecmp(header, "Bearer ", 7) == 0)
-        return header + 7 + strspn(header + 7, " ");
     /* For browsers, whose EventSource and WebSocket cannot set a header. A key never goes in a URL. */
     const char *token = query_get(&call->query, "token");
-    return token && skip_prefix(token, TOKEN_PREFIX) ? token : NULL;
+    if (call->route->flags & ROUTE_PORT)
+        call->credential = port_credential(call);
+    else if (header && strncasecmp(header, "Bearer ", 7) == 0)
+        call->credential = xstrdup(header + 7 + strspn(header + 7, " "));
+    else if (token && skip_prefix(token, TOKEN_PREFIX))
+        call->credential = xstrdup(token);
+    return call->credential;
 }
 
 void auth_admit(struct call *call, call_fn *next) {
-    struct error err;
-    call->credential = call->credential ?: presented(call);
-    int r = 0;
-    if (!call->credential)
-        r = error_set(&err, ERR_UNAUTHORIZED,
-                      "the request has no API key; send \"Authorization: Bearer KEY\"");
-    else if (skip_prefix(call->credential, TOKEN_PREFIX) && call->route->flags & ROUTE_TOKEN)
-        r = token_check(call, call->credential, call->process_id.text, &err);
-    else
-        r = api_key_check(call->credential, &err);
-    if (r < 0)
-        call_fail(call, &err);
-    else
-        call_db(call, look_up, next);
+    call_db(call, look_up, next);
 }

@@ -11,10 +11,13 @@
 /* Loads the token key, and adds edge.bootstrap_key. */
 void auth_load(struct db *db);
 
+/* Takes the key or token from the request. False if it has none. */
+bool auth_read_credential(struct call *call);
 /* Fills in the caller and the sandbox, then calls `next`; or fails the call. */
 void auth_admit(struct call *call, call_fn *next);
 /* Looks the sandbox up again. */
 call_db_fn auth_locate_sandbox;
 
-/* For the caller to free. */
-char *token_make(const struct call *call, const char *scope, int64_t expires_at);
+#define TOKEN_PREFIX "tok1_"
+/* For the call's process, or else its port. The caller frees it. */
+char *token_make(const struct call *call, int64_t expires_at);

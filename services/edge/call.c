@@ -62,9 +62,16 @@ void call_end(void *arg) {
     if (call->http)
         http_abort(call->http);
     query_done(&call->query);
+    free(call->credential);
+    sha256_stream_free(call->upload_hash);
     json_decref(call->body);
     json_decref(call->result);
     free(call);
+}
+
+void call_end_response(struct call *call) {
+    http_end(TAKE(call->http));
+    call_end(call);
 }
 
 struct db_step {
@@ -126,8 +133,8 @@ void call_answer(struct call *call, int status, json_t *body) {
     struct answer *answer = NEW(struct answer);
     *answer = (struct answer){call, json_line(body)};
     json_decref(body);
-    /* An answer that invites a retry is not final. */
-    if (call->idempotency_key && status < 500 && status != 429)
+    /* An answer that invites a retry is not final. A failed upload may not have been read to its end. */
+    if (call->idempotency_key && status < (call->upload_hash ? 300 : 500) && status != 429)
         db_run(remember_in_thread, send_answer, answer);
     else
         send_answer(answer, NULL);
@@ -146,6 +153,10 @@ json_t *error_json(const struct error *err) {
 void call_fail_as(struct call *call, int status, const struct error *err) {
     if (status == 500)
         log_warning("%s: %s", call->request_id.text, err->message);
+    if (call->fail) {
+        call->fail(call, err);
+        return;
+    }
     if (call->http->responding) {
         call_end(call);
         return;

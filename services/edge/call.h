@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "crypto/crypto.h"
 #include "db/db.h"
 #include "events.h"
 #include "http/server.h"
@@ -24,7 +25,7 @@ struct call {
     struct http_request *http;
     const struct route *route;
     /* The key or token that was presented. */
-    const char *credential;
+    char *credential;
     struct id request_id;
     struct query query;
     /* The request's JSON object; empty if it had no body. */
@@ -35,6 +36,8 @@ struct call {
     int port;
     /* What follows the part of the path that the route names. */
     const char *path_rest;
+    /* The sandbox and port come from the Host header instead. */
+    bool by_host;
 
     /* Who is calling. */
     struct id organization_id, project_id, key_id;
@@ -50,6 +53,9 @@ struct call {
     struct id seed;
     /* Set while the answer is to be remembered. */
     const char *idempotency_key;
+    /* With a key, a streamed body's hash so far, and what it came to the first time. */
+    struct sha256_stream *upload_hash;
+    struct sha256 first_upload;
 
     /* The answer, for a worker to fill in. */
     int status;
@@ -59,6 +65,10 @@ struct call {
     struct waiter waiter;
     struct stream *stream;
     const struct guest_handler *guest_handler;
+    /* It does not count as the sandbox's activity. */
+    bool passive;
+    /* How a call that has left HTTP fails. */
+    void (*fail)(struct call *call, const struct error *err);
     /* The handler's own. */
     void *state;
     task_fn *state_done;
@@ -80,6 +90,8 @@ void call_fail(struct call *call, const struct error *err);
 void call_failf(struct call *call, int code, const char *format, ...) PRINTF(3, 4);
 /* With another status than the code's own. */
 void call_fail_as(struct call *call, int status, const struct error *err);
+/* Ends a response that was begun with http_begin(), and the call. */
+void call_end_response(struct call *call);
 /* For a call that has dealt with `http` itself, and set it to NULL; otherwise the connection is broken. */
 void call_end(void *call);
 

@@ -112,5 +112,6 @@ void serve_exec(struct call *call) {
     command.start.stdin = has_input;
     command.start.attach = true;
     guest_open(call, &HANDLER, GUEST_REQUEST(START, start, &command.start));
+    json_decref(TAKE(call->body));
     on_writable(call);
 }

@@ -15,6 +15,7 @@ static bool transmit(void *arg, const Berth__Packet *packet) {
     Berth__Relay relay = BERTH__RELAY__INIT;
     relay.sandbox_id = call->sandbox_id.text;
     relay.generation = call->sandbox.generation;
+    relay.passive = call->passive;
     relay.packet = (Berth__Packet *)packet;
     return bus_publish(SUBJECT(SUBJECT_RELAY, call->sandbox.node_id.text), reply_subject.text, &relay.base);
 }
@@ -86,13 +87,31 @@ static void on_no_answer(void *call) {
     fail(call, &(struct error){ERR_SERVICE_UNAVAILABLE, "the sandbox did not answer in time"});
 }
 
-void guest_ask(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request) {
+void guest_expect_answer(struct call *call) {
     watch_after(&call->timer, ANSWER_MS, on_no_answer, call);
+}
+
+void guest_ask(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request) {
+    guest_expect_answer(call);
     guest_open(call, handler, request);
 }
 
 void guest_send(struct call *call, const Berth__Guest__Request *request) {
     stream_send(call->stream, &request->base);
+}
+
+bool guest_send_buffer(struct call *call, struct evbuffer *buffer, bool is_complete) {
+    Berth__Guest__Data data = BERTH__GUEST__DATA__INIT;
+    while (!data.last && stream_writable(call->stream) && (evbuffer_get_length(buffer) > 0 || is_complete)) {
+        size_t size = MIN(evbuffer_get_length(buffer), STREAM_CHUNK);
+        data.bytes = pb_bytes(evbuffer_pullup(buffer, (ev_ssize_t)size), size);
+        data.last = is_complete && size == evbuffer_get_length(buffer);
+        if (call->upload_hash)
+            sha256_stream_add(call->upload_hash, data.bytes.data, size);
+        guest_send(call, GUEST_REQUEST(DATA, data, &data));
+        (void)evbuffer_drain(buffer, size);
+    }
+    return data.last;
 }
 
 void guest_release(void *arg) {

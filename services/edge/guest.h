@@ -23,6 +23,10 @@ void guest_open(struct call *call, const struct guest_handler *handler, const Be
 /* The same for a request that the guest answers at once; if it does not, the call fails. */
 void guest_ask(struct call *call, const struct guest_handler *handler, const Berth__Guest__Request *request);
 void guest_send(struct call *call, const Berth__Guest__Request *request);
+/* Sends as much of the buffer as there is room for, as `data`. True once it has sent the last. */
+bool guest_send_buffer(struct call *call, struct evbuffer *buffer, bool is_complete);
+/* From now the guest has only so long to answer. */
+void guest_expect_answer(struct call *call);
 /* Lets a stream that was held go on. */
 void guest_release(void *call);
 

@@ -7,12 +7,14 @@ enum {
     KEY_MAX = 255
 };
 
-/* JSON that differs only in spacing or in the order of keys is the same request. A raw body counts by its
- * length. */
+static const struct error CONFLICT = {ERR_IDEMPOTENCY_CONFLICT,
+                                      "this Idempotency-Key was used for a different request"};
+
+/* JSON that differs only in spacing or in the order of keys is the same request. */
 static struct sha256 fingerprint(const struct call *call) {
     const struct http_request *http = call->http;
-    AUTO_FREE char *body = call->body ? checked(json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS))
-                                      : xasprintf("%jd", (intmax_t)http->content_length);
+    AUTO_FREE char *body =
+        call->body ? checked(json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS)) : xstrdup("");
     AUTO_FREE char *whole = xasprintf("%s %s?%s %s", http->method, http->path, http->query,
                                       sha256_to_hex(sha256(body, strlen(body))).text);
     return sha256(whole, strlen(whole));
@@ -29,13 +31,14 @@ int idempotency_claim(struct db *db, struct call *call, struct error *err) {
         db,
         "INSERT INTO idempotency_keys AS k (project_id, key, request_sha256, seed) VALUES ($1, $2, $3, $4)"
         " ON CONFLICT (project_id, key) DO UPDATE SET seed = k.seed"
-        " RETURNING request_sha256 = $3 AS same, seed, status, response",
+        " RETURNING request_sha256 = $3 AS same, seed, status, response, upload_sha256",
         DB_TEXT(call->project_id.text), DB_BYTES(key, strlen(key)),
         DB_BYTES(request.bytes, sizeof request.bytes), DB_TEXT(call->seed.text));
     struct row row = FIRST_ROW(rows);
     if (!row_bool(row, "same"))
-        return error_set(err, ERR_IDEMPOTENCY_CONFLICT,
-                         "this Idempotency-Key was used for a different request");
+        return (*err = CONFLICT).code;
+    call->upload_hash = call->body ? NULL : sha256_stream_new();
+    (void)row_copy_bytes(row, "upload_sha256", &call->first_upload, sizeof call->first_upload);
     call->seed = id_from(row_text(row, "seed"));
     if (row_is_null(row, "status")) {
         call->idempotency_key = key;
@@ -47,12 +50,36 @@ int idempotency_claim(struct db *db, struct call *call, struct error *err) {
     return call->result ? 0 : error_set(err, ERR_INTERNAL, "the remembered answer is damaged");
 }
 
+void idempotency_replay(void *arg) {
+    struct call *call = arg;
+    struct http_request *http = call->http;
+    if (call->upload_hash) {
+        size_t size = evbuffer_get_length(http->body);
+        sha256_stream_add(call->upload_hash, evbuffer_pullup(http->body, -1), size);
+        (void)evbuffer_drain(http->body, size);
+    }
+    if (!http->body_complete && http_client_gone(http)) {
+        call_end(call);
+    } else if (!http->body_complete) {
+        http->on_body = http->on_gone = idempotency_replay;
+        http_read_more(http);
+    } else if (call->upload_hash && memcmp(sha256_stream_result(call->upload_hash).bytes, &call->first_upload,
+                                           sizeof call->first_upload) != 0) {
+        call_fail(call, &CONFLICT);
+    } else {
+        http_add_header(http, "Idempotency-Replayed", "true");
+        call_answer_result(call);
+    }
+}
+
 void idempotency_remember(struct db *db, const struct call *call, const char *answer) {
-    db_exec(
-        db,
-        "UPDATE idempotency_keys SET status = $3, response = $4 WHERE project_id = $1 AND key = $2 AND status IS NULL",
-        DB_TEXT(call->project_id.text), DB_BYTES(call->idempotency_key, strlen(call->idempotency_key)),
-        DB_INT(call->status), DB_BYTES(answer, strlen(answer)));
+    struct sha256 upload = call->upload_hash ? sha256_stream_result(call->upload_hash) : (struct sha256){0};
+    db_exec(db,
+            "UPDATE idempotency_keys SET status = $3, response = $4, upload_sha256 = $5"
+            " WHERE project_id = $1 AND key = $2 AND status IS NULL",
+            DB_TEXT(call->project_id.text), DB_BYTES(call->idempotency_key, strlen(call->idempotency_key)),
+            DB_INT(call->status), DB_BYTES(answer, strlen(answer)),
+            DB_BYTES(call->upload_hash ? &upload : NULL, sizeof upload));
 }
 
 static void delete_expired(struct db *db, void *ctx) {

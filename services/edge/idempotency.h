@@ -5,6 +5,8 @@
 
 /* Leaves the first answer in the call if there is one; otherwise the call's seed and key. */
 call_db_fn idempotency_claim;
+/* Gives that first answer, after comparing a streamed body with the first one. */
+void idempotency_replay(void *call);
 void idempotency_remember(struct db *db, const struct call *call, const char *answer);
 
 void idempotency_start_expiry(void);

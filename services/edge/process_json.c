@@ -89,7 +89,7 @@ uint32_t signal_read(const struct fields *fields) {
 
 json_t *process_json(const struct call *call, const Berth__Guest__Process *process) {
     json_t *command = json_array();
-    for (size_t i = 0; i < process->n_argv; i++)
+    for (size_t i = 0; i < MIN(process->n_argv, SHOWN_ARGV_COUNT); i++)
         (void)json_array_append_new(command, json_lossy(process->argv[i].data, process->argv[i].len));
     bool running = process->status == BERTH__GUEST__STATUS__STATUS_RUNNING;
     json_t *view = json_pack("{so sI so so so ss so}", "process_id",

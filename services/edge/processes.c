@@ -26,7 +26,7 @@ static void on_started(struct call *call, const Berth__Guest__Response *response
     }
     const char *id = call->process_id.text;
     int64_t expires_at = clock_now() + TOKEN_LIFE_MS * 1000;
-    AUTO_FREE char *token = token_make(call, id, expires_at);
+    AUTO_FREE char *token = token_make(call, expires_at);
     json_t *attach = json_pack("{so so ss so}", "url", json_sprintf("/v1/sessions/%s/attach", id),
                                "events_url", json_sprintf("/v1/sessions/%s/events", id), "token", token,
                                "expires_at", json_time(expires_at));
@@ -173,6 +173,7 @@ void serve_input(struct call *call) {
         call_fail(call, &err);
         return;
     }
+    json_decref(TAKE(call->body));
     Berth__Guest__Input first = feed_next(feed, call);
     guest_open(call, &HANDLER, GUEST_REQUEST(INPUT, input, &first));
     on_input_room(call);

@@ -1,11 +1,17 @@
 #include "routes.h"
 
+#include "attach.h"
 #include "command.h"
 #include "exec.h"
+#include "files.h"
 #include "meta.h"
+#include "ports.h"
 #include "processes.h"
+#include "proxy.h"
 #include "sandboxes.h"
 #include "session.h"
+#include "stats.h"
+#include "tunnel.h"
 
 #define S "/v1/sandboxes/{sandbox}"
 
@@ -28,6 +34,27 @@ static const struct route ROUTES[] = {
     {"POST", S "/processes/{process}:signal", serve_signal, ROUTE_GUEST},
     {"POST", S "/processes/{process}:input", serve_input, ROUTE_GUEST | ROUTE_LARGE_BODY},
     {"POST", S "/processes/{process}:resize", serve_resize, ROUTE_GUEST},
+    {"GET", "/v1/sessions/{process}/attach", serve_attach, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_LATE_TOKEN},
+    {"GET", S "/stats", serve_stats, ROUTE_GUEST},
+
+    {"GET", S "/files", serve_read_file, ROUTE_GUEST},
+    {"PUT", S "/files", serve_write_file, ROUTE_GUEST | ROUTE_RAW_BODY},
+    {"GET", S "/archive", serve_read_archive, ROUTE_GUEST},
+    {"PUT", S "/archive", serve_write_archive, ROUTE_GUEST | ROUTE_RAW_BODY},
+    {"POST", S "/files:stat", serve_stat, ROUTE_GUEST | ROUTE_READS},
+    {"POST", S "/files:list", serve_list_files, ROUTE_GUEST | ROUTE_READS},
+    {"POST", S "/files:mkdir", serve_mkdir, ROUTE_GUEST},
+    {"POST", S "/files:remove", serve_remove, ROUTE_GUEST},
+    {"POST", S "/files:rename", serve_rename, ROUTE_GUEST},
+    {"GET", S "/files:watch", serve_watch, ROUTE_GUEST},
+
+    {"GET", S "/ports", serve_list_ports, 0},
+    {"POST", S "/ports/{port}:open", serve_open_port, ROUTE_GUEST},
+    {"POST", S "/ports/{port}:close", serve_close_port, 0},
+    {"POST", S "/ports/{port}:token", serve_port_token, ROUTE_GUEST},
+    {"POST", S "/ports/{port}:connect", serve_connect, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_READS},
+    /* Last: route_find() gives it the requests that name a port by their host. */
+    {"*", S "/ports/{port}*", serve_proxy, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_RAW_BODY | ROUTE_PORT},
 };
 
 struct captures {
@@ -96,6 +123,12 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
 
 int route_find(struct call *call, struct error *err) {
     const struct http_request *http = call->http;
+    if (port_host_parse(http_header(http, "Host") ?: "", &call->sandbox_id, &call->port)) {
+        call->route = &ROUTES[COUNT(ROUTES) - 1];
+        call->by_host = true;
+        call->path_rest = http->path;
+        return 0;
+    }
     char allowed[64] = "";
     for (const struct route *route = ROUTES; route < ROUTES + COUNT(ROUTES); route++) {
         struct captures found;

@@ -16,6 +16,10 @@ enum route_flag {
     ROUTE_LARGE_BODY = 1 << 4,
     /* A POST that changes nothing. */
     ROUTE_READS = 1 << 5,
+    /* It leads into a port: an opened one needs no credential, and the query is the guest's own. */
+    ROUTE_PORT = 1 << 6,
+    /* Without a credential the handler is called all the same, and gets one later. */
+    ROUTE_LATE_TOKEN = 1 << 7,
 };
 
 struct route {

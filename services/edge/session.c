@@ -6,15 +6,9 @@
 #include "routes.h"
 #include "sse.h"
 
-static void emit_json(struct call *call, const char *type, const char *id, json_t *fields) {
-    AUTO_JSON json_t *event = json_pack("{ss}", "type", type);
-    (void)json_object_update_new(event, fields);
-    AUTO_FREE char *text = json_line(event);
-    ((struct session *)call->state)->emit(call, type, id, text, strlen(text));
-}
-
 void session_emit(struct call *call, const char *type, json_t *fields) {
-    emit_json(call, type, NULL, fields);
+    AUTO_FREE char *text = event_text(type, fields);
+    ((struct session *)call->state)->emit(call, type, NULL, text, strlen(text));
 }
 
 void session_emit_error(struct call *call, const struct error *err) {
@@ -119,7 +113,7 @@ int session_resume_point(const struct call *call, uint64_t *offset, struct error
 
 void serve_session_events(struct call *call) {
     struct session *session = call_state(call, sizeof *session, NULL);
-    *session = (struct session){.emit = sse_emit, .is_full = sse_is_full, .close = sse_close};
+    *session = (struct session){.emit = sse_emit, .is_full = sse_is_full, .close = call_end_response};
     uint64_t offset = 0;
     struct error err;
     if (session_resume_point(call, &offset, &err) < 0)

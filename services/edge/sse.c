@@ -34,7 +34,13 @@ bool sse_is_full(struct call *call) {
     return http_output_full(call->http);
 }
 
-void sse_close(struct call *call) {
-    http_end(TAKE(call->http));
-    call_end(call);
+char *event_text(const char *type, json_t *fields) {
+    AUTO_JSON json_t *event = json_pack("{ss}", "type", type);
+    (void)json_object_update_new(event, fields);
+    return json_line(event);
+}
+
+void sse_emit_json(struct call *call, const char *type, json_t *fields) {
+    AUTO_FREE char *text = event_text(type, fields);
+    sse_emit(call, type, NULL, text, strlen(text));
 }

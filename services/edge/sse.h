@@ -8,5 +8,7 @@ void sse_begin(struct call *call);
 /* `json` is one line. `id` may be NULL. */
 void sse_emit(struct call *call, const char *type, const char *id, const char *json, size_t size);
 bool sse_is_full(struct call *call);
-/* Ends the call. */
-void sse_close(struct call *call);
+
+/* `fields`, which it takes over, with the type before them; on one line, for the caller to free. */
+char *event_text(const char *type, json_t *fields);
+void sse_emit_json(struct call *call, const char *type, json_t *fields);

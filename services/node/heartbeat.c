@@ -3,6 +3,7 @@
 #include "host/host.h"
 #include "node.h"
 #include "sandbox.h"
+#include "service/service.h"
 #include "settings/settings.h"
 #include "subjects.h"
 #include "warm.h"
@@ -30,6 +31,9 @@ static void on_answer(void *ctx, const struct bus_message *message, const struct
         heart.until_inventory = 0;
     else
         warm_follow(plan);
+    /* Those that it holds must be served, and deletable, even if the pool cannot be filled. */
+    if (plan && sandboxes_count() > 0)
+        service_ready();
     watch_after(&heart.timer, heart.until_inventory == 0 ? RETRY_MS : BEAT_MS, beat, NULL);
 }
 

@@ -88,6 +88,9 @@ int node_init(const Berth__Priv__Description *description, struct error *err) {
 
 int node_check_pressure(struct error *err) {
     int64_t memory = host_available_memory_mib(), disk = host_free_disk_mib(setting_text("node.pool_dir"));
+    /* A btrfs pool is a sparse file beside its mount point, and needs room there too. */
+    int64_t beneath = host_free_disk_mib(PATH("%s/..", setting_text("node.pool_dir")));
+    disk = MIN(disk, beneath);
     if (memory < setting_int("node.min_free_memory_mib"))
         return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of memory is available",
                          (intmax_t)memory);

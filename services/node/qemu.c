@@ -12,7 +12,8 @@
 enum {
     QUOTED_MAX = 300,
     CONSOLE_SIZE = 8192,
-    STATE_FDSET = 1
+    STATE_FDSET = 1,
+    FULL_RETRY_MS = 1000
 };
 
 struct machine {
@@ -26,7 +27,7 @@ struct machine {
     task_fn *started;
     done_fn *done;
     struct watch soon;
-    bool guest_stopped;
+    bool guest_stopped, status_pending;
 };
 
 static struct machine *create(const struct machine_spec *spec, done_fn *ended, void *ctx) {
@@ -74,15 +75,38 @@ static void on_guest_stopped(struct machine *machine) {
                     json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE), -1, on_console);
 }
 
+static void ask_status(struct machine *machine);
+
+static void on_retry_due(void *arg) {
+    struct machine *machine = arg;
+    if (!machine->qmp || machine->status_pending)
+        return;
+    qmp_execute(machine->qmp, "cont", NULL, -1, NULL);
+    ask_status(machine);
+}
+
+static void on_status(void *arg, const json_t *result, const struct error *err) {
+    struct machine *machine = arg;
+    const char *status = json_member_text(result, "status");
+    machine->status_pending = false;
+    if (streq(status, "shutdown") || streq(status, "internal-error") || streq(status, "guest-panicked"))
+        on_guest_stopped(machine);
+    /* The pool is full. The guest waits with its write, which an error would lose. */
+    else if (streq(status, "io-error"))
+        watch_after(&machine->soon, FULL_RETRY_MS, on_retry_due, machine);
+}
+
+/* One at a time, however many events come. */
+static void ask_status(struct machine *machine) {
+    if (!TAKE_AS(machine->status_pending, true))
+        qmp_execute(machine->qmp, "query-status", NULL, -1, on_status);
+}
+
 static void on_event(void *machine, const char *name, const json_t *data) {
     if (streq(name, "SHUTDOWN"))
         on_guest_stopped(machine);
-}
-
-static void on_status(void *machine, const json_t *result, const struct error *err) {
-    const char *status = json_member_text(result, "status");
-    if (streq(status, "shutdown") || streq(status, "internal-error") || streq(status, "guest-panicked"))
-        on_guest_stopped(machine);
+    else if (streq(name, "STOP"))
+        ask_status(machine);
 }
 
 static int connect_to(const struct machine *machine, const char *name) {
@@ -98,7 +122,7 @@ static bool connect_monitor(struct machine *machine) {
     }
     machine->qmp = qmp_new(fd, &HANDLER, machine);
     /* An event from before the connection is not sent again. */
-    qmp_execute(machine->qmp, "query-status", NULL, -1, on_status);
+    ask_status(machine);
     return true;
 }
 

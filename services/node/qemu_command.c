@@ -29,7 +29,7 @@ void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm
         ",share=%s "
         "-chardev socket,id=monitor,fd=%d,server=on,wait=off -mon chardev=monitor,mode=control "
         "-chardev ringbuf,id=" QEMU_CONSOLE ",size=8192 -serial chardev:" QEMU_CONSOLE " "
-        "-drive id=disk,if=none,format=raw,file=" JAIL_DISK ",file.locking=off,discard=unmap,werror=report "
+        "-drive id=disk,if=none,format=raw,file=" JAIL_DISK ",file.locking=off,discard=unmap,werror=enospc "
         "-device virtio-blk-device,drive=disk "
         "-chardev socket,id=channel,fd=%d,server=on,wait=off -device virtio-serial-device,max_ports=2 "
         "-device virtserialport,chardev=channel,name=" CHANNEL_PORT_NAME " "

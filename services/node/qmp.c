@@ -5,7 +5,7 @@
 
 enum {
     LINE_MAX_BYTES = 128 * 1024,
-    PENDING_MAX = 8,
+    PENDING_MAX = 16,
     ANSWER_MS = 120000
 };
 

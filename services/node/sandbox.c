@@ -140,11 +140,15 @@ static void fail_to_start(struct sandbox *sandbox, const struct error *err) {
     forget(sandbox);
 }
 
+static void on_failure_saved(void *sandbox, const struct error *err) {
+    vm_work(((struct sandbox *)sandbox)->vm, sync_record, NULL, NULL);
+}
+
 static void on_crash_cleared(void *arg) {
     struct sandbox *sandbox = arg;
     advance(sandbox, TRIGGER_LOST);
     base_release(&sandbox->base);
-    save(sandbox, sandbox->state, NULL);
+    save(sandbox, sandbox->state, on_failure_saved);
 }
 
 static void on_vm_cleared(void *arg) {
@@ -156,7 +160,7 @@ static void on_vm_cleared(void *arg) {
 static void on_vm_lost(void *arg, const struct error *err) {
     struct sandbox *sandbox = arg;
     if (sandbox->state != BERTH__STATE__STATE_CREATING) {
-        set_failure(sandbox, "vm_crashed", err);
+        set_failure(sandbox, FAILURE_CRASHED, err);
         vm_halt(sandbox->vm, NULL, on_crash_cleared);
     } else if (sandbox->attempts >= START_ATTEMPTS || err->code == -ETIMEDOUT) {
         fail_to_start(sandbox, err);
@@ -292,15 +296,28 @@ static void dispatch_edge(void *ctx, const struct bus_message *message) {
     struct sandbox *sandbox = find(relay->sandbox_id);
     if (sandbox && sandbox->generation == relay->generation &&
         sandbox->state == BERTH__STATE__STATE_RUNNING && sandbox->vm->state == VM_RUNNING)
-        vm_forward(sandbox->vm, message->reply, relay->packet);
+        vm_forward(sandbox->vm, message->reply, relay->packet, relay->passive);
     else if (!relay->packet->close)
         relay_refuse(message->reply, relay->packet->stream_id,
                      &(struct error){ERR_FAILED_PRECONDITION, "the sandbox is no longer running"});
 }
 
+static void dispatch_liveness(void *ctx, const struct bus_message *message) {
+    AUTO_PB Berth__LivenessQuery *query =
+        pb_unpack(&berth__liveness_query__descriptor, message->data, message->size);
+    const struct sandbox *sandbox = query ? find(query->sandbox_id) : NULL;
+    Berth__Liveness liveness = BERTH__LIVENESS__INIT;
+    liveness.active_at = sandbox && sandbox->vm ? sandbox->vm->active_at : 0;
+    (void)bus_publish(message->reply, NULL, &liveness.base);
+}
+
 int sandboxes_listen(struct error *err) {
     return bus_subscribe(SUBJECT(SUBJECT_DELIVER_NODE, node.id), node.id, dispatch_scheduler, NULL, err)
-               ?: bus_subscribe(SUBJECT(SUBJECT_RELAY, node.id), NULL, dispatch_edge, NULL, err);
+               ?: bus_subscribe(SUBJECT(SUBJECT_RELAY, node.id), NULL, dispatch_edge, NULL, err) ?: bus_subscribe(SUBJECT(SUBJECT_LIVENESS, node.id), NULL, dispatch_liveness, NULL, err);
+}
+
+size_t sandboxes_count(void) {
+    return HASH_COUNT(sandboxes);
 }
 
 Berth__Inventory *sandboxes_inventory(void) {

@@ -12,5 +12,6 @@
 int sandboxes_recover(char *const *jail_ids, size_t jail_count, struct error *err);
 int sandboxes_listen(struct error *err);
 
+size_t sandboxes_count(void);
 /* The caller frees the result. */
 Berth__Inventory *sandboxes_inventory(void);

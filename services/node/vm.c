@@ -116,8 +116,13 @@ static bool on_link_packet(void *arg, const Berth__Packet *packet) {
     return false;
 }
 
+static void on_link_activity(void *vm) {
+    ((struct vm *)vm)->active_at = clock_now();
+}
+
 static void open_link(void *arg) {
-    static const struct link_handler HANDLER = {on_link_connect, on_link_up, on_link_packet};
+    static const struct link_handler HANDLER = {on_link_connect, on_link_up, on_link_packet,
+                                                on_link_activity};
     struct vm *vm = arg;
     vm->link = link_new(&HANDLER, vm);
 }
@@ -126,7 +131,10 @@ static bool transmit(void *vm, const Berth__Packet *packet) {
     return link_send(((struct vm *)vm)->link, packet);
 }
 
-void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet) {
+void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet, bool passive) {
+    /* Probes count, so a stream that is attached and silent keeps the sandbox active. */
+    if (!passive)
+        on_link_activity(vm);
     if (relay_from_caller(&vm->relay, reply, packet))
         (void)link_send(vm->link, packet);
 }
@@ -201,6 +209,7 @@ static struct vm *vm_new(const char *id, const char *base_id, const struct vm_ow
                       .calls.transmit = transmit};
     vm->spec =
         (struct machine_spec){.vm_id = vm->id.text, .base_id = vm->base_id.text, .resources = &vm->resources};
+    vm->active_at = clock_now();
     vm->machine = node.driver->create(&vm->spec, lose, vm);
     return vm;
 }
@@ -278,6 +287,7 @@ struct vm *vm_adopt(const char *vm_id, const struct vm_owner *owner, void *ctx) 
 
 void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx) {
     cancel_call(vm);
+    vm->active_at = clock_now();
     vm->owner = owner;
     vm->ctx = ctx;
     if (TAKE_AS(vm->spec.background, false) && !vm->preparing)

@@ -43,6 +43,8 @@ struct vm {
     struct machine *machine;
     struct link *link;
     struct relay relay;
+    /* When it last served a call or said that it was busy; or else when this node agent first had it. */
+    int64_t active_at;
 
     /* The node's own calls to the guest, of which one is open at most. */
     struct stream_table calls;
@@ -81,7 +83,7 @@ typedef int vm_work_fn(const struct vm *vm, const void *data, struct error *err)
 void vm_work(struct vm *vm, vm_work_fn *work, void *data, done_fn *done);
 
 /* A caller's packet for the guest. */
-void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet);
+void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet, bool passive);
 
 /* Both keep trying until they succeed, and tell callers with open streams `why`. `then` may be NULL. */
 /* Ends the VMM and keeps the files. */

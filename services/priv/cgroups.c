@@ -57,7 +57,13 @@ int cgroups_prepare(struct error *err) {
     static const char ENABLE[] = "+cpu +memory +pids";
     if (!is_v2)
         return make("", err);
-    return file_put(CGROUP_ROOT "/cgroup.subtree_control", ENABLE, err)
+    int r = file_put(CGROUP_ROOT "/cgroup.subtree_control", ENABLE, err);
+    if (r == -EBUSY)
+        return error_set(
+            err, -EBUSY,
+            "this container's top cgroup holds processes, so it cannot have children with limits; "
+            "run it in the host's cgroup namespace, or move them into a child cgroup");
+    return r
                ?: make("", err) ?: file_put(PATH("%s/cgroup.subtree_control", directory(0, "").text), ENABLE, err);
 }
 

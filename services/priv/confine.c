@@ -17,6 +17,7 @@
 #include <sys/sysmacros.h>
 
 #include "cgroups.h"
+#include "channel/message.h"
 #include "pool/pool.h"
 #include "runtime.h"
 #include "settings/settings.h"
@@ -54,7 +55,10 @@ int confine_prepare(struct error *err) {
                 ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
                                     SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, 0))
                 ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(fork), 0)
-                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(vfork), 0);
+                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(vfork), 0)
+                /* Room past a file's end escapes the limit on its size. */
+                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), 1,
+                                    SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, FALLOC_FL_KEEP_SIZE));
     for (size_t i = 0; r == 0 && i < names.count; i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), seccomp_syscall_resolve_name(names.items[i]), 0);
     return r < 0 ? error_set(err, r, "cannot build the seccomp filter: %s", strerror(-r)) : 0;
@@ -182,12 +186,14 @@ static int place_descriptors(const struct sock_fds *fds, int tap, int *report, s
     return close_range(REPORT_FD + 1, ~0U, 0) < 0 ? error_errno(err, "cannot close descriptors") : 0;
 }
 
-static int drop_privilege(uid_t uid, struct error *err) {
+static int drop_privilege(uid_t uid, const Berth__Resources *resources, struct error *err) {
+    rlim_t file_size = MAX(resources->disk_mib + GUEST_JOURNAL_MIB, resources->memory_mib) * MIB;
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0; capability++)
         continue;
     if (setsid() < 0 || sethostname("jail", 4) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){VMM_FILES_MAX, VMM_FILES_MAX}) < 0 ||
-        setgroups(0, NULL) < 0 || setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_size, file_size}) < 0 || setgroups(0, NULL) < 0 ||
+        setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
         return error_errno(err, "cannot become user %u", uid);
     int r = seccomp_load(filter);
     return r < 0 ? error_set(err, r, "cannot load the seccomp filter: %s", strerror(-r)) : 0;
@@ -201,7 +207,7 @@ static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fd
     (void)file_put("/proc/self/oom_score_adj", "500", err);
     int tap = make_tap(err);
     if (tap < 0 || change_root(launch, uid, kvm, err) < 0 || place_descriptors(fds, tap, report, err) < 0 ||
-        drop_privilege(uid, err) < 0)
+        drop_privilege(uid, launch->resources, err) < 0)
         return err->code;
 
     char **argv = xcalloc(launch->n_arguments + 2, sizeof *argv);

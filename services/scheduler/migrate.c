@@ -3,8 +3,9 @@
 #include "base/embed.h"
 
 EMBED(MIGRATION_1, "migrations/0001_initial.sql");
+EMBED(MIGRATION_2, "migrations/0002_open_ports.sql");
 
-static const char *const MIGRATIONS[] = {MIGRATION_1};
+static const char *const MIGRATIONS[] = {MIGRATION_1, MIGRATION_2};
 
 static size_t applied_count(struct db *db) {
     AUTO_ROWS PGresult *rows = db_query(db, "SELECT max(version) AS version FROM migrations");

@@ -84,8 +84,8 @@ static void compare_inventory(struct txn *txn, const char *node_id, const Berth_
         (void)sandbox_from_row(row, &sandbox);
         uint64_t generation = row_int(row, "held_generation");
         bool current = streq(sandbox.node_id.text, node_id) && sandbox.generation == generation;
-        if (verdict_on_report(sandbox.state, state_from_name(row_text(row, "held_state")), current) ==
-            VERDICT_EVICT)
+        if (verdict_on_report(sandbox.state, state_from_name(row_text(row, "held_state")), current,
+                              sandbox.failure_code) == VERDICT_EVICT)
             sandbox_evict(txn, node_id, sandbox.id.text, generation);
         else
             sandbox_assign(txn, &sandbox);
@@ -135,7 +135,8 @@ static void dispatch_node(void *ctx, const struct bus_message *message) {
     const char *node_id = subject_tail(message->subject);
     AUTO_PB Berth__Heartbeat *heartbeat =
         pb_unpack(&berth__heartbeat__descriptor, message->data, message->size);
-    if (!heartbeat || !node_id_valid(node_id) || heartbeat->public_key.len != SEAL_KEY_SIZE) {
+    if (!heartbeat || !node_id_valid(node_id) || heartbeat->public_key.len != SEAL_KEY_SIZE ||
+        !skip_prefix(message->reply, SUBJECT(SUBJECT_INBOX, "node", ""))) {
         log_warning("dropped a malformed heartbeat on %s", message->subject);
         return;
     }

@@ -26,7 +26,7 @@ static void apply(struct txn *txn, void *arg) {
 
     char result[160] = "{}";
     struct error cause;
-    switch (verdict_on_report(sandbox.state, report->state, current)) {
+    switch (verdict_on_report(sandbox.state, report->state, current, sandbox.failure_code)) {
     case VERDICT_DONE:
         if (sandbox.state == BERTH__STATE__STATE_CREATING)
             FORMAT(result, "{\"sandbox_id\": \"%s\", \"from_pool\": %s}", sandbox.id.text,

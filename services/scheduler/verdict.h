@@ -12,4 +12,5 @@ enum verdict {
 };
 
 /* `current`: the report is from the record's node and generation. */
-enum verdict verdict_on_report(Berth__State recorded, Berth__State reported, bool current);
+enum verdict verdict_on_report(Berth__State recorded, Berth__State reported, bool current,
+                               const char *failure_code);

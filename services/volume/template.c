@@ -75,8 +75,7 @@ static int check_hash(struct sha256 name, const void *data, size_t size, struct 
 
 static int read_manifest(const char *hex, Berth__TemplateManifest **out, struct error *err) {
     struct sha256 name;
-    for (size_t i = 0; i < sizeof name.bytes; i++)
-        name.bytes[i] = strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+    (void)hex_decode(hex, name.bytes, sizeof name.bytes);
     AUTO_BYTES struct bytes packed = {0};
     if (store_get(STORE_TEMPLATES, name, MANIFEST_MAX, &packed, err) < 0 ||
         check_hash(name, packed.data, packed.size, err) < 0)

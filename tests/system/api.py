@@ -6,6 +6,7 @@ import json
 import re
 import time
 from dataclasses import dataclass
+from urllib.parse import urlencode
 
 import jsonschema
 
@@ -98,7 +99,8 @@ class Api:
         connection, raw = self.open(method, path, body, headers)
         with Events(connection, raw):
             response = Response(raw.status, raw.headers, raw.read())
-        if self.document and response.body and raw.headers["Content-Type"] == "application/json":
+        proxied = "Host" in (headers or {}) or re.search(r"/ports/\d+(/|$)", path)
+        if self.document and not proxied and response.body and raw.headers["Content-Type"] == "application/json":
             self.check(method, path.partition("?")[0], response)
         return response
 
@@ -160,6 +162,12 @@ class Sandbox:
         result = self.exec("bash", "-c", script, **options)
         assert (result["exit_code"], result["status"]) == (0, "exited"), result
         return result["stdout"]
+
+    def file(self, method, path, body=None, headers=None, route="files", **query):
+        return self.api.request(method, f"{self.path}/{route}?{urlencode({'path': path, **query})}", body, headers)
+
+    def files(self, verb, **body):
+        return self.post(f"/files:{verb}", body)
 
     def start(self, script, **options):
         return Process(self, self.post("/commands", {"command": ["bash", "-c", script], **options}).expect(201))

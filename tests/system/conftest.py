@@ -1,9 +1,21 @@
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 from stack import Stack
+
+# A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def time_limit(request):
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test ran out of time"))
+    signal.setitimer(signal.ITIMER_REAL, 1500 if "full" in request.keywords else 300, 60)
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def pytest_addoption(parser):

@@ -15,6 +15,8 @@ SANITIZED = ROOT / "build/sanitize"
 SERVICES = ["edge", "scheduler", "node", "volume", "priv", "nats", "postgres"]
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed|Permissions Violation")
 CLEAN_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "SUDO_"))}
+# ASan holds on to freed memory, by default 256 MiB of it, which would hide whether a service's own use is flat.
+CLEAN_ENV["ASAN_OPTIONS"] = "quarantine_size_mb=8"
 
 
 def berth(*arguments, env=None, build=SANITIZED, **options):
@@ -94,6 +96,19 @@ class Stack:
         pid = self.service(name)["pid"]
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: (s := self.service(name))["pid"] != pid and s["state"] == "running", f"{name} is back", 120)
+
+    def memory_mib(self):
+        """What the services that carry streams have allocated, with the sanitizer's share."""
+        pids = {name: self.service(name)["pid"] for name in ["edge", "node", "nats"]}
+        return {name: int(proc_status(pid)["RssAnon"].split()[0]) / 1024 for name, pid in pids.items()}
+
+    def assert_memory_flat(self, before):
+        grown = {name: round(mib - before[name]) for name, mib in self.memory_mib().items()}
+        assert max(grown.values()) < 48, grown
+
+    def spawn(self, *arguments, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen([self.build / "bin/berth", *arguments], env={**CLEAN_ENV, **self.env}, **options)
 
     def cgroups(self):
         return [*Path("/sys/fs/cgroup").glob(self.id), *Path("/sys/fs/cgroup").glob(f"*/{self.id}")]

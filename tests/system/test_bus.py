@@ -72,7 +72,7 @@ def test_the_bus_refuses_strangers_and_keeps_clients_to_their_subjects(stack):
     async def scenario():
         errors = []
         with pytest.raises(nats.errors.Error, match="Authorization"):
-            await nats.connect(stack.env["BERTH_NATS_URL"], allow_reconnect=False, error_cb=lambda _: asyncio.sleep(0))
+            await nats.connect(stack.env["BERTH_NATS_URL"], allow_reconnect=False)
         async with client(stack, errors) as bus:
             await bus.publish("berth.v1.command.org_other", b"")
             await bus.publish("berth.v1.assign.local", b"")

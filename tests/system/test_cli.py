@@ -7,13 +7,7 @@ import subprocess
 
 import pytest
 from api import wait_until
-from stack import CLEAN_ENV, berth
-
-
-def spawn(stack, *arguments, **options):
-    command = [stack.build / "bin/berth", *arguments]
-    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    return subprocess.Popen(command, env={**CLEAN_ENV, **stack.env}, **options)
+from stack import berth
 
 
 def test_run_is_the_main_job(stack):
@@ -37,7 +31,7 @@ def test_run_passes_on_streams_options_and_status(stack):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_reaches_the_command_and_run_cleans_up(stack, number):
-    with spawn(stack, "run", "bash", "-c", "trap 'echo caught; exit 3' INT TERM; echo ready; read",
+    with stack.spawn("run", "bash", "-c", "trap 'echo caught; exit 3' INT TERM; echo ready; read",
                stdin=subprocess.PIPE) as client:  # fmt: skip
         assert client.stdout.readline() == b"ready\n"
         client.send_signal(number)
@@ -46,14 +40,14 @@ def test_a_signal_reaches_the_command_and_run_cleans_up(stack, number):
 
 
 def test_a_closed_stdout_ends_the_command_as_a_pipe_would(stack):
-    with spawn(stack, "run", "yes") as client:
+    with stack.spawn("run", "yes") as client:
         assert client.stdout.read(4) == b"y\ny\n"
         client.stdout.close()
         assert (client.wait(60), client.stderr.read()) == (141, b"")
 
 
 def test_exec_survives_restarts_with_each_byte_once(stack, sandbox):
-    with spawn(stack, "exec", sandbox.id, "cat", stdin=subprocess.PIPE, bufsize=0) as client:
+    with stack.spawn("exec", sandbox.id, "cat", stdin=subprocess.PIPE, bufsize=0) as client:
         for service in ["edge", "node", "nats"]:
             line = f"{service}\n".encode()
             os.kill(stack.service(service)["pid"], signal.SIGKILL)

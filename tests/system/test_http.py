@@ -2,8 +2,11 @@
 
 import re
 import socket
+import time
+from pathlib import Path
 
 import pytest
+from api import wait_until
 from stack import ROOT
 
 
@@ -22,6 +25,7 @@ def statuses(answer):
     ("request_bytes", "status"),
     [
         (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
+        (b"GET /healthz HTTP/1.1\r\n: nameless\r\n\r\n", 400),
         (b"GET /healthz HTTP/1.1\r\nA: b\r\n folded\r\n\r\n", 400),
         (b"POST /healthz HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
         (b"POST /healthz HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
@@ -78,3 +82,15 @@ def test_the_openapi_document_has_exactly_the_edge_s_routes(api):
     }
     assert len(served) > 10
     assert served == described
+
+
+def test_a_client_that_never_reads_costs_no_cpu(stack, api):
+    def ticks():
+        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15]))
+
+    pid = stack.service("edge")["pid"]
+    host, port = api.address.split(":")
+    with socket.create_connection((host, int(port)), timeout=2) as connection:
+        with pytest.raises(TimeoutError):
+            connection.sendall(b"GET /openapi.json HTTP/1.1\r\n\r\n" * 2000000)
+        wait_until(lambda: (before := ticks()) and not time.sleep(1) and ticks() - before < 10, "the edge rests", 20)

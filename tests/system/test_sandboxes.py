@@ -252,8 +252,7 @@ def test_another_organization_sees_nothing_on_any_route(stack, api):
     for template, item in api.document["paths"].items():
         for method in set(item) - {"parameters"} if "{id}" in template else []:
             path = template.format(id=ids[template.split("/")[2]], process_id=process.id, port=80, path="x")
-            other.request(method.upper(), path).refused(404, "not_found", "there is no ")
-            assert "no route" not in other.request(method.upper(), path).json["message"]
+            assert "no route" not in other.request(method.upper(), path).refused(404, "not_found")["message"]
     assert other.ids() == []
     assert process.get()["state"] == "running"
     stack.sql("UPDATE api_keys SET revoked_at = now() WHERE id = 'key_other'")

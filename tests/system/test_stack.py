@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -193,3 +194,27 @@ def test_every_setting_is_documented_with_its_default():
     manual = (ROOT / "docs/settings.md").read_text()
     settings = re.findall(r'^SETTING\("(.+?)", \w+, "(.*?)["|]', (ROOT / "schemas/settings.def").read_text(), re.M)
     assert sorted(settings) == sorted(re.findall(r"^\| `(\w+\.\w+)` \| `?(.*?)`? ?\|", manual, re.M))
+
+
+def test_a_full_pool_admits_nothing_and_freezes_writers_without_loss(scratch):
+    with Stack(scratch / "stack", "up.pool_gib=2", "node.pool_size=0") as stack:
+        sandbox, filler = stack.api.create(), stack.dir / "pool/filler"
+        writer = sandbox.start(
+            "read; head -c 80M /dev/zero | tr '\\0' x | dd of=/x bs=1M conv=fsync 2> /dev/null", stdin=True
+        )
+        subprocess.run(["fallocate", "-l", str(shutil.disk_usage(filler.parent).free - (20 << 20)), filler], check=True)
+        wait_until(lambda: stack.sql("SELECT pressure FROM nodes"), "the node says that it is full")
+        stack.api.request("POST", "/v1/sandboxes").refused(503, "capacity_unavailable", "pool")
+        writer.write(b"\n")
+        wait_until(lambda: shutil.disk_usage(filler.parent).free < 4 << 20, "the pool is full")
+        time.sleep(3)
+        filler.unlink()
+        assert writer.ended()["exit_code"] == 0
+        assert sandbox.sh("echo 3 > /proc/sys/vm/drop_caches; tr -cd x < /x | wc -c") == f"{80 << 20}\n"
+
+
+def test_root_does_not_trust_a_stack_that_another_user_can_write(scratch):
+    (scratch / "stack.json").write_text("{}")
+    os.chown(scratch, 1000, 1000)
+    for verb in [["up", "--detach", "--listen=127.0.0.1:0"], ["down", "--purge"]]:
+        assert "must belong to root" in berth(*verb, "--dir", scratch).err

@@ -35,16 +35,17 @@ static void a_request_leads_to_the_state_that_it_asks_for(void **unused) {
 }
 
 static void reports_that_are_late_or_from_another_run_change_no_state(void **unused) {
-    assert_int_equal(verdict_on_report(S(CREATING), S(RUNNING), true), VERDICT_DONE);
-    assert_int_equal(verdict_on_report(S(RUNNING), S(FAILED), true), VERDICT_LOST);
-    assert_int_equal(verdict_on_report(S(DELETING), S(RUNNING), true), VERDICT_NOTHING);
-    assert_int_equal(verdict_on_report(S(DELETED), S(RUNNING), true), VERDICT_EVICT);
+    assert_int_equal(verdict_on_report(S(CREATING), S(RUNNING), true, FAILURE_CRASHED), VERDICT_DONE);
+    assert_int_equal(verdict_on_report(S(RUNNING), S(FAILED), true, FAILURE_CRASHED), VERDICT_LOST);
+    assert_int_equal(verdict_on_report(S(DELETING), S(RUNNING), true, FAILURE_CRASHED), VERDICT_NOTHING);
+    assert_int_equal(verdict_on_report(S(DELETED), S(RUNNING), true, FAILURE_CRASHED), VERDICT_EVICT);
+    assert_int_equal(verdict_on_report(S(FAILED), S(RUNNING), true, "start_failed"), VERDICT_EVICT);
     /* It may have crashed since, and eviction would take its disk. */
-    assert_int_equal(verdict_on_report(S(FAILED), S(RUNNING), true), VERDICT_NOTHING);
+    assert_int_equal(verdict_on_report(S(FAILED), S(RUNNING), true, FAILURE_CRASHED), VERDICT_NOTHING);
     for (Berth__State recorded = S(CREATING); recorded <= S(DELETED); recorded++) {
-        assert_int_equal(verdict_on_report(recorded, recorded, true), VERDICT_NOTHING);
+        assert_int_equal(verdict_on_report(recorded, recorded, true, FAILURE_CRASHED), VERDICT_NOTHING);
         for (Berth__State reported = S(CREATING); reported <= S(DELETED); reported++)
-            assert_int_equal(verdict_on_report(recorded, reported, false),
+            assert_int_equal(verdict_on_report(recorded, reported, false, FAILURE_CRASHED),
                              reported == S(DELETED) ? VERDICT_NOTHING : VERDICT_EVICT);
     }
 }

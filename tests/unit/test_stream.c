@@ -186,6 +186,17 @@ static void a_peer_cannot_make_either_queue_grow(void **state) {
     assert_in_range(caller->received_bytes, 1, STREAM_WINDOW + STREAM_CHUNK + 32);
 }
 
+static void a_peer_cannot_draw_endless_traffic(void **state) {
+    begin(100000, 0, 0);
+    size_t window = callee->count;
+    Berth__Packet demand = BERTH__PACKET__INIT;
+    demand.stream_id = callee->inbound[0]->stream_id;
+    demand.resend = demand.probe = true;
+    for (int i = 0; i < 1000; i++)
+        stream_table_receive(&caller->table, &demand);
+    assert_in_range(callee->count, 2 * window, 5 * window);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_message_arrives_once_and_in_order_whatever_is_lost),
@@ -193,6 +204,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_finished_callee_still_delivers_and_never_starts_again, finish),
         cmocka_unit_test_teardown(silence_ends_the_caller_before_the_callee, finish),
         cmocka_unit_test_teardown(a_peer_cannot_make_either_queue_grow, finish),
+        cmocka_unit_test_teardown(a_peer_cannot_draw_endless_traffic, finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -75,6 +75,37 @@ static void queries_round_trip(void **state) {
         assert_int_equal(query_parse(BAD[i], &(struct query){0}, &err), -EINVAL);
 }
 
+static void redirects_stay_beneath_the_root(void **state) {
+    static const char *const CASES[][2] = {{"next?a=../b", "/dir/next?a=../b"},
+                                           {"/top", "/top"},
+                                           {"?q", "/dir/page?q"},
+                                           {"../../../8000:open", "/8000:open"},
+                                           {"/a/%2E./.%2e/x", "/x"},
+                                           {"..\\..\\x", "/x"},
+                                           {"a/..", "/dir/"},
+                                           {"http://localhost:8000/in", "/in"},
+                                           {"HTTP://API.example.com.:80/v1", "/v1"},
+                                           {"//api.example.com", "/"},
+                                           {"http://0x7f.1:7780/v1", "/v1"},
+                                           {"http://other.example.com@api.example.com/v1", "/v1"},
+                                           {"http:/v1", "/dir/http:/v1"},
+                                           {"https://other.example.com:8443/x", NULL}};
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        AUTO_FREE char *path = url_confine(CASES[i][0], "/dir/page", "api.example.com:7780");
+        assert_string_equal(path ?: "elsewhere", CASES[i][1] ?: "elsewhere");
+    }
+    static const char *const PARTS[] = {"/", "/", ".", "..", "%2e", "\\", "a", "http:"};
+    for (int round = 0; round < 100000; round++) {
+        char location[64] = "", *end = location;
+        for (size_t parts = draw_below(10); parts > 0; parts--)
+            end = stpcpy(end, PARTS[draw_below(COUNT(PARTS))]);
+        AUTO_FREE char *path = url_confine(location, draw_below(2) ? "" : "/../b/", "a");
+        AUTO_FREE char *ended = xasprintf("%s/", path ?: "");
+        assert_true(*ended == '/' && !strstr(ended, "/../") && !strstr(ended, "/.%2e/") &&
+                    !strchr(ended, '\\'));
+    }
+}
+
 static void template_references(void **state) {
     struct template_ref ref;
     struct error err;
@@ -105,10 +136,15 @@ static void errors_gain_context(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(durations),           cmocka_unit_test(times_stay_in_their_format),
-        cmocka_unit_test(whole_numbers),       cmocka_unit_test(utf8_agrees_with_jansson),
-        cmocka_unit_test(queries_round_trip),  cmocka_unit_test(template_references),
-        cmocka_unit_test(errors_gain_context), cmocka_unit_test(ids_are_safe_in_subjects_and_paths),
+        cmocka_unit_test(durations),
+        cmocka_unit_test(redirects_stay_beneath_the_root),
+        cmocka_unit_test(times_stay_in_their_format),
+        cmocka_unit_test(whole_numbers),
+        cmocka_unit_test(utf8_agrees_with_jansson),
+        cmocka_unit_test(queries_round_trip),
+        cmocka_unit_test(template_references),
+        cmocka_unit_test(errors_gain_context),
+        cmocka_unit_test(ids_are_safe_in_subjects_and_paths),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

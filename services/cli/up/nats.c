@@ -32,6 +32,7 @@ static void permissions(const char *user, struct strings *publish, struct string
     if (streq(user, "edge")) {
         strings_add(publish, SUBJECT_COMMAND, "*");
         strings_add(publish, SUBJECT_RELAY, "*");
+        strings_add(publish, SUBJECT_LIVENESS, "*");
         strings_add(subscribe, SUBJECT_REPLY, "*", "*");
         strings_add(subscribe, SUBJECT_EVENT, "*", "*");
     } else if (streq(user, "scheduler")) {
@@ -49,7 +50,8 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add(publish, SUBJECT_REPORT, node);
         strings_add(publish, SUBJECT_HEARTBEAT, node);
         strings_add(publish, SUBJECT_VOLUME, node);
-        strings_add(publish, SUBJECT_INBOX, "edge", "*.stream");
+        strings_add(publish, SUBJECT_INBOX, "edge", ">");
+        strings_add(subscribe, SUBJECT_LIVENESS, node);
         strings_add(subscribe, SUBJECT_DELIVER_NODE, node);
         strings_add(subscribe, SUBJECT_RELAY, node);
     } else if (streq(user, "volume")) {

@@ -26,6 +26,11 @@ int stack_locate(struct stack *stack, const char *dir, struct error *err) {
     return 0;
 }
 
+static bool only_root_can_write(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && status.st_uid == 0 && !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
 int stack_load(struct stack *stack, struct error *err) {
     AUTO(bytes_wipe) struct bytes content = {0};
     int r = file_read(IN_STACK(stack, "stack.json"), 64 * KIB, &content, err);
@@ -38,6 +43,11 @@ int stack_load(struct stack *stack, struct error *err) {
     if (r < 0)
         return r;
 
+    /* Root acts on what is in there. */
+    if (!only_root_can_write(stack->dir.text) || !only_root_can_write(IN_STACK(stack, "stack.json")))
+        return error_set(err, -EPERM,
+                         "%s and its stack.json must belong to root, and be writable by nobody else",
+                         stack->dir.text);
     AUTO_JSON json_t *json = json_loads((const char *)content.data, 0, NULL);
     if (json_member_int(json, "format") > STACK_FORMAT)
         return error_set(err, -EPROTO, "the stack in %s was last used by a newer Berth", stack->dir.text);
@@ -63,8 +73,10 @@ int stack_save(const struct stack *stack, struct error *err) {
 }
 
 int stack_make_directory(const struct stack *stack, struct error *err) {
-    if (access(IN_STACK(stack, "stack.json"), F_OK) == 0)
-        return 0;
+    struct stack existing = *stack;
+    int r = stack_load(&existing, err);
+    if (r != -ENOENT)
+        return r;
     /* A purge removes the whole directory, so it must never hold anything else. */
     AUTO_DIR DIR *dir = opendir(stack->dir.text);
     DIR_FOREACH (entry, dir)
@@ -108,7 +120,7 @@ struct sha256 stack_derive(const struct stack *stack, const char *purpose, const
 }
 
 int stack_lock(const struct stack *stack, struct error *err) {
-    AUTO_CLOSE int fd = open(IN_STACK(stack, "lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = open(IN_STACK(stack, "lock"), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_errno(err, "cannot open %s", IN_STACK(stack, "lock"));
     if (fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
@@ -133,13 +145,22 @@ json_t *stack_status(const struct stack *stack) {
     return pid > 0 && alive ? TAKE(status) : NULL;
 }
 
-int stack_own_directory(const char *path, uid_t owner, mode_t mode, struct error *err) {
-    if (dir_make(path, mode, err) < 0)
-        return err->code;
-    if (chown(path, owner, owner) < 0)
+int stack_open_directory(const char *path, uid_t owner, mode_t mode, struct error *err) {
+    /* Some lie inside a service's own directory, where it could have put a link. */
+    AUTO_CLOSE int fd = mkdir(path, mode) < 0 && errno != EEXIST
+                            ? -1
+                            : open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || fchmod(fd, mode) < 0)
+        return error_errno(err, "cannot create the directory %s", path);
+    if (fchown(fd, owner, owner) < 0)
         return error_errno(err, "cannot give %s to user %u (in a user namespace, set up.uid_base)", path,
                            owner);
-    return 0;
+    return TAKE_FD(fd);
+}
+
+int stack_own_directory(const char *path, uid_t owner, mode_t mode, struct error *err) {
+    AUTO_CLOSE int fd = stack_open_directory(path, owner, mode, err);
+    return MIN(fd, 0);
 }
 
 int stack_own_file(const char *path, const char *text, uid_t owner, struct error *err) {

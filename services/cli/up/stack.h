@@ -60,4 +60,6 @@ json_t *stack_status(const struct stack *stack);
 /* Makes a directory, or sets that of an existing one: its owner, with a group of the same number, and mode.
  */
 int stack_own_directory(const char *path, uid_t owner, mode_t mode, struct error *err);
+/* The same, and returns a descriptor of it. */
+int stack_open_directory(const char *path, uid_t owner, mode_t mode, struct error *err);
 int stack_own_file(const char *path, const char *text, uid_t owner, struct error *err);

@@ -167,11 +167,13 @@ static int copy_folder(const char *from, const char *to, uid_t owner, bool all, 
     AUTO_DIR DIR *dir = opendir(from);
     if (!dir)
         return error_errno(err, "cannot open %s", from);
-    if (stack_own_directory(to, owner, 0755, err) < 0)
-        return err->code;
-    struct path draft = path_of("%s/.draft", to);
+    AUTO_CLOSE int fd = stack_open_directory(to, owner, 0755, err);
+    if (fd < 0)
+        return fd;
+    /* Through the descriptor, since the owner could swap the name for a link meanwhile. */
+    struct path draft = path_of("/proc/self/fd/%d/.draft", fd);
     DIR_FOREACH (entry, dir) {
-        struct path target = path_of("%s/%s", to, entry->d_name);
+        struct path target = path_of("/proc/self/fd/%d/%s", fd, entry->d_name);
         if (streq(entry->d_name, "id") || (!all && access(target.text, F_OK) == 0))
             continue;
         (void)unlink(draft.text);
@@ -218,7 +220,7 @@ size_t storage_live_sandboxes(const struct stack *stack) {
         AUTO_PB Berth__SandboxRecord *record = NULL;
         int r = record_read(IN_STACK(stack, "pool/" POOL_VMS "/%s/" POOL_RECORD, entry->d_name), &record,
                             &(struct error){0});
-        count += r == 0 ? lifecycle_holds_vm(record->state) : r != -ENOENT;
+        count += r == 0 ? lifecycle_holds_vm(record->state) : r != -ENOENT && r != -EBADMSG;
     }
     return count;
 }

@@ -20,6 +20,11 @@ struct path path_of(const char *format, ...) {
     return path;
 }
 
+DIR *dir_open_at(int parent, const char *name) {
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? NULL : checked(fdopendir(fd));
+}
+
 struct dirent *dir_next(DIR *dir) {
     struct dirent *entry = NULL;
     while (dir && (entry = readdir(dir)) && (streq(entry->d_name, ".") || streq(entry->d_name, "..")))

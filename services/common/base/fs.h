@@ -18,6 +18,7 @@ struct path path_of(const char *format, ...) PRINTF(1, 2);
 
 DEFINE_CLEANUP(DIR, closedir)
 #define AUTO_DIR AUTO(closedir_at)
+DIR *dir_open_at(int parent, const char *name);
 /* Skips "." and "..". A NULL directory has no entries. */
 struct dirent *dir_next(DIR *dir);
 #define DIR_FOREACH(entry, dir) for (struct dirent * entry; (entry = dir_next(dir));)

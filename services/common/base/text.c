@@ -39,6 +39,15 @@ void hex_encode(const void *data, size_t size, char *out) {
     *out = '\0';
 }
 
+ssize_t hex_decode(const char *text, void *out, size_t size) {
+    size_t length = strlen(text);
+    if (length % 2 || !text_is(text, HEX_DIGITS, 0, 2 * size))
+        return -1;
+    for (size_t i = 0; i < length / 2; i++)
+        ((uint8_t *)out)[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
+    return (ssize_t)(length / 2);
+}
+
 /* The length of the well-formed character at `in`, or 0. */
 static size_t character_length(const uint8_t *in, size_t size) {
     if (in[0] < 0x80)

@@ -29,6 +29,8 @@ bool text_to_int(const char *text, int64_t min, int64_t max, int64_t *out);
 
 /* `out` needs 2 * size + 1 bytes. */
 void hex_encode(const void *data, size_t size, char *out);
+/* The count of bytes, or -1 unless `text` is lower-case hex that fits. */
+ssize_t hex_decode(const char *text, void *out, size_t size);
 
 bool utf8_valid(const void *data, size_t size);
 /* A copy with U+FFFD for each byte that is not UTF-8, followed by a NUL that `size` leaves out. */

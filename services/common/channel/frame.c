@@ -58,6 +58,14 @@ bool frame_write_packet(struct evbuffer *out, uint64_t nonce, const Berth__Packe
     return write_frame(out, nonce, &frame);
 }
 
+void frame_write_activity(struct evbuffer *out, uint64_t nonce) {
+    Berth__Empty empty = BERTH__EMPTY__INIT;
+    Berth__Guest__Frame frame = BERTH__GUEST__FRAME__INIT;
+    frame.kind_case = BERTH__GUEST__FRAME__KIND_ACTIVITY;
+    frame.activity = &empty;
+    (void)write_frame(out, nonce, &frame);
+}
+
 void frame_write_padding(struct evbuffer *out) {
     AUTO_FREE void *zeros = xcalloc(FRAME_MAX, 1);
     (void)evbuffer_add(out, zeros, FRAME_MAX);

@@ -27,6 +27,7 @@
 void frame_write_hello(struct evbuffer *out, uint64_t nonce);
 /* False if the packet is too large for a frame. */
 bool frame_write_packet(struct evbuffer *out, uint64_t nonce, const Berth__Packet *packet);
+void frame_write_activity(struct evbuffer *out, uint64_t nonce);
 void frame_write_padding(struct evbuffer *out);
 
 enum frame_result {

@@ -105,6 +105,8 @@ static const char *dispatch_guest(struct link *link, uint64_t nonce, const Berth
     if (frame->kind_case == BERTH__GUEST__FRAME__KIND_PACKET &&
         link->handler->packet(link->ctx, frame->packet))
         return NULL;
+    if (frame->kind_case == BERTH__GUEST__FRAME__KIND_ACTIVITY && link->handler->activity)
+        link->handler->activity(link->ctx);
     return charge(link, size + WASTE_PER_FRAME) ? "the guest sends what nobody asked for" : NULL;
 }
 

@@ -18,6 +18,8 @@ struct link_handler {
     void (*up)(void *ctx);
     /* False if nobody wanted it. */
     bool (*packet)(void *ctx, const Berth__Packet *packet);
+    /* The guest says that it is busy. May be NULL. */
+    void (*activity)(void *ctx);
 };
 
 /* Calls `connect` on the loop's next turn. */

@@ -16,3 +16,6 @@
 
 /* The end of a guest's disk, past its file system, where guestd keeps the output of commands. */
 #define GUEST_JOURNAL_MIB 256
+
+/* The most words of a command that guestd reports. */
+#define SHOWN_ARGV_COUNT 256

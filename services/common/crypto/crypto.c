@@ -24,6 +24,29 @@ struct sha256 sha256(const void *data, size_t size) {
     return hash;
 }
 
+struct sha256_stream *sha256_stream_new(void) {
+    EVP_MD_CTX *digest = checked(EVP_MD_CTX_new());
+    if (!EVP_DigestInit(digest, EVP_sha256()))
+        abort();
+    return (struct sha256_stream *)digest;
+}
+
+void sha256_stream_add(struct sha256_stream *stream, const void *data, size_t size) {
+    if (!EVP_DigestUpdate((EVP_MD_CTX *)stream, data, size))
+        abort();
+}
+
+struct sha256 sha256_stream_result(struct sha256_stream *stream) {
+    struct sha256 hash;
+    if (!EVP_DigestFinal((EVP_MD_CTX *)stream, hash.bytes, NULL))
+        abort();
+    return hash;
+}
+
+void sha256_stream_free(struct sha256_stream *stream) {
+    EVP_MD_CTX_free((EVP_MD_CTX *)stream);
+}
+
 struct sha256_hex sha256_to_hex(struct sha256 hash) {
     struct sha256_hex hex;
     hex_encode(hash.bytes, sizeof hash.bytes, hex.text);

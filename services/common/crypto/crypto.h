@@ -11,6 +11,13 @@ struct sha256_hex {
 };
 struct sha256 sha256(const void *data, size_t size);
 struct sha256_hex sha256_to_hex(struct sha256 hash);
+/* For data that comes in pieces. */
+struct sha256_stream *sha256_stream_new(void);
+void sha256_stream_add(struct sha256_stream *stream, const void *data, size_t size);
+/* At most once. */
+struct sha256 sha256_stream_result(struct sha256_stream *stream);
+void sha256_stream_free(struct sha256_stream *stream);
+
 struct sha256 hmac_sha256(const void *key, size_t key_size, const void *data, size_t size);
 
 /* Standard and padded. `out` needs BASE64_SIZE(size) + 1 bytes. */

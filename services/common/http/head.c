@@ -15,7 +15,7 @@ int http_head_refuse(struct http_head *head, int status, const char *why) {
 int http_head_scan(struct http_head *head, const char *data, size_t size) {
     for (size_t i = 0; i < size && !head->scanned; i++) {
         if (++head->size > HTTP_HEAD_MAX)
-            return http_head_refuse(head, 431, "the request's head is larger than 32 KiB");
+            return http_head_refuse(head, 431, "the head is larger than 32 KiB");
         if (head->at_line_start && (data[i] == ' ' || data[i] == '\t'))
             return http_head_refuse(head, 400, "a header is folded over several lines");
         if (data[i] == '\r')
@@ -30,7 +30,7 @@ int http_head_scan(struct http_head *head, const char *data, size_t size) {
 static int append(struct http_head *head, struct bytes *to, const char *data, size_t size) {
     /* Trailers come through here too, after the scan has ended. */
     if (to->size + size > HTTP_HEAD_MAX)
-        return http_head_refuse(head, 431, "the request's headers are larger than 32 KiB");
+        return http_head_refuse(head, 431, "the headers are larger than 32 KiB");
     to->data = xrealloc(to->data, to->size + size + 1, 1);
     memcpy(to->data + to->size, data, size);
     to->data[to->size += size] = '\0';
@@ -45,6 +45,31 @@ int http_head_add_field(struct http_head *head, const char *data, size_t size) {
     return append(head, &head->fields, data, size);
 }
 
+int http_head_take_headers(struct http_head *head, struct http_header *headers, size_t *count) {
+    const char *fields = (const char *)head->fields.data;
+    for (size_t at = 0; at < head->fields.size;) {
+        if (*count == HTTP_HEADERS_MAX)
+            return http_head_refuse(head, 431, "there are more than 100 headers");
+        const char *name = fields + at, *value = name + MIN(strlen(name) + 1, head->fields.size - at);
+        /* llhttp lets an empty name through. */
+        if (!text_is(name, LOWER UPPER DIGITS "!#$%&'*+-.^_`|~", 1, HTTP_HEAD_MAX))
+            return http_head_refuse(head, 400, "a header's name is malformed");
+        size_t length = strlen(value);
+        at = value + length + 1 - fields;
+        while (length > 0 && (value[length - 1] == ' ' || value[length - 1] == '\t'))
+            length--;
+        headers[(*count)++] = (struct http_header){xstrdup(name), xmemdup(value, length)};
+    }
+    return 0;
+}
+
+void http_headers_done(struct http_header *headers, size_t *count) {
+    for (; *count > 0; (*count)--) {
+        free(headers[*count - 1].name);
+        free(headers[*count - 1].value);
+    }
+}
+
 int http_head_finish(struct http_head *head, struct http_request *request) {
     const char *target = head->target.data ? (const char *)head->target.data : "";
     const char *authority = skip_prefix(target, "http://") ?: skip_prefix(target, "https://");
@@ -56,18 +81,8 @@ int http_head_finish(struct http_head *head, struct http_request *request) {
     request->path = xmemdup(target, path_length);
     request->query = xstrdup(target + path_length + (target[path_length] == '?'));
 
-    const char *fields = (const char *)head->fields.data;
-    for (size_t at = 0; at < head->fields.size;) {
-        if (request->header_count == HTTP_HEADERS_MAX)
-            return http_head_refuse(head, 431, "the request has more than 100 headers");
-        const char *name = fields + at, *value = name + MIN(strlen(name) + 1, head->fields.size - at);
-        size_t length = strlen(value);
-        at = value + length + 1 - fields;
-        while (length > 0 && (value[length - 1] == ' ' || value[length - 1] == '\t'))
-            length--;
-        request->headers[request->header_count++] =
-            (struct http_header){xstrdup(name), xmemdup(value, length)};
-    }
+    if (http_head_take_headers(head, request->headers, &request->header_count) < 0)
+        return -1;
     request->expects_continue = strcasecmp(http_header(request, "Expect") ?: "", "100-continue") == 0;
     head->complete = true;
     return 0;

@@ -1,4 +1,4 @@
-/* Collects and checks a request's head as llhttp finds its parts. The functions return 0 or -1. */
+/* Collects and checks a message's head as llhttp finds its parts. The functions return 0 or -1. */
 #pragma once
 
 #include "http/server.h"
@@ -21,7 +21,9 @@ void http_head_done(struct http_head *head);
 int http_head_scan(struct http_head *head, const char *data, size_t size);
 int http_head_add_target(struct http_head *head, const char *data, size_t size);
 int http_head_add_field(struct http_head *head, const char *data, size_t size);
+int http_head_take_headers(struct http_head *head, struct http_header *headers, size_t *count);
 int http_head_finish(struct http_head *head, struct http_request *request);
 int http_head_refuse(struct http_head *head, int status, const char *why);
 
+void http_headers_done(struct http_header *headers, size_t *count);
 const char *http_reason(int status);

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "http/head.h"
 
 enum {
@@ -17,6 +18,8 @@ enum {
     WRITE_STALL_S = 600,
     /* Closing with input unread resets the connection, which can destroy the answer on its way. */
     LINGER_MS = 5000,
+    /* Many clients read no answer until they have sent their whole body. */
+    DISCARD_MS = 120000,
     ACCEPT_BATCH = 64,
     ACCEPT_PAUSE_MS = 100,
 };
@@ -38,16 +41,12 @@ struct http_connection {
     llhttp_t parser;
     struct http_head head;
     bool started, keep_alive, is_http_1_0;
+    int64_t discard_until;
     struct watch deadline, resume;
 };
 
-static void advance(void *arg);
-
 static void request_free(struct http_request *request) {
-    for (size_t i = 0; i < request->header_count; i++) {
-        free(request->headers[i].name);
-        free(request->headers[i].value);
-    }
+    http_headers_done(request->headers, &request->header_count);
     free(request->path);
     free(request->query);
     evbuffer_free(request->body);
@@ -143,6 +142,13 @@ static void on_head_deadline(void *connection) {
     refuse(connection, 408, "the request's head took too long to arrive");
 }
 
+/* A watermark will not do: libevent calls back without end for as long as the input is above one. */
+void http_pace_reading(struct bufferevent *socket) {
+    bool wanted = evbuffer_get_length(bufferevent_get_input(socket)) < HTTP_BUFFER_FULL;
+    if (wanted != !!(bufferevent_get_enabled(socket) & EV_READ))
+        (void)(wanted ? bufferevent_enable : bufferevent_disable)(socket, EV_READ);
+}
+
 /* Feeds the parser what there is room for. False if the input is not HTTP. */
 static bool parse(struct http_connection *connection) {
     struct evbuffer *input = bufferevent_get_input(connection->socket);
@@ -160,6 +166,7 @@ static bool parse(struct http_connection *connection) {
             return false;
         (void)evbuffer_drain(input, size);
     }
+    http_pace_reading(connection->socket);
     return true;
 }
 
@@ -195,11 +202,18 @@ static void advance_body(struct http_connection *connection) {
         request->on_body(request->ctx);
 }
 
+static void discard(struct http_connection *connection) {
+    (void)evbuffer_drain(bufferevent_get_input(connection->socket), SIZE_MAX);
+    http_pace_reading(connection->socket);
+    if (watch_active(&connection->deadline) && clock_monotonic_ms() < connection->discard_until)
+        watch_after(&connection->deadline, LINGER_MS, connection_free, connection);
+}
+
 static void advance(void *arg) {
     struct http_connection *connection = arg;
     struct evbuffer *input = bufferevent_get_input(connection->socket);
     if (connection->phase == PHASE_CLOSING)
-        (void)evbuffer_drain(input, evbuffer_get_length(input));
+        discard(connection);
     else if (connection->phase == PHASE_HANDLING)
         advance_body(connection);
     else if (evbuffer_get_length(input) > 0)
@@ -208,6 +222,7 @@ static void advance(void *arg) {
 
 static void on_readable(struct bufferevent *socket, void *arg) {
     struct http_connection *connection = arg;
+    http_pace_reading(socket);
     /* A client that sends requests and reads no answers waits until it does. */
     if (connection->phase != PHASE_HEAD || evbuffer_get_length(bufferevent_get_output(socket)) == 0)
         advance(connection);
@@ -238,7 +253,6 @@ void http_server_adopt(struct http_server *server, int fd) {
     (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     (void)setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     bufferevent_setcb(connection->socket, on_readable, on_written, on_socket_event, connection);
-    bufferevent_setwatermark(connection->socket, EV_READ, 0, HTTP_BUFFER_FULL);
     (void)bufferevent_set_max_single_write(connection->socket, HTTP_BUFFER_FULL);
     (void)bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){.tv_sec = WRITE_STALL_S});
     (void)bufferevent_enable(connection->socket, EV_READ);
@@ -311,7 +325,8 @@ void http_begin(struct http_request *request, int status, const char *type, int6
     bool has_body = status != 204 && status != 304;
     request->omit_body |= !has_body;
     request->chunked = length < 0 && has_body && !connection->is_http_1_0;
-    if (!request->body_complete || connection->is_http_1_0)
+    /* An endless response to HEAD has nothing else to end it. */
+    if (!request->body_complete || connection->is_http_1_0 || (request->chunked && request->omit_body))
         connection->keep_alive = false;
 
     if (type)
@@ -361,6 +376,7 @@ void http_end(struct http_request *request) {
         return;
     connection->request = NULL;
     connection->phase = PHASE_CLOSING;
+    connection->discard_until = clock_monotonic_ms() + DISCARD_MS;
     if (connection->keep_alive)
         await_request(connection);
     /* on_written() goes on from here; until then only the write timeout applies. */

@@ -88,3 +88,5 @@ void http_abort(struct http_request *request);
 
 /* Answers 101 and hands over the connection, with no callbacks set; NULL if the client has gone. */
 struct bufferevent *http_upgrade(struct http_request *request, const char *protocol);
+/* Reads from such a connection while less than HTTP_BUFFER_FULL is unread. Call it whenever that changes. */
+void http_pace_reading(struct bufferevent *socket);

@@ -17,6 +17,59 @@ char *url_encode(const char *text) {
     return out;
 }
 
+static bool names_other_host(const char *authority, size_t length, const char *host) {
+    size_t name = strspn(authority, LOWER UPPER DIGITS ".-"), own = strcspn(host, ":");
+    bool plain =
+        name > 0 && name + (authority[name] == ':' ? 1 + strspn(authority + name + 1, DIGITS) : 0) == length;
+    /* An address has many spellings, and a name one more with a final dot. */
+    name -= name > 0 && authority[name - 1] == '.';
+    own -= own > 0 && host[own - 1] == '.';
+    size_t last_label = name;
+    while (last_label > 0 && authority[last_label - 1] != '.')
+        last_label--;
+    return plain && isalpha((uint8_t)authority[last_label]) &&
+           !(name == own && strncasecmp(authority, host, own) == 0) &&
+           !(name == strlen("localhost") && strncasecmp(authority, "localhost", name) == 0);
+}
+
+/* How many dots a segment is, in any spelling; 0 if it is anything else. */
+static size_t count_dots(const char *segment) {
+    size_t dots = 0;
+    for (; *segment; dots++) {
+        if (*segment != '.' && strncasecmp(segment, "%2e", 3) != 0)
+            return 0;
+        segment += *segment == '.' ? 1 : 3;
+    }
+    return dots;
+}
+
+char *url_confine(const char *location, const char *base, const char *host) {
+    size_t scheme = strncasecmp(location, "http://", 7) == 0    ? 5
+                    : strncasecmp(location, "https://", 8) == 0 ? 6
+                                                                : 0;
+    const char *authority = skip_prefix(location + scheme, "//");
+    if (authority && names_other_host(authority, strcspn(authority, "/?#"), host))
+        return NULL;
+    location = authority ? authority + strcspn(authority, "/?#") : location;
+    size_t length = strcspn(location, "?#");
+    const char *slash = strrchr(base, '/');
+    size_t kept = authority || *location == '/' || !slash ? 0
+                  : length == 0                           ? strlen(base)
+                                                          : (size_t)(slash + 1 - base);
+    AUTO_FREE char *joined = xasprintf("%.*s%.*s", (int)kept, base, (int)length, location);
+
+    char *out = xcalloc(strlen(joined) + strlen(location) + 3, 1), *end = out;
+    for (char *rest = joined + (*joined == '/'), *segment; (segment = strsep(&rest, "/\\"));) {
+        size_t dots = count_dots(segment);
+        while (dots == 2 && end > out && *--end != '/')
+            continue;
+        if ((dots != 1 && dots != 2) || !rest)
+            end = stpcpy(stpcpy(end, "/"), dots == 1 || dots == 2 ? "" : segment);
+    }
+    (void)stpcpy(end, location + length);
+    return out;
+}
+
 static char *decode(const char *text) {
     AUTO_FREE char *out = xcalloc(strlen(text) + 1, 1);
     for (char *at = out; *text; text++, at++) {

@@ -6,6 +6,12 @@
 /* Escapes all but letters, digits and "-._~". The caller frees the result. */
 char *url_encode(const char *text);
 
+/*
+ * Where a redirect from the path `base` leads, as an absolute path without dot segments, and its
+ * query; for the caller to free. NULL only if it plainly names another host than `host` or localhost.
+ */
+char *url_confine(const char *location, const char *base, const char *host);
+
 enum {
     QUERY_PARAMS_MAX = 64
 };

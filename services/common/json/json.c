@@ -33,3 +33,17 @@ const char *json_member_text(const json_t *object, const char *key) {
 int64_t json_member_int(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
+
+size_t json_count_marks(const char *text, size_t size) {
+    size_t marks = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else
+            marks += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    }
+    return marks;
+}

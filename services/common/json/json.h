@@ -21,3 +21,6 @@ char *json_line(const json_t *value);
 /* A member of a trusted object: "" or 0 if it is missing or of another type. */
 const char *json_member_text(const json_t *object, const char *key);
 int64_t json_member_int(const json_t *object, const char *key);
+
+/* About how many values a text holds. Parsed, each takes a hundred times its least size. */
+size_t json_count_marks(const char *text, size_t size);

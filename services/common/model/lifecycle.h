@@ -4,6 +4,9 @@
 #include "base/pb.h"
 #include "common.pb-c.h"
 
+/* The one failure_code of a sandbox that had been running. */
+#define FAILURE_CRASHED "vm_crashed"
+
 enum trigger {
     /* Requests. */
     TRIGGER_PAUSE,

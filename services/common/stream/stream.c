@@ -6,6 +6,11 @@
 #include "base/id.h"
 #include "model/wire_error.h"
 
+/* Each can cost a whole window, and the peer only a packet. */
+enum {
+    RESENDS_PER_TICK = 4
+};
+
 struct message {
     uint64_t offset;
     size_t size;
@@ -26,7 +31,7 @@ struct stream {
     /* Inbound. */
     uint64_t received, limit;
 
-    unsigned silent_ticks;
+    unsigned silent_ticks, resends;
     bool is_caller, heard, held, asked_resend, was_blocked;
     UT_hash_handle hh;
 };
@@ -155,7 +160,7 @@ static void acknowledge(struct stream *stream, const Berth__Packet *packet) {
         free(first);
     }
     stream->peer_limit = MAX(stream->peer_limit, packet->limit);
-    if (packet->resend)
+    if (packet->resend && stream->resends++ < RESENDS_PER_TICK)
         stream->unsent = stream->queue;
 }
 
@@ -170,10 +175,12 @@ static void receive(struct stream *stream, const Berth__Packet *packet) {
     stream->silent_ticks = 0;
     acknowledge(stream, packet);
 
+    /* Only callers probe. A guest that could draw answers would refill its own allowance at the relay. */
+    bool probed = packet->probe && !stream->is_caller;
     /* One request per gap, or each packet behind a lost one would start the window again. */
-    bool ask = packet->offset > stream->received && (!stream->asked_resend || packet->probe);
+    bool ask = packet->offset > stream->received && (!stream->asked_resend || probed);
     stream->asked_resend |= ask;
-    if (ask || packet->probe)
+    if (ask || probed)
         send_status(stream, false, ask);
 
     struct stream_table *table = stream->table;
@@ -259,6 +266,7 @@ static void tick(struct stream *stream) {
         return;
     }
     stream->asked_resend = false;
+    stream->resends = 0;
     if (stream->is_caller)
         send_status(stream, true, false);
     flush(stream);
@@ -284,15 +292,23 @@ void stream_set_handler(struct stream *stream, const struct stream_handler *hand
     stream->ctx = ctx;
 }
 
-void stream_send(struct stream *stream, const ProtobufCMessage *source) {
-    size_t size = protobuf_c_message_get_packed_size(source);
+static uint8_t *enqueue(struct stream *stream, size_t size) {
     assert(size > 0 && size <= STREAM_MESSAGE_MAX);
     struct message *message = checked(malloc(sizeof *message + size));
     *message = (struct message){.offset = stream->end, .size = size};
-    protobuf_c_message_pack(source, message->data);
     DL_APPEND(stream->queue, message);
     stream->unsent = stream->unsent ?: message;
     stream->end += size;
+    return message->data;
+}
+
+void stream_send(struct stream *stream, const ProtobufCMessage *message) {
+    protobuf_c_message_pack(message, enqueue(stream, protobuf_c_message_get_packed_size(message)));
+    transmit_queued(stream);
+}
+
+void stream_send_packed(struct stream *stream, const void *data, size_t size) {
+    memcpy(enqueue(stream, size), data, size);
     transmit_queued(stream);
 }
 

@@ -71,6 +71,7 @@ void stream_set_handler(struct stream *stream, const struct stream_handler *hand
 
 /* Always queues. A sender of more than a few messages waits until the stream is writable. */
 void stream_send(struct stream *stream, const ProtobufCMessage *message);
+void stream_send_packed(struct stream *stream, const void *data, size_t size);
 bool stream_writable(const struct stream *stream);
 void stream_hold(struct stream *stream, bool held);
 /* Whether the other end has been silent for STREAM_QUIET_TICKS. */

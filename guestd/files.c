@@ -1,0 +1,124 @@
+#include "files.h"
+
+#include <libgen.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+
+char *path_join(const char *directory, const char *name) {
+    return xasprintf("%s%s%s", directory, directory[strlen(directory) - 1] == '/' ? "" : "/", name);
+}
+
+int file_send_entry(struct job *job, const char *path, struct error *err) {
+    struct stat status;
+    char target[PATH_MAX];
+    if (lstat(path, &status) < 0)
+        return error_errno(err, "%.300s", path);
+    ssize_t target_length = S_ISLNK(status.st_mode) ? readlink(path, target, sizeof target) : 0;
+    Berth__Guest__Entry entry = BERTH__GUEST__ENTRY__INIT;
+    entry.path = pb_bytes(path, strlen(path));
+    entry.mode = status.st_mode;
+    entry.size = status.st_size;
+    entry.modified_at = status.st_mtim.tv_sec * 1000000 + status.st_mtim.tv_nsec / 1000;
+    entry.uid = status.st_uid;
+    entry.gid = status.st_gid;
+    entry.symlink_target = pb_bytes(target, MAX(target_length, 0));
+    return job_send(job, GUEST_RESPONSE(ENTRY, entry, &entry), err);
+}
+
+int file_make_directories(const char *path, struct error *err) {
+    struct stat status;
+    if (stat(path, &status) == 0)
+        return S_ISDIR(status.st_mode)
+                   ? 0
+                   : error_set(err, -EEXIST, "%.300s exists, and is not a directory", path);
+    AUTO_FREE char *part = xasprintf("%s/", path);
+    for (char *slash = part; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        if (mkdir(part, 0755) < 0 && errno != EEXIST)
+            return error_errno(err, "cannot make %.300s", part);
+    }
+    return 0;
+}
+
+static int file_stat(struct job *job, const Berth__Guest__File *request, const char *path,
+                     struct error *err) {
+    return file_send_entry(job, path, err);
+}
+
+static int file_mkdir(struct job *job, const Berth__Guest__File *request, const char *path,
+                      struct error *err) {
+    bool existed = access(path, F_OK) == 0;
+    if (request->recursive && file_make_directories(path, err) < 0)
+        return err->code;
+    if ((!request->recursive && mkdir(path, 0755) < 0) ||
+        (request->has_mode && !existed && chmod(path, request->mode) < 0))
+        return error_errno(err, "cannot make %.300s", path);
+    return file_send_entry(job, path, err);
+}
+
+static int file_remove(struct job *job, const Berth__Guest__File *request, const char *path,
+                       struct error *err) {
+    struct stat status, root;
+    if (lstat(path, &status) < 0)
+        return error_errno(err, "%.300s", path);
+    /* As rm has it: "dir/.." would empty a directory that was not named. */
+    const char *name = strrchr(path, '/') + 1;
+    if (streq(name, ".") || streq(name, "..") ||
+        (stat("/", &root) == 0 && root.st_ino == status.st_ino && root.st_dev == status.st_dev))
+        return error_set(err, -EINVAL, "\"/\", \".\" and \"..\" cannot be removed");
+    if (request->recursive)
+        return tree_remove(path, err);
+    if (remove(path) < 0)
+        return error_errno(err, "cannot remove %.300s%s", path,
+                           errno == ENOTEMPTY ? " without `recursive`" : "");
+    return 0;
+}
+
+static int file_rename(struct job *job, const Berth__Guest__File *request, const char *path,
+                       struct error *err) {
+    AUTO_FREE char *target = NULL;
+    if (job_path(job, request->new_path, &target, err) < 0)
+        return err->code;
+    AUTO_FREE char *parent = xstrdup(target);
+    if (lstat(path, &(struct stat){0}) < 0)
+        return error_errno(err, "%.300s", path);
+    if (file_make_directories(dirname(parent), err) < 0)
+        return err->code;
+    if (rename(path, target) < 0)
+        return error_errno(err, "cannot rename %.200s to %.200s", path, target);
+    return file_send_entry(job, target, err);
+}
+
+#define ACTION(name) BERTH__GUEST__ACTION__ACTION_##name
+
+static file_fn *const ACTIONS[] = {
+    [ACTION(STAT)] = file_stat,
+    [ACTION(LIST)] = file_list,
+    [ACTION(MKDIR)] = file_mkdir,
+    [ACTION(REMOVE)] = file_remove,
+    [ACTION(RENAME)] = file_rename,
+    [ACTION(READ)] = file_read_content,
+    [ACTION(WRITE)] = file_write_content,
+    [ACTION(READ_ARCHIVE)] = file_read_archive,
+    [ACTION(WRITE_ARCHIVE)] = file_write_archive,
+    [ACTION(WATCH)] = file_watch,
+};
+
+static int run(struct job *job, const Berth__Guest__Request *request, struct error *err) {
+    AUTO_FREE char *path = NULL;
+    if (job_path(job, request->file->path, &path, err) < 0)
+        return err->code;
+    /* "link/" names the link here, so that a recursive remove never goes through one. A write wants to know.
+     */
+    for (size_t length = strlen(path);
+         request->file->action != ACTION(WRITE) && length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+    return ACTIONS[request->file->action](job, request->file, path, err);
+}
+
+int serve_file(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
+    if ((size_t)request->file->action >= COUNT(ACTIONS))
+        return error_set(err, ERR_FAILED_PRECONDITION, "this sandbox's guestd is too old for that request");
+    return job_start(stream, request, request->file->user, run, err);
+}

@@ -1,0 +1,32 @@
+/*
+ * Serves a stream with straight-line code on a thread, for work on files: the workload can make
+ * any file system call block, and that must hold up nothing else.
+ */
+#pragma once
+
+#include "account.h"
+#include "dispatch.h"
+
+struct job;
+
+/* Runs with the account's permissions. Ends the stream with `done`, or with its error; an errno is explained.
+ */
+typedef int job_fn(struct job *job, const Berth__Guest__Request *request, struct error *err);
+
+/* Copies the request. `user` is as for account_find(). */
+int job_start(struct stream *stream, const Berth__Guest__Request *request, const char *user, job_fn *run,
+              struct error *err);
+
+/* The rest are for the job's own thread. */
+
+/* For the caller to free: the path as text, inside the account's home if it is relative. */
+int job_path(const struct job *job, ProtobufCBinaryData path, char **out, struct error *err);
+
+/* Both wait while the other side is behind, and fail once the caller has gone. */
+int job_send(struct job *job, const Berth__Guest__Response *response, struct error *err);
+int job_send_data(void *job, const void *data, size_t size, struct error *err);
+/* The next bytes that the caller sent, which last until the next call; 0 after the last. */
+ssize_t job_receive_data(void *job, const void **data, struct error *err);
+
+/* Fails once the caller has gone. */
+int job_check(struct job *job, struct error *err);

@@ -1,0 +1,72 @@
+#include "stats.h"
+
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/text.h"
+#include "cgroup.h"
+#include "port.h"
+#include "process.h"
+
+enum {
+    SAMPLE_MS = 5000,
+    /* Below these a guest is idle, whatever daemons tick in it. The first is of one CPU. */
+    BUSY_CPU_PERMILLE = 50,
+    BUSY_NETWORK_BYTES = 16 * 1024,
+};
+
+static struct {
+    struct watch timer;
+    int64_t at_ms;
+    uint64_t cpu_us, network_bytes;
+    uint32_t cpu_permille;
+} last;
+
+static uint64_t network_counter(const char *direction) {
+    return MAX(file_read_field(PATH("/sys/class/net/eth0/statistics/%s_bytes", direction), ""), 0);
+}
+
+static void sample(void *ctx) {
+    int64_t now = clock_monotonic_ms();
+    uint64_t cpu = cgroups_cpu_us(), network = network_counter("rx") + network_counter("tx");
+    last.cpu_permille = last.at_ms ? (cpu - last.cpu_us) / MAX(now - last.at_ms, 1) : 0;
+    if (last.cpu_permille >= BUSY_CPU_PERMILLE ||
+        (last.at_ms && network - last.network_bytes >= BUSY_NETWORK_BYTES))
+        port_report_activity();
+    last.at_ms = now;
+    last.cpu_us = cpu;
+    last.network_bytes = network;
+}
+
+static void on_first_sample(void *ctx) {
+    sample(NULL);
+    watch_every(&last.timer, SAMPLE_MS, sample, NULL);
+}
+
+/* The first sample waits, so that it is no part of creating the sandbox. */
+void stats_start(void) {
+    if (!watch_active(&last.timer))
+        watch_after(&last.timer, SECOND_MS, on_first_sample, NULL);
+}
+
+int serve_stats(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
+    struct statvfs disk;
+    if (statvfs("/", &disk) < 0)
+        return error_errno(err, "cannot measure the disk");
+    Berth__Guest__Stats stats = BERTH__GUEST__STATS__INIT;
+    stats.vcpu = sysconf(_SC_NPROCESSORS_ONLN);
+    stats.cpu_us = cgroups_cpu_us();
+    stats.cpu_permille = last.cpu_permille;
+    stats.memory_total = MAX(file_read_field("/proc/meminfo", "MemTotal:"), 0) * KIB;
+    stats.memory_used = stats.memory_total - MAX(file_read_field("/proc/meminfo", "MemAvailable:"), 0) * KIB;
+    stats.disk_total = disk.f_blocks * disk.f_frsize;
+    stats.disk_used = (disk.f_blocks - disk.f_bavail) * disk.f_frsize;
+    stats.network_received = network_counter("rx");
+    stats.network_sent = network_counter("tx");
+    for (const struct process *process = processes_running(); process; process = process->next)
+        stats.running_commands++;
+    respond(stream, GUEST_RESPONSE(STATS, stats, &stats));
+    stream_finish(stream);
+    return 0;
+}

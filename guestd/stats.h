@@ -1,0 +1,8 @@
+/* What the guest is using, and the reports that tell the node while it is busy. */
+#pragma once
+
+#include "dispatch.h"
+
+/* Once the guest has a sandbox's identity. */
+void stats_start(void);
+serve_fn serve_stats;

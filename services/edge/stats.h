@@ -1,0 +1,6 @@
+/* GET S/stats: the guest's own figures, and its node's word on when it was last active. */
+#pragma once
+
+#include "call.h"
+
+call_fn serve_stats;

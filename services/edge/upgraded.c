@@ -1,0 +1,62 @@
+#include "upgraded.h"
+
+#include <sys/socket.h>
+
+#include "base/loop.h"
+
+enum {
+    FLUSH_MS = 600000,
+    LINGER_MS = 5000,
+    CLOSING_MAX = 1024
+};
+
+static size_t closing_count;
+
+struct closing {
+    struct bufferevent *socket;
+    struct watch deadline;
+    bool peer_ended;
+};
+
+static void closing_free(void *arg) {
+    AUTO_FREE struct closing *closing = arg;
+    closing_count--;
+    watch_stop(&closing->deadline);
+    bufferevent_free(closing->socket);
+}
+
+/* Closing with input unread would reset the connection, and could destroy the last of the output. */
+static void on_readable(struct bufferevent *socket, void *closing) {
+    (void)evbuffer_drain(bufferevent_get_input(socket), SIZE_MAX);
+}
+
+static void on_flushed(struct bufferevent *socket, void *arg) {
+    struct closing *closing = arg;
+    (void)shutdown(bufferevent_getfd(socket), SHUT_WR);
+    watch_after(&closing->deadline, closing->peer_ended ? 0 : LINGER_MS, closing_free, closing);
+}
+
+static void on_event(struct bufferevent *socket, short events, void *arg) {
+    struct closing *closing = arg;
+    closing->peer_ended = true;
+    if (!(events & BEV_EVENT_EOF) || evbuffer_get_length(bufferevent_get_output(socket)) == 0)
+        closing_free(closing);
+}
+
+void socket_close_gently(struct bufferevent *socket) {
+    if (!socket)
+        return;
+    if (closing_count >= CLOSING_MAX) {
+        bufferevent_free(socket);
+        return;
+    }
+    closing_count++;
+    struct closing *closing = NEW(struct closing);
+    closing->socket = socket;
+    bufferevent_setcb(socket, on_readable, on_flushed, on_event, closing);
+    on_readable(socket, closing);
+    (void)bufferevent_enable(socket, EV_READ);
+    watch_after(&closing->deadline, FLUSH_MS, closing_free, closing);
+    if (evbuffer_get_length(bufferevent_get_output(socket)) == 0)
+        on_flushed(socket, closing);
+}
