@@ -120,6 +120,9 @@ int boot_prepare(uint64_t file_system_bytes, struct error *err) {
             return error_errno(err, "cannot make %s", LINKS[i][1]);
 
     struct error ignored;
+    /* Runtimes reserve far more than they touch. What is really used beyond the guest's memory is an OOM
+     * kill. */
+    (void)file_put("/proc/sys/vm/overcommit_memory", "1", &ignored);
     (void)file_put("/proc/sys/fs/inotify/max_user_instances", "1024", &ignored);
     (void)file_put("/proc/sys/fs/inotify/max_user_watches", "524288", &ignored);
     (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);

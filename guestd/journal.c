@@ -103,16 +103,16 @@ static void spill(struct journal *journal, struct journal_block *block) {
 
 static struct journal_block *block_with_room(struct journal *journal) {
     struct journal_block *last = journal->blocks ? journal->blocks->prev : NULL;
-    if (last && last->used + sizeof(struct run_header) < JOURNAL_BLOCK)
+    if (journal->blocks && last->used + sizeof(struct run_header) < JOURNAL_BLOCK)
         return last;
+    struct journal_block *next = NEW(struct journal_block);
+    *next = (struct journal_block){
+        .start = journal->end, .end = journal->end, .slot = -1, .data = checked(malloc(JOURNAL_BLOCK))};
+    DL_APPEND(journal->blocks, next);
     if (last)
         spill(journal, last);
     journal_trim(journal, JOURNAL_KEEP);
-    last = NEW(struct journal_block);
-    *last = (struct journal_block){
-        .start = journal->end, .end = journal->end, .slot = -1, .data = checked(malloc(JOURNAL_BLOCK))};
-    DL_APPEND(journal->blocks, last);
-    return last;
+    return next;
 }
 
 void journal_append(struct journal *journal, bool is_stderr, const void *data, size_t size) {

@@ -59,17 +59,16 @@ static void build_environment(struct strings *env, const Berth__Guest__Start *st
             set_variable(env, layers[layer]->variables[i]->key, layers[layer]->variables[i]->value);
 }
 
-static int choose_directory(const Berth__Guest__Start *start, const struct account *account, char **out,
-                            struct error *err) {
-    AUTO_FREE char *asked = pb_text(start->cwd);
-    if (!asked)
-        return error_set(err, -EINVAL, "cwd holds a NUL");
+/* NULL on failure. */
+static char *choose_directory(const Berth__Guest__Start *start, const struct account *account,
+                              struct error *err) {
+    AUTO_FREE char *asked = xmemdup(start->cwd.data, start->cwd.len);
     AUTO_FREE char *path = *asked ? account_path(account, asked) : xstrdup(account->home);
     AUTO_CLOSE int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 && *asked)
-        return error_set(err, -EINVAL, "cwd %.300s: %s", path, strerror(errno));
-    *out = fd < 0 ? xstrdup("/") : TAKE(path);
-    return 0;
+    if (fd >= 0 || !*asked)
+        return fd >= 0 ? TAKE(path) : xstrdup("/");
+    error_set(err, -EINVAL, "cwd %.300s: %s", path, strerror(errno));
+    return NULL;
 }
 
 int terminal_resize(int master, const Berth__Guest__Terminal *size) {
@@ -146,7 +145,7 @@ int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, st
         return error_set(err, -EINVAL, "command is empty");
     struct account account;
     AUTO_FREE char *cwd = NULL;
-    if (account_find(start->user, &account, err) < 0 || choose_directory(start, &account, &cwd, err) < 0)
+    if (account_find(start->user, &account, err) < 0 || !(cwd = choose_directory(start, &account, err)))
         return err->code;
     build_environment(&env, start, &account);
 

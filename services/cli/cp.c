@@ -243,6 +243,8 @@ static int copy_out(struct copy *copy, const char *source, const char *target, s
         return fd < 0 ? error_errno(err, "%s", target)
                       : transfer(copy, "GET", is_directory ? "archive" : "files", source, "", -1, err);
     }
+    if (!exists && target[strlen(target) - 1] == '/')
+        (void)mkdir(target, 0777);
     AUTO_FREE char *path = final_path(source, target, exists && S_ISDIR(status.st_mode));
     if (is_directory) {
         (void)mkdir(path, 0777);

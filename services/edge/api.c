@@ -93,7 +93,7 @@ static int parse_body(struct call *call, struct error *err) {
     if (size > JSON_MARKS_MAX && json_count_marks(text, size) > JSON_MARKS_MAX)
         return error_set(err, ERR_INVALID_REQUEST, "the body has more than %d JSON values", JSON_MARKS_MAX);
 
-    json_error_t problem;
+    json_error_t problem = {0};
     call->body = skip == size
                      ? json_object()
                      : json_loadb(text + skip, size - skip,

@@ -1,7 +1,6 @@
 /* berth-edge: the HTTP API. It keeps nothing, so any number may run and any one may serve a request. */
 #include "api.h"
 #include "auth.h"
-#include "base/log.h"
 #include "base/sock.h"
 #include "bus/bus.h"
 #include "command.h"
@@ -12,12 +11,7 @@
 #include "service/service.h"
 #include "settings/settings.h"
 
-enum {
-    RETRY_MS = 200
-};
-
 static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
-static struct watch retry;
 static int listener;
 
 static void on_bus_connect(void *ctx) {
@@ -33,25 +27,14 @@ static void load(struct db *db, void *ctx) {
     command_load_key(db);
 }
 
-static void load_now(void *ctx);
-
 static void on_loaded(void *ctx, const struct error *failure) {
     struct error err;
-    if (failure && failure->code != -EAGAIN)
+    if (failure)
         service_give_up(failure);
-    if (failure) {
-        log_warning("%s", failure->message);
-        watch_after(&retry, RETRY_MS, load_now, NULL);
-        return;
-    }
     if (bus_start("edge", on_bus_connect, &err) < 0 || command_listen(&err) < 0 || events_listen(&err) < 0 ||
         guest_listen(&err) < 0)
         service_give_up(&err);
     idempotency_start_expiry();
-}
-
-static void load_now(void *ctx) {
-    db_transact(load, on_loaded, NULL);
 }
 
 static int start(struct error *err) {
@@ -63,7 +46,7 @@ static int start(struct error *err) {
         return err->code;
     server.max_connections = setting_int("edge.max_connections");
     json_object_seed(0);
-    load_now(NULL);
+    db_transact_patiently(load, on_loaded);
     return 0;
 }
 

@@ -34,7 +34,6 @@ enum {
 struct attachment {
     int tree;
     const char *target;
-    bool is_directory;
 };
 
 static scmp_filter_ctx filter;
@@ -115,7 +114,7 @@ static int detach_from_pool(const char *area, const char *id, const char *file, 
 static int collect_mounts(const Berth__Priv__Launch *launch, uid_t uid, struct attachment *mounts,
                           struct error *err) {
     int count = 0;
-    mounts[count++] = (struct attachment){detach_trusted(runtime_directory(), 0, err), "/usr", true};
+    mounts[count++] = (struct attachment){detach_trusted(runtime_directory(), 0, err), JAIL_RUNTIME};
     mounts[count++] =
         (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_DISK, uid, err), JAIL_DISK};
     if (*launch->base_id) {
@@ -145,7 +144,8 @@ static int populate(const struct attachment *mounts, int count, bool kvm) {
     if (kvm && (stat("/dev/kvm", &device) < 0 || mknod("dev/kvm", S_IFCHR | 0666, device.st_rdev) < 0))
         return -1;
     for (const struct attachment *m = mounts; m < mounts + count; m++)
-        if ((m->is_directory ? mkdir(m->target + 1, 0755) : mknod(m->target + 1, S_IFREG, 0)) < 0 ||
+        if ((streq(m->target, JAIL_RUNTIME) ? mkdir(m->target + 1, 0755) : mknod(m->target + 1, S_IFREG, 0)) <
+                0 ||
             move_mount(m->tree, "", AT_FDCWD, m->target + 1, MOVE_MOUNT_F_EMPTY_PATH) < 0)
             return -1;
     return 0;

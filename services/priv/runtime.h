@@ -7,6 +7,7 @@
 
 #include "base/base.h"
 
+#define JAIL_RUNTIME "/usr"
 #define JAIL_PROGRAM "/usr/bin/qemu-system-x86_64"
 #define JAIL_LIBRARIES "/usr/lib"
 #define SHIM_NAME "libberth-shim.so"

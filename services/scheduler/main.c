@@ -39,29 +39,18 @@ static void load(struct db *db, void *ctx) {
     keys_load(db);
 }
 
-static void load_later(void *ctx);
-
 static void on_loaded(void *ctx, const struct error *failure) {
     struct error err;
-    if (failure && failure->code != -EAGAIN)
+    if (failure)
         service_give_up(failure);
-    if (failure) {
-        log_warning("%s", failure->message);
-        watch_after(&retry, RETRY_MS, load_later, NULL);
-        return;
-    }
     if (bus_start("scheduler", on_bus_connect, &err) < 0 || commands_listen(&err) < 0 ||
         reports_listen(&err) < 0 || nodes_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();
 }
 
-static void load_later(void *ctx) {
-    db_transact(load, on_loaded, NULL);
-}
-
 static int start(struct error *err) {
-    load_later(NULL);
+    db_transact_patiently(load, on_loaded);
     return 0;
 }
 

@@ -81,8 +81,7 @@ static int read_manifest(const char *hex, Berth__TemplateManifest **out, struct 
         check_hash(name, packed.data, packed.size, err) < 0)
         return err->code;
     *out = pb_unpack(&berth__template_manifest__descriptor, packed.data, packed.size);
-    if (!*out || (*out)->format != MANIFEST_FORMAT || (*out)->disk_bytes > DISK_MIB_MAX * MIB)
-        return error_set(err, -EPROTO, "the manifest is not of format %d", MANIFEST_FORMAT);
+
     return 0;
 }
 
@@ -121,8 +120,11 @@ int template_materialise(const char *digest, struct error *err) {
     if (access(final.text, F_OK) == 0)
         return 0;
     AUTO_PB Berth__TemplateManifest *manifest = NULL;
-    if (read_manifest(hex, &manifest, err) < 0 || tree_remove(draft.text, err) < 0 ||
-        pool_make_directory(draft.text, 0755, err) < 0)
+    if (read_manifest(hex, &manifest, err) < 0)
+        return err->code;
+    if (!manifest || manifest->format != MANIFEST_FORMAT || manifest->disk_bytes > DISK_MIB_MAX * MIB)
+        return error_set(err, -EPROTO, "the manifest is not of format %d", MANIFEST_FORMAT);
+    if (tree_remove(draft.text, err) < 0 || pool_make_directory(draft.text, 0755, err) < 0)
         return err->code;
     if (write_disk(manifest, PATH("%s/" POOL_DISK, draft.text), err) == 0) {
         if (rename(draft.text, final.text) == 0)

@@ -61,13 +61,22 @@ ESCAPES = {
     "parent": lambda outside: [entry("../outside/file", data=b"evil")],
     "deep parent": lambda outside: [entry("a/b/../../../outside/file", data=b"evil")],
     "absolute": lambda outside: [entry(f"{outside}/file", data=b"evil")],
-    "absolute link": lambda outside: [entry("l", tarfile.SYMTYPE, linkname=str(outside)), entry("l/file", data=b"evil")],
-    "relative link": lambda outside: [entry("l", tarfile.SYMTYPE, linkname=".."), entry("l/outside/new/x", data=b"evil")],
+    "absolute link": lambda outside: [
+        entry("l", tarfile.SYMTYPE, linkname=str(outside)),
+        entry("l/file", data=b"evil"),
+    ],
+    "relative link": lambda outside: [
+        entry("l", tarfile.SYMTYPE, linkname=".."),
+        entry("l/outside/new/x", data=b"evil"),
+    ],
     "link as file": lambda outside: [entry("l", tarfile.SYMTYPE, linkname=f"{outside}/file"), entry("l", data=b"evil")],
-    "link as directory": lambda outside: [entry("l", tarfile.SYMTYPE, linkname=str(outside)), entry("l", tarfile.DIRTYPE, mode=0)],
+    "link as directory": lambda outside: [
+        entry("l", tarfile.SYMTYPE, linkname=str(outside)),
+        entry("l", tarfile.DIRTYPE, mode=0),
+    ],
     "hard link": lambda outside: [entry("l", tarfile.LNKTYPE, linkname="../outside/file"), entry("l", data=b"evil")],
     "device": lambda outside: [entry("null", tarfile.CHRTYPE, devmajor=1, devminor=3)],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("escape", ESCAPES)

@@ -161,7 +161,8 @@ def test_any_name_works(sandbox, name):
     assert sandbox.files("stat", **raw).expect(200) == listed
 
     packed = sandbox.file("GET", "/d", route="archive").body
-    assert [os.fsencode(n) for n in tarfile.open(fileobj=io.BytesIO(packed)).getnames()] == [name]
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        assert [os.fsencode(packed_name) for packed_name in archive.getnames()] == [name]
     sandbox.file("PUT", "/pax", archive_of(entry(os.fsdecode(name), data=b"pax")), route="archive").expect(200)
     assert sandbox.file("GET", b"/pax/" + name).body == b"pax"
     sandbox.files("remove", **raw).expect(200)

@@ -37,6 +37,8 @@ class StandIn:
         self.listener, self.connection = listener, None
 
     def read_frame(self):
+        while padding := len(waiting := self.input.peek(1)) - len(waiting.lstrip(b"\0")):
+            self.input.read(padding)
         _, self.nonce, size, _ = struct.unpack("<IQII", self.input.read(20))
         return self.input.read(size)
 

@@ -188,7 +188,8 @@ def test_input_goes_by_offset_and_signals_by_name(sandbox):
 
 
 def test_a_terminal_has_its_size_and_delivers_sigwinch_and_ctrl_c(sandbox):
-    script = "trap 'stty size' WINCH; trap 'echo interrupted; exit 5' INT; echo $TERM; stty size; while :; do read -t 0.2; done"
+    traps = "trap 'stty size' WINCH; trap 'echo interrupted; exit 5' INT"
+    script = f"{traps}; echo $TERM; stty size; while :; do read -t 0.2; done"
     process = sandbox.start(script, pty={"cols": 120, "rows": 40}, user="user")
     with process.events() as events:
         events = iter(events)

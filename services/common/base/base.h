@@ -24,7 +24,7 @@
 #define DEFINE_CLEANUP(type, destructor)                                                                     \
     __attribute__((unused)) static inline void destructor##_at(type **at) {                                  \
         if (*at)                                                                                             \
-            destructor(*at);                                                                                 \
+            (void)destructor(*at);                                                                           \
     }
 
 /* Moves a value out of a variable, which then no longer releases it. */

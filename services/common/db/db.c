@@ -7,7 +7,8 @@
 enum {
     STATEMENTS_MAX = 128,
     PARAMS_MAX = 24,
-    WAITING_MAX = 8192
+    WAITING_MAX = 8192,
+    RETRY_MS = 200
 };
 
 struct db {
@@ -137,6 +138,28 @@ void db_run(db_work_fn *work, done_fn *done, void *ctx) {
 
 void db_transact(db_work_fn *work, done_fn *done, void *ctx) {
     submit((struct job){work, done, ctx, true});
+}
+
+static struct job patient;
+static done_fn on_patient_done;
+
+static void try_patient(void *ctx) {
+    submit((struct job){patient.work, on_patient_done, NULL, true});
+}
+
+static void on_patient_done(void *ctx, const struct error *err) {
+    static struct watch retry;
+    if (!err || err->code != -EAGAIN) {
+        patient.done(NULL, err);
+        return;
+    }
+    log_warning("%s", err->message);
+    watch_after(&retry, RETRY_MS, try_patient, NULL);
+}
+
+void db_transact_patiently(db_work_fn *work, done_fn *done) {
+    patient = (struct job){.work = work, .done = done};
+    try_patient(NULL);
 }
 
 int db_transact_now(db_work_fn *work, void *ctx, struct error *err) {

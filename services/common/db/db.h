@@ -18,6 +18,9 @@ typedef void db_work_fn(struct db *db, void *ctx);
 void db_run(db_work_fn *work, done_fn *done, void *ctx);
 /* The same inside one transaction, which has committed if `done` gets no error. */
 void db_transact(db_work_fn *work, done_fn *done, void *ctx);
+/* db_transact(), again and again for as long as it fails with -EAGAIN. One at a time: it is for starting up.
+ */
+void db_transact_patiently(db_work_fn *work, done_fn *done);
 /* A transaction on this thread, for one-off jobs. It has no time limit. */
 int db_transact_now(db_work_fn *work, void *ctx, struct error *err);
 
