@@ -3,12 +3,15 @@
 #include <pwd.h>
 #include <signal.h>
 
+#include "settings/settings.h"
+
 #define VERSIONS "/usr/lib/postgresql"
 /* From the working directory, since a socket's address holds only 107 bytes. */
 #define SOCKET_FOLDER "/proc/self/cwd/postgres"
 
 enum {
-    VERSION_MIN = 15
+    VERSION_MIN = 15,
+    SPARE_CONNECTIONS = 12
 };
 
 static const char *const ROLES[] = {"owner", "scheduler", "edge"};
@@ -67,11 +70,16 @@ int postgres_prepare(const struct stack *stack, struct launch *server, struct er
         (access(IN_STACK(stack, "postgres"), F_OK) < 0 && make_cluster(stack, err) < 0))
         return err->code;
     strings_add(&server->argv, "-D%s", IN_STACK(stack, "postgres"));
+    /* The edge's and the scheduler's, and a few for one-off jobs. Each slot costs memory, used or not. */
+    strings_add(&server->argv, "--max_connections=%jd",
+                (intmax_t)(2 * setting_int("database.connections") + SPARE_CONNECTIONS));
     /* Its files, and so a crash's leftovers, stay in the stack's directory rather than in /dev/shm. */
-    strings_add_words(&server->argv,
-                      "--listen_addresses= --port=5432 --unix_socket_directories=../run/postgres "
-                      "--dynamic_shared_memory_type=mmap --shared_buffers=32MB --jit=off "
-                      "--max_wal_size=256MB --log_checkpoints=off");
+    strings_add_words(
+        &server->argv,
+        "--listen_addresses= --port=5432 --unix_socket_directories=../run/postgres "
+        "--dynamic_shared_memory_type=mmap --shared_buffers=32MB --jit=off "
+        "--max_wal_size=256MB --log_checkpoints=off --max_wal_senders=0 --max_worker_processes=0 "
+        "--max_parallel_workers=0 --max_logical_replication_workers=0");
     return 0;
 }
 
