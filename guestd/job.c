@@ -12,7 +12,7 @@
 /* A mailbox is refilled once it is half empty, so that the two threads take turns in long stretches. */
 enum {
     JOBS_MAX = 256,
-    MAILBOX_FULL = 256 * 1024,
+    MAILBOX_FULL = 512 * 1024,
     LETTER_COST = 64
 };
 

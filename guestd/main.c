@@ -13,6 +13,7 @@ int main(void) {
         log_error("guestd runs only as the first process of a guest");
         return 2;
     }
+    allocator_tune();
     (void)signal(SIGPIPE, SIG_IGN);
 
     struct error err;

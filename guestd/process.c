@@ -22,6 +22,8 @@ enum {
     /* The most that a pipe can hold, and so the most that can be waiting when its writer ends. */
     LAST_OUTPUT_MAX = 1 << 20,
     LEAD_MAX = 128 * 1024,
+    BULK_READ = 2048,
+    GATHER_MS = 5,
     INPUT_MAX = 16 << 20,
     SHOWN_ARGV_BYTES = 4096,
 };
@@ -68,12 +70,25 @@ static size_t outlet_read(struct outlet *outlet) {
     return MAX(got, 0);
 }
 
+static void announce_output(void *arg) {
+    struct process *process = arg;
+    watch_stop(&process->gather_timer);
+    process->announced = process->journal.end;
+    notify(process);
+    process_reconsider(process);
+}
+
+/* Bulk output is gathered for a moment, since a message costs far more than its bytes. A prompt goes at once.
+ */
 static void on_output(void *arg) {
-    struct outlet *outlet = arg;
-    if (outlet_read(outlet) > 0 && !process_ended(outlet->process)) {
-        notify(outlet->process);
-        process_reconsider(outlet->process);
-    }
+    struct process *process = ((struct outlet *)arg)->process;
+    size_t got = outlet_read(arg);
+    if (got == 0 || process_ended(process))
+        return;
+    if (got < BULK_READ || process->journal.end - process->announced >= 2 * JOURNAL_BLOCK)
+        announce_output(process);
+    else if (!watch_active(&process->gather_timer))
+        watch_after(&process->gather_timer, GATHER_MS, announce_output, process);
 }
 
 static void on_throttle_timer(void *process) {
@@ -242,6 +257,7 @@ static void end(void *arg) {
     for (struct outlet *outlet = process->outlets; outlet < process->outlets + 2; outlet++)
         for (size_t total = 0, got = 1; got > 0 && total < LAST_OUTPUT_MAX; total += got)
             got = outlet_read(outlet);
+    watch_stop(&process->gather_timer);
     record_result(process);
     input_close(process);
     notify(process);

@@ -47,7 +47,9 @@ struct process {
     struct cgroup *cgroup;
     struct outlet outlets[2];
     bool has_terminal, throttled;
-    struct watch timer, throttle_timer;
+    /* How much output the observers have been told of. */
+    uint64_t announced;
+    struct watch timer, throttle_timer, gather_timer;
 
     struct evbuffer *input;
     int input_fd;

@@ -45,7 +45,7 @@ static struct {
     struct link *link;
     struct stream_table streams;
     struct stream *call;
-    uint64_t chunks_to_write;
+    uint64_t left_to_write;
     struct watch deadline;
     struct error err;
 } bare = {.streams.transmit = transmit};
@@ -151,11 +151,12 @@ static void on_closed(void *ctx, const struct error *err) {
 
 static void on_writable(void *ctx) {
     static uint8_t bytes[STREAM_CHUNK];
-    memset(bytes, 'x', sizeof bytes);
-    while (bare.chunks_to_write > 0 && stream_writable(bare.call)) {
+    if (!*bytes)
+        memset(bytes, 'x', sizeof bytes);
+    while (bare.left_to_write > 0 && stream_writable(bare.call)) {
         Berth__Guest__Data data = BERTH__GUEST__DATA__INIT;
-        data.bytes = pb_bytes(bytes, sizeof bytes);
-        data.last = --bare.chunks_to_write == 0;
+        data.bytes = pb_bytes(bytes, MIN(sizeof bytes, bare.left_to_write));
+        data.last = (bare.left_to_write -= data.bytes.len) == 0;
         stream_send(bare.call, &GUEST_REQUEST(DATA, data, &data)->base);
     }
 }
@@ -184,13 +185,14 @@ static void transfer(const char *path, const char *mib_to_write) {
     Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
     file.action = mib_to_write ? BERTH__GUEST__ACTION__ACTION_WRITE : BERTH__GUEST__ACTION__ACTION_READ;
     file.path = pb_bytes(path, strlen(path));
-    bare.chunks_to_write = strtoull(mib_to_write ?: "0", NULL, 10) * MIB / STREAM_CHUNK;
+    bare.left_to_write = strtoull(mib_to_write ?: "0", NULL, 10) * MIB;
     call(GUEST_REQUEST(FILE, file, &file));
 }
 
 int main(int argc, char **argv) {
     if (argc != 4)
         fail("usage: berth-floor BASE_DIRECTORY SCRATCH_DIRECTORY kvm|emulation");
+    allocator_tune();
     bare.base = argv[1];
     bare.scratch = argv[2];
     bare.kvm = streq(argv[3], "kvm");

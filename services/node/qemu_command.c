@@ -22,7 +22,9 @@ void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm
                            "-global migration.send-configuration=off -global virtio-mmio.force-legacy=off "
                            /* QEMU stays after the guest has gone, so that its console can be read. */
                            "-action reboot=shutdown,shutdown=pause");
-    strings_add_words(out, kvm ? "-accel kvm -cpu host" : "-accel tcg,tb-size=64 -cpu max,la57=off");
+    /* With erms and fsrm a guest copies memory by `rep movsb`, which is emulated a byte at a time. */
+    strings_add_words(out, kvm ? "-accel kvm -cpu host"
+                               : "-accel tcg,tb-size=64 -cpu max,la57=off,erms=off,fsrm=off");
 
     AUTO_FREE char *devices = xasprintf(
         "-name %s -smp %u -m %uM -object memory-backend-file,id=ram,size=%uM,mem-path=" JAIL_MEMORY

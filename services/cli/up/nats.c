@@ -140,7 +140,9 @@ int nats_prepare(struct stack *stack, struct launch *server, struct error *err) 
     strings_add(&server->argv, "%s", program);
     strings_add_words(&server->argv, "--config nats.conf --store_dir");
     strings_add(&server->argv, "%s", IN_STACK(stack, "nats"));
-    strings_add(&server->env, "LC_ALL=C");
+    /* Bulk streams make it collect garbage all the time, on every core that it may use: the guests' cores. */
+    strings_add(&server->env, "GOMAXPROCS=%ld", (sysconf(_SC_NPROCESSORS_ONLN) + 3) / 4);
+    strings_add(&server->env, "GOGC=150");
     AUTO_FREE char *text = configuration(stack);
     return stack_own_file(IN_STACK(stack, "run/nats.conf"), text, server->uid, err);
 }

@@ -1,5 +1,6 @@
 #include "base/base.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -47,6 +48,13 @@ char *xasprintf(const char *format, ...) {
     int length = vasprintf(&text, format, args);
     va_end(args);
     return checked(length < 0 ? NULL : text);
+}
+
+void allocator_tune(void) {
+    /* Or the heap would shrink and grow again, page fault by page fault, with every window of a stream. */
+    (void)mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+    (void)mallopt(M_MMAP_THRESHOLD, MIB);
+    (void)mallopt(M_ARENA_MAX, 2);
 }
 
 void bytes_done(struct bytes *bytes) {

@@ -54,6 +54,9 @@ void *xmemdup(const void *data, size_t size);
 char *xasprintf(const char *format, ...) PRINTF(1, 2);
 #define NEW(type) ((type *)xcalloc(1, sizeof(type)))
 
+/* For a program that carries streams; at start. */
+void allocator_tune(void);
+
 /* An owned run of bytes. */
 struct bytes {
     uint8_t *data;

@@ -14,6 +14,7 @@ enum {
     /* Received and not yet handled, in cnats and again on the way to the loop. More is dropped. */
     BACKLOG_BYTES_MAX = 64 << 20,
     MESSAGE_OVERHEAD = 256,
+    IO_BUFFER_SIZE = 256 * 1024,
     REQUESTS_MAX = 65536,
     STORE_TIMEOUT_MS = 2000,
     /* The longest that a stalled server can hold up a publish. */
@@ -281,7 +282,7 @@ int bus_start(const char *service, task_fn *on_connect, struct error *err) {
                             ?: natsOptions_SetName(options, service)
                             ?: natsOptions_SetCustomInboxPrefix(options, SUBJECT("%s.api", bus.inbox.text))
                             ?: natsOptions_UseGlobalMessageDelivery(options, true)
-                            ?: natsOptions_SetSendAsap(options, true)
+                            ?: natsOptions_SetSendAsap(options, true) ?: natsOptions_SetIOBufSize(options, IO_BUFFER_SIZE)
                             ?: natsOptions_SetWriteDeadline(options, WRITE_DEADLINE_MS)
                             ?: natsOptions_SetMaxReconnect(options, -1)
                             ?: natsOptions_SetReconnectWait(options, 100)

@@ -12,8 +12,8 @@ enum {
     RETRY_MAX_MS = 4000,
     /* A connection that has lasted this long clears the guest's record. */
     GOOD_CONDUCT_MS = 10000,
-    READ_SIZE = 64 * 1024,
-    OUTPUT_MAX = 8 << 20,
+    READ_SIZE = 256 * 1024,
+    OUTPUT_MAX = 16 << 20,
     /* Per GOOD_CONDUCT_MS. Honest guests waste only what was in flight on streams that have closed. */
     WASTE_MAX = 64 << 20,
     WASTE_PER_FRAME = 1024,

@@ -20,6 +20,7 @@ enum {
     LINGER_MS = 5000,
     /* Many clients read no answer until they have sent their whole body. */
     DISCARD_MS = 120000,
+    BULK_READ = 224 * 1024,
     ACCEPT_BATCH = 64,
     ACCEPT_PAUSE_MS = 100,
 };
@@ -220,8 +221,24 @@ static void advance(void *arg) {
         advance_head(connection);
 }
 
+/* libevent reads 4 KiB a turn of the loop, which is most of what an upload would cost. It still finds the
+ * end. */
+static void read_rest(struct bufferevent *socket) {
+    struct evbuffer *input = bufferevent_get_input(socket);
+    struct evbuffer_iovec space;
+    if (evbuffer_get_length(input) < 4 * KIB || evbuffer_unfreeze(input, false) < 0)
+        return;
+    if (evbuffer_reserve_space(input, BULK_READ, &space, 1) == 1) {
+        ssize_t got = recv(bufferevent_getfd(socket), space.iov_base, BULK_READ, 0);
+        space.iov_len = MAX(got, 0);
+        (void)evbuffer_commit_space(input, &space, 1);
+    }
+    (void)evbuffer_freeze(input, false);
+}
+
 static void on_readable(struct bufferevent *socket, void *arg) {
     struct http_connection *connection = arg;
+    read_rest(socket);
     http_pace_reading(socket);
     /* A client that sends requests and reads no answers waits until it does. */
     if (connection->phase != PHASE_HEAD || evbuffer_get_length(bufferevent_get_output(socket)) == 0)

@@ -93,6 +93,7 @@ int service_main(const struct service *service, int argc, char **argv) {
         service_give_up(&err);
     log_setup(service->name, setting_text("log.level"));
     (void)signal(SIGPIPE, SIG_IGN);
+    allocator_tune();
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});

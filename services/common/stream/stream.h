@@ -20,10 +20,10 @@
 #include "base/pb.h"
 #include "stream.pb-c.h"
 
-#define STREAM_WINDOW (512 * KIB)
+#define STREAM_WINDOW MIB
 #define STREAM_MESSAGE_MAX (256 * KIB)
-/* How much bulk data to put in one message. */
-#define STREAM_CHUNK (64 * KIB)
+/* How much bulk data to put in one message. Each wakes several threads on its way, whatever its size. */
+#define STREAM_CHUNK (240 * KIB)
 
 enum {
     STREAM_TICK_MS = 1000,

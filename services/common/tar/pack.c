@@ -11,7 +11,7 @@ DEFINE_CLEANUP(struct archive, archive_write_free)
 DEFINE_CLEANUP(struct archive_entry, archive_entry_free)
 
 enum {
-    BLOCK = 64 * 1024,
+    BLOCK = 128 * 1024,
     DEPTH_MAX = 256
 };
 
