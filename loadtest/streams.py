@@ -11,8 +11,8 @@ from pathlib import Path
 from harness import Stack, percentile, report, running, timed
 
 MIB = 1 << 20
-SAMPLE_MIB = 64
-SAMPLES = 7
+SAMPLE_MIB = 128
+SAMPLES = 11
 
 
 def _upload(stack: Stack, sandbox: str, mib: int) -> None:
