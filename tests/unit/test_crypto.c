@@ -35,7 +35,7 @@ static void a_box_opens_only_whole_and_for_its_key_and_context(void **state) {
         box.data[i] ^= 0x80;
     }
     assert_int_equal(unseal(&key, "sbx_a", box.data, box.size, &plain, &err), 0);
-    assert_string_equal(plain.data, "secret");
+    assert_string_equal((char *)plain.data, "secret");
 }
 
 /* Made from the description in crypto.h with Python's `cryptography`. Stored boxes must keep opening. */
@@ -46,7 +46,7 @@ static void a_box_of_format_1_opens(void **state) {
     AUTO_BYTES struct bytes plain = {0};
     assert_true(base64_decode(BOX, strlen(BOX), &box));
     assert_int_equal(unseal(&key, "sbx_a", box.data, box.size, &plain, &(struct error){0}), 0);
-    assert_string_equal(plain.data, "secret");
+    assert_string_equal((char *)plain.data, "secret");
 }
 
 int main(void) {
