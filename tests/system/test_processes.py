@@ -141,7 +141,7 @@ def test_orphans_are_reaped_and_exit_codes_stay_right(sandbox):
     wait_until(lambda: "Z" not in sandbox.sh("ps -e -o stat="), "no zombie is left")
 
 
-def test_guestd_survives_a_workload_that_takes_all_memory_and_processes(api):
+def test_guestd_survives_a_workload_that_takes_all_memory(api):
     sandbox = api.create(resources={"memory_mib": 128, "disk_mib": 768})
     hog = "dd if=/dev/zero of=/dev/null bs=256M count=1"
     for command in [hog.split(), ["sh", "-c", f"{hog}; exit $?"]]:
@@ -150,6 +150,8 @@ def test_guestd_survives_a_workload_that_takes_all_memory_and_processes(api):
     assert sandbox.exec("sh", "-c", f"{hog}; exit 1")["status"] == "exited"
     assert sandbox.exec("sh", "-c", "kill -9 $$")["status"] == "signaled"
 
+
+def test_guestd_survives_a_workload_that_starts_processes_without_end(sandbox):
     forks = sandbox.start(
         "exec perl -e '$| = 1; while (defined($p = fork)) { $p or sleep } print \"limit: $!\"; sleep'"
     )
