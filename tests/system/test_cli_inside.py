@@ -152,11 +152,11 @@ def test_shell_is_a_raw_terminal_that_resizes_and_is_restored(stack, sandbox):
 
 def test_ctrl_c_at_a_terminal_interrupts_the_command(stack, sandbox):
     terminal = Terminal()
-    with terminal.running(stack, "exec", sandbox.id, "sh", "-c", "read name; echo hello $name; sleep 300") as client:
+    with terminal.running(stack, "exec", sandbox.id, "sed", "-u", "s/^/hello /") as client:
         terminal.expect(b"hello you", b"you\r")
         os.write(terminal.master, b"\x03")
         assert client.wait(60) == 130
-    assert sandbox.exec("pgrep", "sleep")["stdout"] == ""
+    assert sandbox.exec("pgrep", "-x", "sed")["stdout"] == ""
 
 
 def test_cp_shows_progress_on_a_terminal(stack, sandbox, scratch):
