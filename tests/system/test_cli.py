@@ -31,11 +31,12 @@ def test_run_passes_on_streams_options_and_status(stack):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_reaches_the_command_and_run_cleans_up(stack, number):
-    with stack.spawn("run", "bash", "-c", "trap 'echo caught; exit 3' INT TERM; echo ready; read",
-               stdin=subprocess.PIPE) as client:  # fmt: skip
+    """Not a shell: what one does with a signal depends on the instant at which it comes."""
+    with stack.spawn("run", "cat", stdin=subprocess.PIPE, bufsize=0) as client:
+        client.stdin.write(b"ready\n")
         assert client.stdout.readline() == b"ready\n"
         client.send_signal(number)
-        assert (client.stdout.read(), client.wait(60)) == (b"caught\n", 3)
+        assert client.wait(60) == 128 + number
     assert stack.api.ids() == []
 
 

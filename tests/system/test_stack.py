@@ -141,15 +141,16 @@ def with_fake_files(mounts, *command):
 @pytest.mark.parametrize("program", [[ROOT / "deploy/quickstart"], [ROOT / "build/bin/berth", "up", "--detach"]])
 def test_a_missing_prerequisite_stops_early_with_one_message(scratch, program):
     (scratch / "meminfo").write_text("MemTotal: 400000 kB\nMemAvailable: 300000 kB\n")
-    command = [*program, "--dir", "/var/tmp/berth-never-made"]
+    command = [*program, "--dir", scratch / "disk/stack"]
+    (scratch / "disk").mkdir()
     for result, advice in [
         (with_fake_files([], "setarch", "i686", *command), "use an x86-64 machine"),
         (with_fake_files([], "unshare", "--user", *command), "sudo"),
         (with_fake_files([f"--bind {scratch}/meminfo /proc/meminfo"], *command), "1 GiB of memory"),
-        (with_fake_files(["-t tmpfs -o size=10m small /var/tmp"], *command), "make room"),
+        (with_fake_files([f"-t tmpfs -o size=10m small {scratch}/disk"], *command), "make room"),
     ]:
         assert (result.returncode, advice in result.stderr, result.stderr.count("\n")) == (1, True, 1), result.stderr
-    assert not Path("/var/tmp/berth-never-made").exists()
+    assert not (scratch / "disk/stack").exists()
 
 
 def test_up_refuses_what_it_cannot_use(scratch):
