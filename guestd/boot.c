@@ -102,13 +102,15 @@ static int raise_interface(const char *name, uint32_t address, uint32_t netmask,
     return 0;
 }
 
-int boot_prepare(uint64_t file_system_bytes, struct error *err) {
+int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) {
     /* noinit_itable: or every clone would spend its first minutes zeroing the new inode tables. */
     if (mkdir(NEW_ROOT, 0755) < 0 ||
-        mount(DISK_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "noinit_itable,discard") < 0)
+        mount(DISK_DEVICE, NEW_ROOT, "ext4", MS_NOATIME, "noinit_itable,discard,commit=2") < 0)
         return error_errno(err, "cannot mount the disk as ext4");
-    if (grow_root(file_system_bytes, err) < 0 || journals_start(DISK_DEVICE, file_system_bytes, err) < 0 ||
-        switch_root(err) < 0 || mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0 || cgroups_start(err) < 0)
+    /* One with recorded errors refuses any resize, and must still boot. */
+    if ((!keep_size && grow_root(file_system_bytes, err) < 0) ||
+        journals_start(DISK_DEVICE, file_system_bytes, err) < 0 || switch_root(err) < 0 ||
+        mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0 || cgroups_start(err) < 0)
         return err->code;
 
     static const char *const LINKS[][2] = {{"/proc/self/fd", "/dev/fd"},
@@ -123,6 +125,9 @@ int boot_prepare(uint64_t file_system_bytes, struct error *err) {
     /* Runtimes reserve far more than they touch. What is really used beyond the guest's memory is an OOM
      * kill. */
     (void)file_put("/proc/sys/vm/overcommit_memory", "1", &ignored);
+    /* With the journal's commit interval: a crash loses only the writes of its last few seconds. */
+    (void)file_put("/proc/sys/vm/dirty_expire_centisecs", "200", &ignored);
+    (void)file_put("/proc/sys/vm/dirty_writeback_centisecs", "100", &ignored);
     (void)file_put("/proc/sys/fs/inotify/max_user_instances", "1024", &ignored);
     (void)file_put("/proc/sys/fs/inotify/max_user_watches", "524288", &ignored);
     (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);

@@ -11,4 +11,4 @@
 /* Enough to talk to the host. */
 int boot_start(struct error *err);
 /* Makes the disk the root, grown to that size, and sets up all that commands expect. */
-int boot_prepare(uint64_t file_system_bytes, struct error *err);
+int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err);

@@ -2,12 +2,17 @@
 
 #include <unistd.h>
 
+#include "base/workers.h"
 #include "boot.h"
 #include "files.h"
 #include "identity.h"
 #include "session.h"
 #include "stats.h"
 #include "tunnel.h"
+
+enum {
+    FLUSHES_MAX = 16
+};
 
 void respond(struct stream *stream, const Berth__Guest__Response *response) {
     stream_send(stream, &response->base);
@@ -25,22 +30,54 @@ static int serve_ping(struct stream *stream, const Berth__Guest__Request *reques
 }
 
 static int serve_prepare(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
-    if (boot_prepare(request->prepare->file_system_bytes, err) < 0)
+    if (boot_prepare(request->prepare->file_system_bytes, request->prepare->keep_size, err) < 0)
         return err->code;
     sync();
     return respond_end(stream, NULL);
 }
 
 static int serve_configure(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
+    if (request->configure->drop_streams)
+        stream_fail_others(stream, &(struct error){ERR_SERVICE_UNAVAILABLE, "the caller has gone"});
     if (*request->configure->sandbox_id)
-        stats_start();
+        stats_start(request->configure->sample_ms);
     return identity_apply(request->configure, err) ?: respond_end(stream, NULL);
+}
+
+static int flush_in_thread(void *stream, struct error *err) {
+    sync();
+    return 0;
+}
+
+static void on_flushed(void *arg, const struct error *err) {
+    AUTO_FREE struct stream **stream = arg;
+    if (*stream)
+        respond_end(*stream, err);
+}
+
+static void on_flush_message(void *stream, const void *data, size_t size) {
+}
+
+static void on_flush_abandoned(void *stream, const struct error *err) {
+    *(struct stream **)stream = NULL;
+}
+
+/* Not as a job, which would need /etc/passwd and could be kept waiting by the workload's own. */
+static int serve_flush(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
+    static const struct stream_handler HANDLER = {.message = on_flush_message, .closed = on_flush_abandoned};
+    static struct workers *worker;
+    worker = worker ?: workers_new(1, FLUSHES_MAX);
+    struct stream **held = xmemdup(&stream, sizeof stream);
+    stream_set_handler(stream, &HANDLER, held);
+    workers_run(worker, flush_in_thread, on_flushed, held);
+    return 0;
 }
 
 static serve_fn *const SERVERS[] = {
     [BERTH__GUEST__REQUEST__KIND_PING] = serve_ping,
     [BERTH__GUEST__REQUEST__KIND_PREPARE] = serve_prepare,
     [BERTH__GUEST__REQUEST__KIND_CONFIGURE] = serve_configure,
+    [BERTH__GUEST__REQUEST__KIND_FLUSH] = serve_flush,
     [BERTH__GUEST__REQUEST__KIND_START] = serve_start,
     [BERTH__GUEST__REQUEST__KIND_ATTACH] = serve_attach,
     [BERTH__GUEST__REQUEST__KIND_LIST_PROCESSES] = serve_list_processes,

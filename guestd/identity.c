@@ -47,8 +47,10 @@ static void record_hostname(const char *name) {
     if (file_read("/etc/hosts", MIB, &hosts, &err) < 0 && err.code != -ENOENT)
         return;
     const char *old = hosts.data ? (const char *)hosts.data : "127.0.0.1\tlocalhost\n::1\tlocalhost\n";
-    AUTO_FREE char *old_line = xasprintf(OWN_ADDRESS "%s\n", identity()->hostname);
-    AUTO_FREE char *text = xasprintf(OWN_ADDRESS "%s\n%s", name, skip_prefix(old, old_line) ?: old);
+    /* The first line is from the last time, also on a disk that is booted again. */
+    if (skip_prefix(old, OWN_ADDRESS) && strchr(old, '\n'))
+        old = strchr(old, '\n') + 1;
+    AUTO_FREE char *text = xasprintf(OWN_ADDRESS "%s\n%s", name, old);
     AUTO_FREE char *line = xasprintf("%s\n", name);
     overwrite("/etc/hosts", text);
     overwrite("/etc/hostname", line);

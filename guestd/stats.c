@@ -18,7 +18,7 @@ enum {
 
 static struct {
     struct watch timer;
-    int64_t at_ms;
+    int64_t at_ms, period_ms;
     uint64_t cpu_us, network_bytes;
     uint32_t cpu_permille;
 } last;
@@ -41,13 +41,14 @@ static void sample(void *ctx) {
 
 static void on_first_sample(void *ctx) {
     sample(NULL);
-    watch_every(&last.timer, SAMPLE_MS, sample, NULL);
+    watch_every(&last.timer, last.period_ms, sample, NULL);
 }
 
 /* The first sample waits, so that it is no part of creating the sandbox. */
-void stats_start(void) {
-    if (!watch_active(&last.timer))
-        watch_after(&last.timer, SECOND_MS, on_first_sample, NULL);
+void stats_start(int64_t sample_ms) {
+    sample_ms = MIN(sample_ms ?: SAMPLE_MS, SAMPLE_MS);
+    if (TAKE_AS(last.period_ms, sample_ms) != sample_ms)
+        watch_after(&last.timer, MIN(sample_ms, SECOND_MS), on_first_sample, NULL);
 }
 
 int serve_stats(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {

@@ -4,5 +4,5 @@
 #include "dispatch.h"
 
 /* Once the guest has a sandbox's identity. */
-void stats_start(void);
+void stats_start(int64_t sample_ms);
 serve_fn serve_stats;

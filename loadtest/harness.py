@@ -62,10 +62,13 @@ class Stack:
             raise RuntimeError(f"{method} {path}: {answer}")
         return answer
 
-    def create(self) -> tuple[str, bool]:
+    def create(self, **resources: int) -> tuple[str, bool]:
         """The running sandbox's path, and whether it came from the pool."""
-        answer = self.call("POST", "/v1/sandboxes", {})
+        answer = self.call("POST", "/v1/sandboxes", {"resources": resources})
         return f"/v1/sandboxes/{answer['sandbox_id']}", answer["operation"]["result"]["from_pool"]
+
+    def operate(self, sandbox: str, verb: str, **body: object) -> Any:
+        return self.call("POST", f"{sandbox}:{verb}", body)["operation"]["result"]
 
     def exec(self, sandbox: str, *command: str) -> str:
         answer = self.call("POST", f"{sandbox}:exec", {"command": command})
@@ -116,7 +119,7 @@ def running(*settings: str) -> Iterator[tuple[Stack, Floor]]:
         sandbox, _ = stack.create()
         accelerator = stack.call("GET", sandbox)["accelerator"]
         stack.call("DELETE", sandbox)
-        (base,) = (directory / "pool/bases").iterdir()
+        (base,) = directory.glob("pool/images/base_*")
         scratch = directory / "pool/floor"
         scratch.mkdir()
         command = [BUILD / "loadtest/berth-floor", base, scratch, accelerator]

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 import lifecycle
+import snapshots
 import streams
 from harness import report
 
@@ -14,13 +15,16 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "throughput": streams.throughput,
     "memory": streams.memory,
     "concurrency": streams.concurrency,
+    "freeze": snapshots.freeze,
+    "fork": snapshots.fork_and_rollback,
+    "suspend": snapshots.suspend_and_wake,
 }
 
 
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"there is no benchmark {unknown.pop()}; there are: {', '.join(BENCHMARKS)}")
-    report("Measure", "Berth", "Bare VMM", "Ratio", "Target")
+    report("Measure", "Berth", "Baseline", "Ratio", "Target")
     print("|---|---|---|---|---|")
     for name in names or BENCHMARKS:
         BENCHMARKS[name]()

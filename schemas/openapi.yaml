@@ -79,11 +79,192 @@ paths:
           description: The sandbox.
           content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
         default: *error
+    patch:
+      operationId: updateSandbox
+      summary: Change a sandbox, at once
+      description: A field that is left out stays as it is. A duration that is null or `0s` is never.
+      parameters: [*idempotency]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                <<: &policy
+                  idle_timeout: &limit_of_time {oneOf: [{$ref: "#/components/schemas/Duration"}, {type: "null"}]}
+                  idle_action: {enum: [suspend, pause, delete], default: suspend}
+                  auto_wake: {type: boolean, default: true}
+                  ttl_action: {enum: [delete, suspend], default: delete}
+                  on_crash: {enum: [reboot, resume], default: reboot}
+                  rolling_snapshots:
+                    type: object
+                    additionalProperties: false
+                    properties:
+                      disk_interval: {<<: *limit_of_time, default: 5m}
+                      full_interval: {<<: *limit_of_time, default: 30m}
+                      durable_interval: {<<: *limit_of_time, default: 0s}
+                ttl: {<<: *limit_of_time, description: From now.}
+                metadata: {$ref: "#/components/schemas/Strings", description: Replaces all of it.}
+                resources: {$ref: "#/components/schemas/Resources", description: Only while stopped. A disk only grows.}
+      responses:
+        "200":
+          description: The sandbox as it is now.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+        default: *error
     delete:
       operationId: deleteSandbox
       summary: Delete a sandbox, in any state
       parameters: [*prefer, *idempotency]
-      responses: {"202": *accepted, default: *error}
+      responses: &begun {"202": *accepted, default: *error}
+  /v1/sandboxes/{id}:pause:
+    post:
+      operationId: pauseSandbox
+      summary: Freeze a sandbox on its node
+      parameters: &lifecycle [*id, *prefer, *idempotency]
+      responses: *begun
+  /v1/sandboxes/{id}:suspend:
+    post:
+      operationId: suspendSandbox
+      summary: Put a sandbox away in the object store, with its memory
+      parameters: *lifecycle
+      responses: *begun
+  /v1/sandboxes/{id}:stop:
+    post:
+      operationId: stopSandbox
+      summary: End a sandbox's processes, and put its disk away
+      parameters: *lifecycle
+      responses: *begun
+  /v1/sandboxes/{id}:wake:
+    post:
+      operationId: wakeSandbox
+      summary: Run a paused, suspended or stopped sandbox again
+      parameters: *lifecycle
+      responses: *begun
+  /v1/sandboxes/{id}:fork:
+    post:
+      operationId: forkSandbox
+      summary: Copy a sandbox, with its memory and processes
+      description: The operation's result has `sandbox_ids` and `errors`. It fails only if no child starts.
+      parameters: *lifecycle
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                count: {type: integer, minimum: 1, maximum: 100, default: 1}
+                children:
+                  type: array
+                  minItems: 1
+                  maxItems: 100
+                  items:
+                    type: object
+                    additionalProperties: false
+                    properties:
+                      name: {type: string}
+                      env: {$ref: "#/components/schemas/Strings", description: On top of the parent's.}
+                      metadata: {$ref: "#/components/schemas/Strings", description: On top of the parent's.}
+                ttl: {$ref: "#/components/schemas/Duration", description: Of each child.}
+      responses: *begun
+  /v1/sandboxes/{id}:snapshot:
+    post:
+      operationId: snapshotSandbox
+      summary: Take a snapshot
+      description: The operation's result has `snapshot_id`.
+      parameters: *lifecycle
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                kind: &kind {enum: [full, disk], default: full}
+                label: {type: string, maxLength: 256}
+                durable: {type: boolean, default: true, description: False keeps it on the node until the sandbox leaves.}
+      responses: *begun
+  /v1/sandboxes/{id}:rollback:
+    post:
+      operationId: rollbackSandbox
+      summary: Take a sandbox back to one of its snapshots, or to the one that it was created from
+      parameters: *lifecycle
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [snapshot_id]
+              additionalProperties: false
+              properties: {snapshot_id: {type: string}}
+      responses: *begun
+  /v1/sandboxes/{id}/snapshots:
+    parameters: [*id]
+    get:
+      <<: &list_snapshots
+        parameters:
+          - *limit
+          - *cursor
+          - {name: kind, in: query, schema: {enum: [full, disk]}}
+          - {name: origin, in: query, schema: &origin {enum: [request, rolling, interval, suspend, stop, crash]}}
+          - {name: label, in: query, schema: {type: string}}
+          - {name: id_prefix, in: query, schema: {type: string}}
+        responses:
+          "200":
+            description: A page.
+            content:
+              application/json:
+                schema:
+                  type: object
+                  required: [data, next_cursor]
+                  properties:
+                    data: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
+                    next_cursor: *nullable_text
+          default: *error
+      operationId: listSandboxSnapshots
+      summary: List a sandbox's usable snapshots, newest first
+  /v1/snapshots:
+    get:
+      <<: *list_snapshots
+      operationId: listSnapshots
+      summary: List the project's usable snapshots, newest first
+  /v1/snapshots/{id}:
+    parameters: [*id]
+    get:
+      operationId: getSnapshot
+      summary: Get a snapshot
+      responses:
+        "200":
+          description: The snapshot.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+        default: *error
+    delete:
+      operationId: deleteSnapshot
+      summary: Delete a snapshot
+      description: Sandboxes that came from it, or that would wake from it, are unharmed.
+      parameters: [*prefer, *idempotency]
+      responses: *begun
+  /v1/events:
+    get:
+      <<: &follow_events
+        parameters:
+          - {name: Last-Event-ID, in: header, schema: {type: string}, description: Begin after this event. 0 is the oldest.}
+          - {name: last_event_id, in: query, schema: {type: string}}
+        responses:
+          "200":
+            description: Server-sent events, each with an id.
+            content: {text/event-stream: {schema: {$ref: "#/components/schemas/Event"}}}
+          default: *error
+      operationId: followEvents
+      summary: The project's lifecycle events, from now on
+  /v1/sandboxes/{id}/events:
+    parameters: [*id]
+    get:
+      <<: *follow_events
+      operationId: followSandboxEvents
+      summary: A sandbox's lifecycle events, from its start until it is deleted
   /v1/operations/{id}:
     get:
       operationId: getOperation
@@ -596,7 +777,11 @@ components:
       type: object
       additionalProperties: false
       properties:
+        <<: *policy
+        idle_timeout: {$ref: "#/components/schemas/Duration", default: 6h, description: 0s is never.}
+        ttl: {$ref: "#/components/schemas/Duration"}
         template: {type: string, default: base, description: "NAME, NAME:TAG or NAME@sha256:HEX."}
+        snapshot_id: {type: string, description: In place of a template. Its size and env are then the defaults.}
         name: {type: string, maxLength: 128, description: Unique among the project's sandboxes that are not deleted.}
         env: {$ref: "#/components/schemas/Strings"}
         metadata: {$ref: "#/components/schemas/Strings"}
@@ -606,8 +791,10 @@ components:
     Sandbox:
       type: object
       required: [id, name, state, failure_code, conditions, template, template_digest, resources, metadata, runtime,
-                 accelerator, node_id, expires_at, created_at, updated_at]
+                 accelerator, node_id, expires_at, created_at, updated_at, parent_id, snapshot_id, idle_timeout,
+                 idle_action, auto_wake, ttl_action, on_crash, rolling_snapshots]
       properties:
+        <<: *policy
         id: {type: string}
         name: *nullable_text
         state: {$ref: "#/components/schemas/State"}
@@ -628,19 +815,50 @@ components:
         metadata: {$ref: "#/components/schemas/Strings"}
         runtime: {type: string, examples: [qemu]}
         accelerator: {enum: [kvm, emulation]}
-        node_id: {type: string}
+        node_id: {type: string, description: "Where it is, or last was."}
+        parent_id: {<<: *nullable_text, description: The sandbox that it is a fork of.}
+        snapshot_id: {<<: *nullable_text, description: The snapshot that it was created from.}
         expires_at: &nullable_time {type: [string, "null"], format: date-time}
         created_at: *time
         updated_at: *time
+    Snapshot:
+      type: object
+      required: [id, sandbox_id, kind, origin, label, durable, stored_bytes, template, template_digest, resources,
+                 created_at]
+      properties:
+        id: {type: string}
+        sandbox_id: {type: string}
+        kind: *kind
+        origin: *origin
+        label: *nullable_text
+        durable: {type: boolean, description: It is in the object store.}
+        stored_bytes: {type: integer, description: What it added to the object store.}
+        template: {type: string}
+        template_digest: {type: string}
+        resources: {$ref: "#/components/schemas/Resources"}
+        created_at: *time
+    Event:
+      type: object
+      required: [type, sandbox_id, time, version, state, failure_code, operation, detail]
+      properties:
+        type: {enum: [state_changed, operation_ended, crashed, recovered]}
+        sandbox_id: {type: string}
+        time: *time
+        version: {type: integer, description: "Counts the sandbox's events, from 1."}
+        state: {$ref: "#/components/schemas/State"}
+        failure_code: *nullable_text
+        operation: {oneOf: [{$ref: "#/components/schemas/Operation"}, {type: "null"}]}
+        detail: {type: [object, "null"], description: "A crash's `cause`, or the result of its recovery."}
     Operation:
       type: object
-      required: [id, kind, state, target_type, target_id, terminal_error_code, terminal_error, result, created_at,
+      required: [id, kind, cause, state, target_type, target_id, terminal_error_code, terminal_error, result, created_at,
                  started_at, completed_at, updated_at]
       properties:
         id: {type: string}
-        kind: {type: string, examples: [create_sandbox, delete_sandbox]}
+        kind: {type: string, examples: [create_sandbox, suspend_sandbox, recover_sandbox, delete_snapshot]}
+        cause: {enum: [request, call, idle, ttl, interval, crash, update, shutdown], description: Who began it.}
         state: {enum: [queued, running, succeeded, failed, canceled, expired]}
-        target_type: {const: sandbox}
+        target_type: {enum: [sandbox, snapshot]}
         target_id: {type: string}
         terminal_error_code: {oneOf: [{$ref: "#/components/schemas/Code"}, {type: "null"}]}
         terminal_error: *nullable_text
@@ -649,6 +867,25 @@ components:
           properties:
             sandbox_id: {type: string}
             from_pool: {type: boolean, description: The sandbox got a VM that was already loaded.}
+            snapshot_id: {type: string}
+            frozen_us: {type: integer, description: How long a snapshot kept a running guest frozen.}
+            flushed: {type: boolean, description: "The guest wrote its files in time, before a pause, suspend, stop or disk snapshot."}
+            sandbox_ids: {type: array, items: {type: string}, description: "A fork's running children, in order."}
+            errors:
+              type: array
+              items:
+                type: object
+                required: [index, sandbox_id, code, message]
+                properties:
+                  index: {type: integer}
+                  sandbox_id: *nullable_text
+                  code: {$ref: "#/components/schemas/Code"}
+                  message: {type: string}
+            recovery: {enum: [reboot, resume]}
+            lost: {type: string}
+            resumed_from: *time
+            disk_snapshot_id: {type: string, description: The newer disk that a resume left behind.}
+            not_resumed: {type: string, description: Why it rebooted although it was to resume.}
         created_at: *time
         started_at: *nullable_time
         completed_at: *nullable_time

@@ -23,6 +23,8 @@
 #define SUBJECT_RELAY "berth.v1.relay.%s"         /* node */
 #define SUBJECT_LIVENESS "berth.v1.liveness.%s" /* node */
 #define SUBJECT_VOLUME "berth.v1.volume.%s"       /* node */
+#define SUBJECT_UNWRAP "berth.v1.unwrap.%s" /* node */
+#define SUBJECT_COLLECT "berth.v1.collect"
 
 /* Each service gets replies under a prefix that no other may subscribe to. */
 #define SUBJECT_INBOX "_INBOX.%s.%s" /* service, instance */

@@ -20,7 +20,7 @@ static void print_help(const struct command *command) {
         if (o->letter)
             FORMAT(letter, "-%c,", o->letter);
         FORMAT(spelling, "%3s --%s %s", letter, o->name, o->value ?: "");
-        printf("  %-26s%s\n", spelling, o->help);
+        printf("  %-33s%s\n", spelling, o->help);
     }
 }
 

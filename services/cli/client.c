@@ -19,6 +19,7 @@ enum {
     /* Long enough for a service to be restarted. */
     RETRY_FOR_MS = 3000,
     RETRY_PAUSE_US = 100000,
+    PROGRESS_MS = 10000,
 };
 
 static const char *base_url(void) {
@@ -139,8 +140,8 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
             return err->code;
         (void)curl_easy_setopt(request.curl, CURLOPT_TIMEOUT, (long)CALL_S);
         request_add_header(&request, "Prefer: wait=1");
-        /* Only what makes something needs the key: it costs two commits. */
-        if (streq(method, "POST") && !strchr(path, ':'))
+        /* Steering a command goes without the key, which costs two commits. */
+        if (streq(method, "POST") && !strstr(path, "/processes/"))
             request_add_header(&request, "Idempotency-Key: %s", key.text);
         int r = request_result(&request, curl_easy_perform(request.curl), out, err);
         first_failure = first_failure ?: clock_monotonic_ms();
@@ -153,7 +154,7 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
 int api_operate(const char *method, const char *path, const json_t *body, json_t **out, struct error *err) {
     if (api(method, path, body, out, err) < 0)
         return err->code;
-    for (bool told = false;; told = true) {
+    for (int64_t began_at = clock_monotonic_ms(), note_after_ms = 0;;) {
         const json_t *operation = json_object_get(*out, "operation");
         const char *state = json_member_text(operation, "state");
         if (streq(state, "succeeded"))
@@ -161,9 +162,12 @@ int api_operate(const char *method, const char *path, const json_t *body, json_t
         if (!streq(state, "running") && !streq(state, "queued"))
             return error_from_json(err, json_member_text(operation, "terminal_error_code"),
                                    json_member_text(operation, "terminal_error"));
-        if (!told && isatty(STDERR_FILENO))
-            cli_note("waiting for %s (the first sandbox of a size boots its template)",
-                     json_member_text(*out, "sandbox_id"));
+        int64_t waited_ms = clock_monotonic_ms() - began_at;
+        if (waited_ms >= note_after_ms && isatty(STDERR_FILENO)) {
+            cli_note("%s of %s is still %s after %jd s", json_member_text(operation, "kind"),
+                     json_member_text(*out, "sandbox_id"), state, (intmax_t)(waited_ms / SECOND_MS + 1));
+            note_after_ms = waited_ms + PROGRESS_MS;
+        }
         json_t *latest;
         if (api("GET", PATH("/v1/operations/%s", json_member_text(*out, "operation_id")), NULL, &latest,
                 err) < 0)

@@ -5,26 +5,56 @@
 #include "client.h"
 
 extern const struct command command_create, command_ls, command_inspect, command_rm;
+extern const struct command command_pause, command_suspend, command_wake, command_stop, command_fork,
+    command_update;
+extern const struct command command_snapshot, command_snapshots, command_rollback, command_events;
 extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
 /* clang-format off */
 #define OPTION_ENV {"env", 'e', "NAME[=VALUE]", "Set a variable; without a value, to the one it has here"}
-#define OPTIONS_OF_A_SANDBOX                                                     \
-    {"template", 't', "NAME", "The template (base)"},                            \
-    {"name", 0, "NAME", "A name to call it by"},                                 \
+#define OPTIONS_OF_A_SIZE                                                        \
     {"vcpu", 0, "COUNT", "Virtual CPUs (1)"},                                    \
     {"memory", 0, "SIZE", "Memory in MiB, or as 2G (512)"},                      \
-    {"disk", 0, "SIZE", "Disk in MiB, or as 20G (4096)"},                        \
+    {"disk", 0, "SIZE", "Disk in MiB, or as 20G (4096)"}
+#define OPTIONS_OF_A_POLICY                                                      \
+    {"idle-timeout", 0, "DURATION", "Act after this long unused; 0s is never (6h)"}, \
+    {"idle-action", 0, "ACTION", "suspend, pause or delete (suspend)"},          \
+    {"auto-wake", 0, "true|false", "Wake it for a command, file or port (true)"}, \
+    {"ttl", 0, "DURATION", "Act after this long, used or not; 0s is never"},     \
+    {"ttl-action", 0, "ACTION", "delete or suspend (delete)"},                   \
+    {"on-crash", 0, "ACTION", "reboot, or resume from a full snapshot (reboot)"}, \
+    {"disk-interval", 0, "DURATION", "Between rolling disk snapshots (5m)"},     \
+    {"full-interval", 0, "DURATION", "Between rolling full snapshots (30m)"},    \
+    {"durable-interval", 0, "DURATION", "Between snapshots to the object store (never)"}
+#define OPTIONS_OF_A_SANDBOX                                                     \
+    {"template", 't', "NAME", "The template (base)"},                            \
+    {"snapshot", 's', "SNAPSHOT", "Start from this snapshot instead"},           \
+    {"name", 0, "NAME", "A name to call it by"},                                 \
+    OPTIONS_OF_A_SIZE,                                                           \
     {"metadata", 'm', "KEY=VALUE", "Attach a label"},                            \
     {"require-kvm", 0, NULL, "Refuse to run under software emulation"},          \
-    OPTION_ENV
+    OPTION_ENV,                                                                  \
+    OPTIONS_OF_A_POLICY
 /* clang-format on */
 
 /* From OPTIONS_OF_A_SANDBOX. `id` is set as soon as the sandbox exists, even if it then fails. */
 int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err);
 int sandbox_delete(const struct id *id, struct error *err);
 
+/* POSTs that verb, and waits for its operation, which the caller frees. */
+int sandbox_operate(const char *reference, const char *verb, const json_t *body, json_t **operation,
+                    struct error *err);
+/* From an id, a unique id prefix or a label; a label of that sandbox's, unless it is NULL. */
+int snapshot_resolve(const char *reference, const char *sandbox_id, struct id *out, struct error *err);
+
+/* Sets *out to an object with an `id`. */
+typedef int word_fn(const struct arguments *arguments, const char *word, json_t **out, struct error *err);
+/* Acts on each word, whatever became of the others, and prints the results. Returns the exit status. */
+int for_each_word(const struct arguments *arguments, word_fn *act, struct error *err);
+
+/* Sets the members that OPTIONS_OF_A_SIZE and OPTIONS_OF_A_POLICY stand for. */
+int set_settings(json_t *body, const struct arguments *arguments, struct error *err);
 /* Sets a string member, unless `text` is NULL. JSON carries only UTF-8. */
 int set_text(json_t *object, const char *key, const char *text, struct error *err);
 /* Sets `key` to an object of that option's NAME=VALUE values. */

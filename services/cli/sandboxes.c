@@ -41,16 +41,46 @@ static int set_size(json_t *resources, const char *key, const struct arguments *
     return json_object_set_new(resources, key, json_integer(strtoll(text, NULL, 10) * (gib ? 1024 : 1)));
 }
 
-int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err) {
-    json_t *resources = json_object();
-    AUTO_JSON json_t *body =
-        json_pack("{so sb}", "resources", resources, "require_kvm", !!option(arguments, "require-kvm"));
-    if (set_text(body, "template", option(arguments, "template"), err) < 0 ||
-        set_text(body, "name", option(arguments, "name"), err) < 0 ||
-        set_pairs(body, "env", arguments, err) < 0 || set_pairs(body, "metadata", arguments, err) < 0 ||
-        set_size(resources, "vcpu", arguments, "vcpu", err) < 0 ||
+/* Each of the space-separated options sets the member of its name, with "_" for "-". */
+static int set_texts(json_t *object, const char *names, const struct arguments *arguments,
+                     struct error *err) {
+    AUTO(strings_done) struct strings keys = {0};
+    strings_add_words(&keys, names);
+    for (size_t i = 0; i < keys.count; i++) {
+        const char *value = option(arguments, keys.items[i]);
+        for (char *dash; (dash = strchr(keys.items[i], '-'));)
+            *dash = '_';
+        if (set_text(object, keys.items[i], value, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+int set_settings(json_t *body, const struct arguments *arguments, struct error *err) {
+    json_t *resources = json_object(), *rolling = json_object();
+    (void)json_object_update_new(body,
+                                 json_pack("{so so}", "resources", resources, "rolling_snapshots", rolling));
+    const char *wakes = option(arguments, "auto-wake");
+    if (wakes && strcasecmp(wakes, "true") != 0 && strcasecmp(wakes, "false") != 0)
+        return error_set(err, -EINVAL, "--auto-wake takes true or false, not \"%s\"", wakes);
+    if (wakes)
+        (void)json_object_set_new(body, "auto_wake", json_boolean(strcasecmp(wakes, "true") == 0));
+    if (set_size(resources, "vcpu", arguments, "vcpu", err) < 0 ||
         set_size(resources, "memory_mib", arguments, "memory", err) < 0 ||
-        set_size(resources, "disk_mib", arguments, "disk", err) < 0)
+        set_size(resources, "disk_mib", arguments, "disk", err) < 0 ||
+        set_texts(body, "idle-timeout idle-action ttl ttl-action on-crash", arguments, err) < 0)
+        return err->code;
+    return set_texts(rolling, "disk-interval full-interval durable-interval", arguments, err);
+}
+
+int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err) {
+    AUTO_JSON json_t *body = json_pack("{sb}", "require_kvm", !!option(arguments, "require-kvm"));
+    const char *source = option(arguments, "snapshot");
+    struct id snapshot;
+    if (set_texts(body, "template name", arguments, err) < 0 || set_settings(body, arguments, err) < 0 ||
+        set_pairs(body, "env", arguments, err) < 0 || set_pairs(body, "metadata", arguments, err) < 0 ||
+        (source && (snapshot_resolve(source, NULL, &snapshot, err) < 0 ||
+                    set_text(body, "snapshot_id", snapshot.text, err) < 0)))
         return err->code;
     AUTO_JSON json_t *answer = NULL;
     int r = api_operate("POST", "/v1/sandboxes", body, &answer, err);
@@ -160,23 +190,28 @@ const struct command command_ls = {
     .run = list,
 };
 
-static void print_details(const json_t *sandbox) {
-    static const char *const KEYS[] = {"id",      "name",        "state",   "template",   "template_digest",
-                                       "runtime", "accelerator", "node_id", "created_at", "updated_at"};
-    struct table table = {.columns = 2};
-    for (size_t i = 0; i < COUNT(KEYS); i++) {
-        table_add(&table, KEYS[i]);
-        table_add(&table, json_member_text(sandbox, KEYS[i]));
+static void add_texts(struct table *table, const json_t *object, const char *prefix) {
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)object, key, value) {
+        if (!json_is_string(value) && !json_is_boolean(value) && !json_is_integer(value))
+            continue;
+        AUTO_FREE char *literal = json_dumps(value, JSON_ENCODE_ANY);
+        table_add(table, PATH("%s%s", prefix, key));
+        table_add(table, json_string_value(value) ?: literal);
     }
+}
+
+/* Of a sandbox or a snapshot. */
+static void print_details(const json_t *sandbox) {
+    struct table table = {.columns = 2};
+    add_texts(&table, sandbox, "");
     table_add(&table, "resources");
     add_size(&table, sandbox);
-    const char *key;
+    add_texts(&table, json_object_get(sandbox, "rolling_snapshots"), "rolling_snapshots.");
+    add_texts(&table, json_object_get(sandbox, "metadata"), "metadata.");
     size_t index;
     json_t *value;
-    json_object_foreach (json_object_get(sandbox, "metadata"), key, value) {
-        table_add(&table, PATH("metadata.%s", key));
-        table_add(&table, json_string_value(value) ?: "");
-    }
     json_array_foreach (json_object_get(sandbox, "conditions"), index, value) {
         if (!*json_member_text(value, "message"))
             continue;
@@ -186,10 +221,21 @@ static void print_details(const json_t *sandbox) {
     table_print(&table);
 }
 
+/* The path of a sandbox, or of the snapshot with that id or id prefix. */
+static int resolve_either(const char *word, struct id *id, struct path *path, struct error *err) {
+    bool is_snapshot = skip_prefix(word, "snap_");
+    if ((is_snapshot ? snapshot_resolve(word, NULL, id, err) : sandbox_resolve(word, id, err)) < 0)
+        return err->code;
+    *path = path_of("/v1/%s/%s", is_snapshot ? "snapshots" : "sandboxes", id->text);
+    return 0;
+}
+
 static int inspect(const struct arguments *arguments, struct error *err) {
     struct id id;
+    struct path path;
     AUTO_JSON json_t *sandbox = NULL;
-    if (sandbox_resolve(arguments->words.items[0], &id, err) < 0 || get(&id, &sandbox, err) < 0)
+    if (resolve_either(arguments->words.items[0], &id, &path, err) < 0 ||
+        api("GET", path.text, NULL, &sandbox, err) < 0)
         return err->code;
     (option(arguments, "json") ? print_json : print_details)(sandbox);
     return 0;
@@ -197,35 +243,32 @@ static int inspect(const struct arguments *arguments, struct error *err) {
 
 const struct command command_inspect = {
     .name = "inspect",
-    .usage = "[--json] SANDBOX",
-    .summary = "Show a sandbox",
+    .usage = "[--json] SANDBOX|SNAPSHOT-ID",
+    .summary = "Show a sandbox or a snapshot",
     .options = {OPTION_JSON},
     .min_words = 1,
     .max_words = 1,
     .run = inspect,
 };
 
+static int remove_one(const struct arguments *arguments, const char *word, json_t **out, struct error *err) {
+    struct id id;
+    struct path path;
+    AUTO_JSON json_t *answer = NULL;
+    if (resolve_either(word, &id, &path, err) < 0 || api_operate("DELETE", path.text, NULL, &answer, err) < 0)
+        return err->code;
+    *out = json_pack("{ss ss}", "id", id.text, "state", "deleted");
+    return 0;
+}
+
 static int remove_all(const struct arguments *arguments, struct error *err) {
-    AUTO_JSON json_t *removed = json_array();
-    for (size_t i = 0; i < arguments->words.count; i++) {
-        struct id id;
-        if (sandbox_resolve(arguments->words.items[i], &id, err) < 0 || sandbox_delete(&id, err) < 0) {
-            cli_note("%s", err->message);
-            continue;
-        }
-        (void)json_array_append_new(removed, json_pack("{ss ss}", "id", id.text, "state", "deleted"));
-        if (!option(arguments, "json"))
-            puts(id.text);
-    }
-    if (option(arguments, "json"))
-        print_json(removed);
-    return json_array_size(removed) == arguments->words.count ? 0 : EXIT_FAILURE;
+    return for_each_word(arguments, remove_one, err);
 }
 
 const struct command command_rm = {
     .name = "rm",
-    .usage = "[--json] SANDBOX...",
-    .summary = "Delete sandboxes",
+    .usage = "[--json] SANDBOX|SNAPSHOT-ID...",
+    .summary = "Delete sandboxes or snapshots",
     .options = {OPTION_JSON},
     .min_words = 1,
     .max_words = SIZE_MAX,

@@ -1,8 +1,8 @@
 #include "api.h"
 
 #include "auth.h"
-#include "base/clock.h"
 #include "idempotency.h"
+#include "place.h"
 #include "routes.h"
 
 enum {
@@ -11,60 +11,18 @@ enum {
     JSON_MARKS_MAX = 50000,
     /* All the bodies that are being read. */
     BODIES_MAX = 512 << 20,
-    CREATE_WAIT_MS = 120000,
-    RECHECK_MS = 1000,
 };
 
 static size_t bodies_size;
-
-/* ---- Waiting for the sandbox ---- */
-
-struct patience {
-    int64_t deadline;
-};
-
-static void require_running(struct call *call);
-
-static void look_again(void *arg) {
-    struct call *call = arg;
-    watch_stop(&call->timer);
-    call_db(call, auth_locate_sandbox, require_running);
-}
-
-static void on_sandbox_event(void *arg, const Berth__Event *event) {
-    struct call *call = arg;
-    /* Without its timer the call is with a worker, and will look again soon enough. */
-    if (watch_active(&call->timer))
-        look_again(call);
-}
-
-static void require_running(struct call *call) {
-    Berth__State state = call->sandbox.state;
-    struct patience *patience = call->state;
-    if (state == BERTH__STATE__STATE_RUNNING) {
-        waiter_stop(&call->waiter);
-        call->route->handler(call);
-    } else if (state == BERTH__STATE__STATE_DELETING || state == BERTH__STATE__STATE_DELETED) {
-        call_failf(call, ERR_NOT_FOUND, "the sandbox %s was deleted", call->sandbox_id.text);
-    } else if (state != BERTH__STATE__STATE_CREATING) {
-        call_failf(call, ERR_FAILED_PRECONDITION, "the sandbox is %s, not running", STATE_NAME(state));
-    } else if (!patience) {
-        patience = call_state(call, sizeof *patience, NULL);
-        patience->deadline = clock_monotonic_ms() + CREATE_WAIT_MS;
-        waiter_start(&call->waiter, call->sandbox_id.text, on_sandbox_event, call);
-        look_again(call);
-    } else if (clock_monotonic_ms() > patience->deadline || http_client_gone(call->http)) {
-        call_failf(call, ERR_SERVICE_UNAVAILABLE, "the sandbox is still being created");
-    } else {
-        watch_after(&call->timer, RECHECK_MS, look_again, call);
-    }
-}
 
 static void proceed(struct call *call) {
     if (call->result) {
         idempotency_replay(call);
     } else if (call->route->flags & ROUTE_GUEST) {
-        require_running(call);
+        place_await(call, call->route->handler);
+    } else if (call->route->flags & ROUTE_UNDELETED &&
+               (call->sandbox.state == STATE(DELETING) || call->sandbox.state == STATE(DELETED))) {
+        call_failf(call, ERR_NOT_FOUND, "the sandbox %s was deleted", call->sandbox_id.text);
     } else {
         call->route->handler(call);
     }

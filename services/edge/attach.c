@@ -3,6 +3,7 @@
 #include "auth.h"
 #include "guest.h"
 #include "http/websocket.h"
+#include "place.h"
 #include "process_json.h"
 #include "routes.h"
 #include "session.h"
@@ -117,6 +118,10 @@ static void take_message(struct call *call, const json_t *message) {
 
 static void follow(struct call *call);
 
+static void on_admitted(struct call *call) {
+    place_await(call, follow);
+}
+
 static void take_token(struct call *call, const json_t *message) {
     struct attach *attach = call->state;
     if (!streq(json_member_text(message, "type"), "attach")) {
@@ -129,7 +134,7 @@ static void take_token(struct call *call, const json_t *message) {
     bufferevent_setcb(attach->socket, NULL, NULL, NULL, NULL);
     (void)bufferevent_disable(attach->socket, EV_READ);
     call->credential = xstrdup(json_member_text(message, "token"));
-    auth_admit(call, follow);
+    auth_admit(call, on_admitted);
 }
 
 /* False if the call has ended, or gone to a worker. */
@@ -219,11 +224,6 @@ static void send_ping(void *call) {
 static void follow(struct call *call) {
     struct attach *attach = call->state;
     strangers -= TAKE_AS(attach->is_stranger, false);
-    if (call->sandbox.state != BERTH__STATE__STATE_RUNNING) {
-        call_failf(call, ERR_FAILED_PRECONDITION, "the sandbox is %s, not running",
-                   STATE_NAME(call->sandbox.state));
-        return;
-    }
     bufferevent_setcb(attach->socket, on_readable, on_drained, on_socket_event, call);
     watch_every(&attach->ping, PING_MS, send_ping, call);
     session_attach(call, attach->offset);

@@ -58,16 +58,8 @@ static int token_check(struct call *call, const char *token, struct error *err) 
 static int take_sandbox(struct call *call, struct row row, struct error *err) {
     if (row_is_null(row, "state"))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", call->sandbox_id.text);
-    call->sandbox.state = state_from_name(row_text(row, "state"));
-    call->sandbox.node_id = id_from(row_text(row, "node_id"));
-    call->sandbox.generation = row_int(row, "generation");
+    call->sandbox = whereabouts_from_row(row);
     return 0;
-}
-
-int auth_locate_sandbox(struct db *db, struct call *call, struct error *err) {
-    AUTO_ROWS PGresult *rows = db_query(db, "SELECT state, node_id, generation FROM sandboxes WHERE id = $1",
-                                        DB_TEXT(call->sandbox_id.text));
-    return take_sandbox(call, FIRST_ROW(rows), err);
 }
 
 static int look_up_caller(struct db *db, struct call *call, struct error *err) {
@@ -80,13 +72,13 @@ static int look_up_caller(struct db *db, struct call *call, struct error *err) {
     if ((is_token ? token_check(call, call->credential, err) : api_key_check(call->credential, err)) < 0)
         return err->code;
     struct sha256 hash = sha256(call->credential, strlen(call->credential));
-    AUTO_ROWS PGresult *rows = db_query(
-        db,
-        "SELECT k.id, k.project_id, p.organization_id, s.state, s.node_id, s.generation"
-        " FROM api_keys k JOIN projects p ON p.id = k.project_id"
-        " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
-        " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
-        DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text), DB_TEXT(call->sandbox_id.text));
+    AUTO_ROWS PGresult *rows = db_query(db,
+                                        "SELECT k.id, k.project_id, p.organization_id, " WHEREABOUTS_COLUMNS
+                                        " FROM api_keys k JOIN projects p ON p.id = k.project_id"
+                                        " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
+                                        " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
+                                        DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text),
+                                        DB_TEXT(call->sandbox_id.text));
     struct row row = FIRST_ROW(rows);
     if (!row_exists(row))
         return error_set(err, ERR_UNAUTHORIZED, "the API key is unknown or revoked");
@@ -103,10 +95,14 @@ static int look_up(struct db *db, struct call *call, struct error *err) {
         return err->code;
     /* An opened port serves anyone, also someone whose token has expired. */
     call->key_id = id_from("");
-    AUTO_ROWS PGresult *rows = db_query(db,
-                                        "SELECT state, node_id, generation FROM sandboxes JOIN open_ports"
-                                        " ON sandbox_id = id WHERE id = $1 AND port = $2",
-                                        DB_TEXT(call->sandbox_id.text), DB_INT(call->port));
+    AUTO_ROWS PGresult *rows =
+        db_query(db,
+                 "SELECT organization_id, project_id, " WHEREABOUTS_COLUMNS " FROM sandboxes s"
+                 " JOIN open_ports ON sandbox_id = id WHERE id = $1 AND port = $2",
+                 DB_TEXT(call->sandbox_id.text), DB_INT(call->port));
+    /* In whose name the sandbox is woken. */
+    call->organization_id = id_from(row_text(FIRST_ROW(rows), "organization_id"));
+    call->project_id = id_from(row_text(FIRST_ROW(rows), "project_id"));
     return row_exists(FIRST_ROW(rows)) ? take_sandbox(call, FIRST_ROW(rows), err) : err->code;
 }
 

@@ -15,8 +15,6 @@ void auth_load(struct db *db);
 bool auth_read_credential(struct call *call);
 /* Fills in the caller and the sandbox, then calls `next`; or fails the call. */
 void auth_admit(struct call *call, call_fn *next);
-/* Looks the sandbox up again. */
-call_db_fn auth_locate_sandbox;
 
 #define TOKEN_PREFIX "tok1_"
 /* For the call's process, or else its port. The caller frees it. */

@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "idempotency.h"
+#include "model/policy.h"
+#include "place.h"
 #include "stream/stream.h"
 
 static const struct {
@@ -24,6 +26,16 @@ static const struct {
     [BERTH__CODE__CODE_OPERATION_FAILED] = {500, false},
     [BERTH__CODE__CODE_SERVICE_UNAVAILABLE] = {503, true},
 };
+
+struct whereabouts whereabouts_from_row(struct row row) {
+    AUTO_PB Berth__Policy *policy = row_message(row, "policy", &berth__policy__descriptor);
+    return (struct whereabouts){state_from_name(row_text(row, "state")),
+                                id_from(row_text(row, "node_id")),
+                                row_int(row, "generation"),
+                                row_int(row, "epoch"),
+                                row_int(row, "version"),
+                                policy_over(policy, NULL).auto_wake == TOGGLE(ON)};
+}
 
 struct call *call_new(struct http_request *http) {
     struct call *call = NEW(struct call);
@@ -51,6 +63,7 @@ static void quiesce(struct call *call) {
     watch_stop(&call->gone);
     waiter_stop(&call->waiter);
     stream_close(TAKE(call->stream));
+    place_leave(call);
     call_drop_state(call);
     if (call->http)
         call->http->on_body = call->http->on_drained = call->http->on_gone = NULL;

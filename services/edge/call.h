@@ -21,6 +21,17 @@ typedef void call_fn(struct call *call);
 /* On a worker. It refuses the request by failing, and leaves what it finds in the call. */
 typedef int call_db_fn(struct db *db, struct call *call, struct error *err);
 
+/* Where a sandbox is, as of one version of its row. */
+struct whereabouts {
+    Berth__State state;
+    struct id node_id;
+    uint64_t generation, epoch, version;
+    bool auto_wake;
+};
+/* Of the sandbox `s`. */
+#define WHEREABOUTS_COLUMNS "s.state, s.node_id, s.generation, s.epoch, s.version, s.policy"
+struct whereabouts whereabouts_from_row(struct row row);
+
 struct call {
     struct http_request *http;
     const struct route *route;
@@ -33,6 +44,8 @@ struct call {
 
     /* From the path. A session's id gives both a sandbox and a process. */
     struct id path_id, sandbox_id, process_id;
+    /* The part of that which the guest knows. */
+    struct id guest_id;
     int port;
     /* What follows the part of the path that the route names. */
     const char *path_rest;
@@ -42,12 +55,16 @@ struct call {
     /* Who is calling. */
     struct id organization_id, project_id, key_id;
 
-    /* Where the sandbox was when the call looked. */
-    struct {
-        Berth__State state;
-        struct id node_id;
-        uint64_t generation;
-    } sandbox;
+    /* Where the sandbox was when the call looked, or where its place last had it. */
+    struct whereabouts sandbox;
+    /* See place.h. `placed` is what the call will do once the sandbox runs, which it waits for until
+     * `placed_by`. */
+    struct place *place;
+    struct call *place_prev, *place_next;
+    call_fn *placed;
+    int64_t placed_by;
+    /* It has sent something since the sandbox fell asleep. */
+    bool has_news;
 
     /* Random, and the same for every attempt with one Idempotency-Key. New ids are made from it. */
     struct id seed;
@@ -65,8 +82,7 @@ struct call {
     struct waiter waiter;
     struct stream *stream;
     const struct guest_handler *guest_handler;
-    /* It does not count as the sandbox's activity. */
-    bool passive;
+
     /* How a call that has left HTTP fails. */
     void (*fail)(struct call *call, const struct error *err);
     /* The handler's own. */

@@ -15,6 +15,8 @@ enum {
     /* The bus may lose the command or the answer, and the event that ends a wait. */
     REPEAT_MS = 1000,
     WAIT_MAX_S = 600,
+    /* What the bus carries, less its headers. */
+    COMMAND_MAX = 1000000,
 };
 
 struct submission {
@@ -23,6 +25,7 @@ struct submission {
     struct bytes packed;
     int64_t accept_deadline, wait_deadline;
     bool waits, with_worker;
+    call_fn *then;
     /* The latest that is known, once the command has been accepted. */
     Berth__Operation *operation, *looked_up;
     /* Among those that await the scheduler's answer. */
@@ -54,11 +57,13 @@ int command_seal_env(const struct call *call, const Berth__Environment *env, str
     return plain.size ? seal(scheduler_key, operation_id(call).text, plain, sealed, err) : 0;
 }
 
-static json_t *operation_json(const Berth__Operation *operation) {
+json_t *operation_json(const Berth__Operation *operation) {
     const Berth__Error *error = operation->error;
     return json_pack(
-        "{ss ss ss ss ss so so so? so so so so}", "id", operation->id, "kind", operation->kind, "state",
-        operation->state, "target_type", "sandbox", "target_id", operation->sandbox_id, "terminal_error_code",
+        "{ss ss ss ss ss ss so so so? so so so so}", "id", operation->id, "kind", operation->kind, "cause",
+        operation->cause, "state", operation->state, "target_type",
+        *operation->snapshot_id ? "snapshot" : "sandbox", "target_id",
+        *operation->snapshot_id ? operation->snapshot_id : operation->sandbox_id, "terminal_error_code",
         json_text_or_null(error ? CODE_NAME(error->code) : ""), "terminal_error",
         json_text_or_null(error ? error->message : ""), "result", json_loads(operation->result_json, 0, NULL),
         "created_at", json_time(operation->created_at), "started_at", json_time(operation->started_at),
@@ -88,7 +93,14 @@ static void submission_done(void *arg) {
 
 static void answer(const struct submission *submission) {
     const Berth__Operation *operation = submission->operation;
-    if (!submission->packed.data)
+    struct call *call = submission->call;
+    call_fn *then = submission->then;
+    if (then) {
+        watch_stop(&call->timer);
+        waiter_stop(&call->waiter);
+        call_drop_state(call);
+        then(call);
+    } else if (!submission->packed.data)
         call_answer(submission->call, 200, operation_json(operation));
     else
         call_answer(submission->call, 202,
@@ -229,16 +241,31 @@ void serve_operation(struct call *call) {
     call_db(call, look_first, on_first_look);
 }
 
-void command_submit(struct call *call, Berth__Command *command) {
+static struct bytes pack_for(const struct call *call, Berth__Command *command) {
+    command->project_id = (char *)call->project_id.text;
+    command->request_id = (char *)call->request_id.text;
+    return pb_pack(&command->base);
+}
+
+void command_send(const struct call *call, Berth__Command *command) {
+    AUTO_BYTES struct bytes packed = pack_for(call, command);
+    bus_store(SUBJECT(SUBJECT_COMMAND, call->organization_id.text), packed, NULL, NULL);
+}
+
+void command_submit(struct call *call, Berth__Command *command, call_fn *then) {
     call->path_id = operation_id(call);
     command->id = call->path_id.text;
-    command->project_id = call->project_id.text;
     command->accept_by = clock_now() + ACCEPT_MS * INT64_C(1000);
     command->reply_token = (char *)reply_token();
-    command->request_id = call->request_id.text;
 
     struct submission *submission = follow(call);
-    submission->packed = pb_pack(&command->base);
+    submission->then = then;
+    submission->packed = pack_for(call, command);
+    if (submission->packed.size > COMMAND_MAX) {
+        call_failf(call, ERR_INVALID_REQUEST, "the request's env and metadata are more than %d bytes in all",
+                   COMMAND_MAX);
+        return;
+    }
     DL_APPEND(unanswered, submission);
     publish(submission);
     settle(submission);

@@ -13,8 +13,20 @@ int command_listen(struct error *err);
 int command_seal_env(const struct call *call, const Berth__Environment *env, struct bytes *sealed,
                      struct error *err);
 
-/* Fills in all but the action. Answers 202 once the command is accepted, or as `Prefer: wait` asks. */
-void command_submit(struct call *call, Berth__Command *command);
+#define COMMAND(ACTION, member, value)                                                                       \
+    (&(Berth__Command){.base = PROTOBUF_C_MESSAGE_INIT(&berth__command__descriptor),                         \
+                       .action_case = BERTH__COMMAND__ACTION_##ACTION,                                       \
+                       .member = (value)})
+
+/*
+ * Fills in all but the action. Once the command is accepted it calls `then`; or without one answers 202,
+ * at once or as `Prefer: wait` asks.
+ */
+void command_submit(struct call *call, Berth__Command *command, call_fn *then);
+/* Publishes one that has its id and deadline, in the call's name, and waits for nothing. */
+void command_send(const struct call *call, Berth__Command *command);
+
+json_t *operation_json(const Berth__Operation *operation);
 
 /* GET of an operation, which takes `Prefer: wait` too. */
 call_fn serve_operation;

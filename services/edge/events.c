@@ -56,8 +56,10 @@ static void on_event(void *ctx, const struct bus_message *message) {
         topics ? pb_unpack(&berth__event__descriptor, message->data, message->size) : NULL;
     if (event && event->operation)
         deliver(event->operation->id, event);
-    if (event)
+    if (event) {
         deliver(event->sandbox_id, event);
+        deliver(event->project_id, event);
+    }
 }
 
 int events_listen(struct error *err) {

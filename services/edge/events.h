@@ -17,6 +17,6 @@ struct waiter {
 
 int events_listen(struct error *err);
 
-/* `id` is a sandbox's or an operation's. `fn` may stop its own waiter, and no other. */
+/* `id` is a project's, a sandbox's or an operation's. `fn` may stop its own waiter, and no other. */
 void waiter_start(struct waiter *waiter, const char *id, event_fn *fn, void *ctx);
 void waiter_stop(struct waiter *waiter);

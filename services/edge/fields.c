@@ -69,6 +69,16 @@ struct fields fields_nested(const struct fields *parent, const char *key, const 
     return nested;
 }
 
+struct fields fields_item(const struct fields *parent, const char *key, const json_t *item, size_t index,
+                          const char *known) {
+    struct fields fields = {.object = item, .err = parent->err};
+    FORMAT(fields.prefix, "%s%s[%zu].", parent->prefix, key, index);
+    if (item && !json_is_object(item))
+        field_refuse(parent, key, "must be a list of objects");
+    refuse_unknown(&fields, known);
+    return fields;
+}
+
 static bool has_nul(const json_t *string) {
     return strlen(json_string_value(string)) != json_string_length(string);
 }

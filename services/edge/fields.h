@@ -20,6 +20,10 @@ struct fields fields_open(const json_t *object, const char *known, struct error 
 /* Its `object` is NULL if the field is absent. */
 struct fields fields_nested(const struct fields *parent, const char *key, const char *known);
 
+/* One item of the list `key`. NULL is an empty object. */
+struct fields fields_item(const struct fields *parent, const char *key, const json_t *item, size_t index,
+                          const char *known);
+
 void field_refuse(const struct fields *fields, const char *key, const char *format, ...) PRINTF(3, 4);
 /* NULL if it is absent. */
 const json_t *field(const struct fields *fields, const char *key);

@@ -2,6 +2,8 @@
 
 #include "bus/bus.h"
 #include "node.pb-c.h"
+#include "place.h"
+#include "routes.h"
 #include "subjects.h"
 
 enum {
@@ -12,10 +14,12 @@ static struct subject reply_subject;
 
 static bool transmit(void *arg, const Berth__Packet *packet) {
     struct call *call = arg;
+    if (call->sandbox.state != STATE(RUNNING))
+        return false;
     Berth__Relay relay = BERTH__RELAY__INIT;
     relay.sandbox_id = call->sandbox_id.text;
     relay.generation = call->sandbox.generation;
-    relay.passive = call->passive;
+    relay.passive = (call->route->flags & ROUTE_PASSIVE) != 0;
     relay.packet = (Berth__Packet *)packet;
     return bus_publish(SUBJECT(SUBJECT_RELAY, call->sandbox.node_id.text), reply_subject.text, &relay.base);
 }
@@ -37,12 +41,12 @@ void guest_resync(void) {
     stream_table_resync(&streams);
 }
 
-static void fail(struct call *call, const struct error *err) {
+void guest_fail(struct call *call, const struct error *err) {
     (call->guest_handler->failed ?: call_fail)(call, err);
 }
 
 void guest_misbehaved(struct call *call) {
-    fail(call, &(struct error){ERR_INTERNAL, "the sandbox's guestd broke the protocol"});
+    guest_fail(call, &(struct error){ERR_INTERNAL, "the sandbox's guestd broke the protocol"});
 }
 
 static void on_message(void *arg, const void *data, size_t size) {
@@ -53,7 +57,7 @@ static void on_message(void *arg, const void *data, size_t size) {
         guest_misbehaved(call);
     else if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_ERROR &&
              error_from_wire(&err, response->error) < 0)
-        fail(call, &err);
+        guest_fail(call, &err);
     else
         call->guest_handler->response(call, response);
 }
@@ -67,7 +71,7 @@ static void on_writable(void *arg) {
 static void on_closed(void *arg, const struct error *err) {
     struct call *call = arg;
     call->stream = NULL;
-    fail(call, err);
+    guest_fail(call, err);
 }
 
 void guest_open(struct call *call, const struct guest_handler *handler,
@@ -84,7 +88,7 @@ void guest_open(struct call *call, const struct guest_handler *handler,
 }
 
 static void on_no_answer(void *call) {
-    fail(call, &(struct error){ERR_SERVICE_UNAVAILABLE, "the sandbox did not answer in time"});
+    guest_fail(call, &(struct error){ERR_SERVICE_UNAVAILABLE, "the sandbox did not answer in time"});
 }
 
 void guest_expect_answer(struct call *call) {
@@ -97,6 +101,7 @@ void guest_ask(struct call *call, const struct guest_handler *handler, const Ber
 }
 
 void guest_send(struct call *call, const Berth__Guest__Request *request) {
+    place_note_sent(call);
     stream_send(call->stream, &request->base);
 }
 

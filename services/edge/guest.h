@@ -30,6 +30,8 @@ void guest_expect_answer(struct call *call);
 /* Lets a stream that was held go on. */
 void guest_release(void *call);
 
+/* Ends the call as its handler would for an error of the guest's. */
+void guest_fail(struct call *call, const struct error *err);
 /* For a response that has no place where it came. */
 void guest_misbehaved(struct call *call);
 

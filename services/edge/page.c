@@ -19,3 +19,32 @@ int page_cursor(const struct call *call, int64_t fallback, int64_t *cursor, stru
 json_t *page_json(json_t *data, const char *next_cursor) {
     return json_pack("{so so}", "data", data, "next_cursor", json_text_or_null(next_cursor));
 }
+
+json_t *page_of_rows(const PGresult *rows, int64_t limit, json_t *(*to_json)(struct row row)) {
+    json_t *data = json_array();
+    ROW_FOREACH (row, rows)
+        if (row.index < limit)
+            (void)json_array_append_new(data, to_json(row));
+    return page_json(data,
+                     PQntuples(rows) > limit ? row_text((struct row){rows, (int)limit - 1}, "position") : "");
+}
+
+int page_check_filters(const struct call *call, const char *known, json_t *metadata, struct error *err) {
+    AUTO(strings_done) struct strings names = {0};
+    strings_add_words(&names, "limit cursor");
+    strings_add_words(&names, known);
+    const struct query *query = &call->query;
+    for (const struct query_param *param = query->params; param < query->params + query->count; param++) {
+        const char *key = metadata ? skip_prefix(param->name, "metadata.") : NULL;
+        bool is_known = key;
+        for (size_t i = 0; i < names.count; i++)
+            is_known |= streq(param->name, names.items[i]);
+        if (!is_known)
+            return error_set(err, ERR_INVALID_REQUEST, "%.100s is not a known query parameter", param->name);
+        if (!utf8_valid(param->value, strlen(param->value)) ||
+            (key && json_object_set_new(metadata, key, json_string(param->value)) < 0))
+            return error_set(err, ERR_INVALID_REQUEST, "the query parameter %.100s is not UTF-8",
+                             param->name);
+    }
+    return 0;
+}

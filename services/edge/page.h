@@ -14,3 +14,9 @@ int page_cursor(const struct call *call, int64_t fallback, int64_t *cursor, stru
 
 /* Takes `data` over. An empty cursor is the last page. */
 json_t *page_json(json_t *data, const char *next_cursor);
+/* Of rows with a `position`, of which one more than `limit` was asked for. */
+json_t *page_of_rows(const PGresult *rows, int64_t limit, json_t *(*to_json)(struct row row));
+
+/* Refuses a parameter that is not among the space-separated `known`. With `metadata`, collects the
+ * `metadata.KEY` ones. */
+int page_check_filters(const struct call *call, const char *known, json_t *metadata, struct error *err);

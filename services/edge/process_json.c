@@ -43,10 +43,11 @@ static void read_argv(const struct fields *fields, Berth__Guest__Start *start) {
 }
 
 void command_read(const struct fields *fields, struct call *call, struct command *command) {
-    call->process_id = process_id_of(call->sandbox_id.text, call->seed.text);
+    call->process_id = process_id_of(call, call->seed.text);
+    call->guest_id = process_guest_id(&call->process_id);
     Berth__Guest__Start *start = &command->start;
     *start = (Berth__Guest__Start)BERTH__GUEST__START__INIT;
-    start->id = (char *)process_guest_id(&call->process_id);
+    start->id = (char *)call->guest_id.text;
     read_argv(fields, start);
     const char *cwd = field_text(fields, "cwd", 4095);
     start->cwd = pb_bytes(cwd, strlen(cwd));
@@ -92,12 +93,11 @@ json_t *process_json(const struct call *call, const Berth__Guest__Process *proce
     for (size_t i = 0; i < MIN(process->n_argv, SHOWN_ARGV_COUNT); i++)
         (void)json_array_append_new(command, json_lossy(process->argv[i].data, process->argv[i].len));
     bool running = process->status == BERTH__GUEST__STATUS__STATUS_RUNNING;
-    json_t *view = json_pack("{so sI so so so ss so}", "process_id",
-                             json_text(process_id_of(call->sandbox_id.text, process->id).text), "pid",
-                             (json_int_t)process->pid, "command", command, "cwd",
-                             json_lossy(process->cwd.data, process->cwd.len), "user",
-                             json_lossy(process->user.data, process->user.len), "state",
-                             running ? "running" : "exited", "started_at", json_time(process->started_at));
+    json_t *view = json_pack(
+        "{so sI so so so ss so}", "process_id", json_text(process_id_of(call, process->id).text), "pid",
+        (json_int_t)process->pid, "command", command, "cwd", json_lossy(process->cwd.data, process->cwd.len),
+        "user", json_lossy(process->user.data, process->user.len), "state", running ? "running" : "exited",
+        "started_at", json_time(process->started_at));
     if (!running)
         (void)json_object_update_new(view,
                                      json_pack("{sI ss so so}", "exit_code", (json_int_t)process->exit_code,
@@ -110,7 +110,7 @@ json_t *process_json(const struct call *call, const Berth__Guest__Process *proce
 Berth__Guest__Input feed_next(struct feed *feed, const struct call *call) {
     size_t size = MIN(feed->data.size - feed->sent, STREAM_CHUNK);
     Berth__Guest__Input input = BERTH__GUEST__INPUT__INIT;
-    input.id = (char *)process_guest_id(&call->process_id);
+    input.id = (char *)call->guest_id.text;
     input.data = pb_bytes(size ? feed->data.data + feed->sent : NULL, size);
     input.positioned = feed->positioned;
     input.offset = feed->offset + feed->sent;

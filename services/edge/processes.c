@@ -15,10 +15,6 @@ enum {
 
 static const struct guest_handler EXPECT_DONE = {.response = guest_answer_ok};
 
-static char *guest_id(const struct call *call) {
-    return (char *)process_guest_id(&call->process_id);
-}
-
 static void on_started(struct call *call, const Berth__Guest__Response *response) {
     if (response->kind_case != BERTH__GUEST__RESPONSE__KIND_PROCESS) {
         guest_misbehaved(call);
@@ -111,7 +107,7 @@ static void on_process(struct call *call, const Berth__Guest__Response *response
 void serve_get_process(struct call *call) {
     static const struct guest_handler HANDLER = {.response = on_process};
     Berth__Guest__ProcessRef process = BERTH__GUEST__PROCESS_REF__INIT;
-    process.id = guest_id(call);
+    process.id = call->guest_id.text;
     guest_ask(call, &HANDLER, GUEST_REQUEST(GET_PROCESS, get_process, &process));
 }
 
@@ -119,7 +115,7 @@ static void send_signal(struct call *call, bool kill_tree) {
     struct error err;
     struct fields fields = fields_open(call->body, kill_tree ? "" : "signal", &err);
     Berth__Guest__Signal signal = BERTH__GUEST__SIGNAL__INIT;
-    signal.id = guest_id(call);
+    signal.id = call->guest_id.text;
     signal.kill_tree = kill_tree;
     signal.number = kill_tree ? 0 : signal_read(&fields);
     if (err.code < 0)
@@ -143,7 +139,7 @@ void serve_resize(struct call *call) {
     field_require(&fields, "rows");
     Berth__Guest__Terminal terminal = terminal_read(&fields);
     Berth__Guest__Resize resize = BERTH__GUEST__RESIZE__INIT;
-    resize.id = guest_id(call);
+    resize.id = call->guest_id.text;
     resize.terminal = &terminal;
     if (err.code < 0)
         call_fail(call, &err);

@@ -4,12 +4,15 @@
 #include "command.h"
 #include "exec.h"
 #include "files.h"
+#include "history.h"
+#include "lifecycle.h"
 #include "meta.h"
 #include "ports.h"
 #include "processes.h"
 #include "proxy.h"
 #include "sandboxes.h"
 #include "session.h"
+#include "snapshots.h"
 #include "stats.h"
 #include "tunnel.h"
 
@@ -22,7 +25,21 @@ static const struct route ROUTES[] = {
     {"POST", "/v1/sandboxes", serve_create, 0},
     {"GET", "/v1/sandboxes", serve_list, 0},
     {"GET", S, serve_get, 0},
+    {"PATCH", S, serve_update, 0},
     {"DELETE", S, serve_delete, 0},
+    {"POST", S ":pause", serve_pause, 0},
+    {"POST", S ":suspend", serve_suspend, 0},
+    {"POST", S ":stop", serve_stop, 0},
+    {"POST", S ":wake", serve_wake, 0},
+    {"POST", S ":fork", serve_fork, 0},
+    {"POST", S ":snapshot", serve_snapshot, 0},
+    {"POST", S ":rollback", serve_rollback, 0},
+    {"GET", S "/snapshots", serve_list_snapshots, 0},
+    {"GET", "/v1/snapshots", serve_list_snapshots, 0},
+    {"GET", "/v1/snapshots/{snapshot}", serve_get_snapshot, 0},
+    {"DELETE", "/v1/snapshots/{snapshot}", serve_delete_snapshot, 0},
+    {"GET", "/v1/events", serve_events, 0},
+    {"GET", S "/events", serve_events, 0},
     {"GET", "/v1/operations/{operation}", serve_operation, 0},
 
     {"POST", S ":exec", serve_exec, ROUTE_GUEST | ROUTE_LARGE_BODY},
@@ -35,7 +52,7 @@ static const struct route ROUTES[] = {
     {"POST", S "/processes/{process}:input", serve_input, ROUTE_GUEST | ROUTE_LARGE_BODY},
     {"POST", S "/processes/{process}:resize", serve_resize, ROUTE_GUEST},
     {"GET", "/v1/sessions/{process}/attach", serve_attach, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_LATE_TOKEN},
-    {"GET", S "/stats", serve_stats, ROUTE_GUEST},
+    {"GET", S "/stats", serve_stats, ROUTE_GUEST | ROUTE_PASSIVE},
 
     {"GET", S "/files", serve_read_file, ROUTE_GUEST},
     {"PUT", S "/files", serve_write_file, ROUTE_GUEST | ROUTE_RAW_BODY},
@@ -49,16 +66,16 @@ static const struct route ROUTES[] = {
     {"GET", S "/files:watch", serve_watch, ROUTE_GUEST},
 
     {"GET", S "/ports", serve_list_ports, 0},
-    {"POST", S "/ports/{port}:open", serve_open_port, ROUTE_GUEST},
+    {"POST", S "/ports/{port}:open", serve_open_port, ROUTE_UNDELETED},
     {"POST", S "/ports/{port}:close", serve_close_port, 0},
-    {"POST", S "/ports/{port}:token", serve_port_token, ROUTE_GUEST},
+    {"POST", S "/ports/{port}:token", serve_port_token, ROUTE_UNDELETED},
     {"POST", S "/ports/{port}:connect", serve_connect, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_READS},
     /* Last: route_find() gives it the requests that name a port by their host. */
     {"*", S "/ports/{port}*", serve_proxy, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_RAW_BODY | ROUTE_PORT},
 };
 
 struct captures {
-    struct id sandbox, process, operation, port;
+    struct id sandbox, process, operation, snapshot, port;
     const char *rest;
 };
 
@@ -73,6 +90,7 @@ static bool match(const char *pattern, const char *path, struct captures *out) {
         struct id *id = skip_prefix(pattern, "{sandbox}")     ? &out->sandbox
                         : skip_prefix(pattern, "{process}")   ? &out->process
                         : skip_prefix(pattern, "{operation}") ? &out->operation
+                        : skip_prefix(pattern, "{snapshot}")  ? &out->snapshot
                                                               : &out->port;
         size_t length = strcspn(path, "/:");
         if (length == 0)
@@ -85,26 +103,36 @@ static bool match(const char *pattern, const char *path, struct captures *out) {
     return !*path || (*pattern == '*' && *path == '/');
 }
 
-struct id process_id_of(const char *sandbox_id, const char *guest_id) {
+struct id process_id_of(const struct call *call, const char *guest_id) {
     struct id id;
-    FORMAT(id.text, "proc_%s%.*s", sandbox_id + strlen("sbx_"), GUEST_ID_CHARS, guest_id);
+    /* With that precision, zero prints as nothing. */
+    FORMAT(id.text, "proc_%s%.*s%.0ju", call->sandbox_id.text + strlen("sbx_"), GUEST_ID_CHARS, guest_id,
+           (uintmax_t)call->sandbox.epoch);
     return id;
 }
 
-const char *process_guest_id(const struct id *process_id) {
-    return process_id->text + strlen("proc_") + ID_CHARS;
+struct id process_guest_id(const struct id *process_id) {
+    struct id id;
+    FORMAT(id.text, "%.*s", GUEST_ID_CHARS, process_id->text + strlen("proc_") + ID_CHARS);
+    return id;
+}
+
+uint64_t process_epoch(const struct id *process_id) {
+    return strtoull(process_id->text + strlen("proc_") + ID_CHARS + GUEST_ID_CHARS, NULL, 10);
 }
 
 static int take_ids(struct call *call, const struct captures *found, struct error *err) {
     call->sandbox_id = found->sandbox;
     call->process_id = found->process;
-    call->path_id = found->operation;
+    call->path_id = *found->snapshot.text ? found->snapshot : found->operation;
     call->path_rest = found->rest;
     if (*found->sandbox.text && !id_valid(found->sandbox.text, "sbx_"))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", found->sandbox.text);
     if (*found->operation.text && !id_valid(found->operation.text, "op_"))
         return error_set(err, ERR_NOT_FOUND, "there is no operation with the id \"%s\"",
                          found->operation.text);
+    if (*found->snapshot.text && !id_valid(found->snapshot.text, "snap_"))
+        return error_set(err, ERR_NOT_FOUND, "there is no snapshot with the id \"%s\"", found->snapshot.text);
     int64_t port = 0;
     if (*found->port.text && !text_to_int(found->port.text, 1, 65535, &port))
         return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"",
@@ -115,9 +143,11 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
 
     const char *tail = skip_prefix(found->process.text, "proc_") ?: "";
     FORMAT(call->sandbox_id.text, "sbx_%.*s", ID_CHARS, tail);
-    if (!text_is(tail, LOWER DIGITS, ID_CHARS + GUEST_ID_CHARS, ID_CHARS + GUEST_ID_CHARS) ||
+    if (!text_is(tail, LOWER DIGITS, ID_CHARS + GUEST_ID_CHARS, sizeof(struct id)) ||
+        !text_is(tail + ID_CHARS + GUEST_ID_CHARS, DIGITS, 0, 18) ||
         (*found->sandbox.text && !streq(found->sandbox.text, call->sandbox_id.text)))
         return error_set(err, ERR_NOT_FOUND, "there is no process with the id \"%s\"", found->process.text);
+    call->guest_id = process_guest_id(&found->process);
     return 0;
 }
 

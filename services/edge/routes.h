@@ -8,7 +8,8 @@ enum route_flag {
     ROUTE_PUBLIC = 1 << 0,
     /* A token for the thing in the path serves as well as a key. */
     ROUTE_TOKEN = 1 << 1,
-    /* The sandbox must be running; one that is being created is waited for. */
+    /* The sandbox must be running; one that is on its way there is waited for, and one that sleeps is woken.
+     */
     ROUTE_GUEST = 1 << 2,
     /* The handler reads the body itself. */
     ROUTE_RAW_BODY = 1 << 3,
@@ -20,12 +21,16 @@ enum route_flag {
     ROUTE_PORT = 1 << 6,
     /* Without a credential the handler is called all the same, and gets one later. */
     ROUTE_LATE_TOKEN = 1 << 7,
+    /* It is no activity, and wakes nothing. */
+    ROUTE_PASSIVE = 1 << 8,
+    /* The sandbox may be in any state but deleted. */
+    ROUTE_UNDELETED = 1 << 9,
 };
 
 struct route {
     /* "*" is any. */
     const char *method;
-    /* With {sandbox}, {process}, {operation} and {port}; a final "*" takes any rest. */
+    /* With {sandbox}, {process}, {operation}, {snapshot} and {port}; a final "*" takes any rest. */
     const char *pattern;
     call_fn *handler;
     unsigned flags;
@@ -34,7 +39,11 @@ struct route {
 /* Sets the call's route and path fields. -EOPNOTSUPP if only the method is wrong. */
 int route_find(struct call *call, struct error *err);
 
-/* A process id names its sandbox, so that any edge can find it. The guest knows only the rest. */
-struct id process_id_of(const char *sandbox_id, const char *guest_id);
+/*
+ * A process id is its sandbox's id, so that any edge can find it; the part that the guest knows; and
+ * after the first epoch, that epoch in decimal.
+ */
+struct id process_id_of(const struct call *call, const char *guest_id);
 #define GUEST_ID_CHARS 12
-const char *process_guest_id(const struct id *process_id);
+struct id process_guest_id(const struct id *process_id);
+uint64_t process_epoch(const struct id *process_id);

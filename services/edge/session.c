@@ -97,7 +97,7 @@ static void on_failed(struct call *call, const struct error *err) {
 void session_attach(struct call *call, uint64_t offset) {
     static const struct guest_handler HANDLER = {on_response, on_writable, on_failed};
     Berth__Guest__Attach attach = BERTH__GUEST__ATTACH__INIT;
-    attach.id = (char *)process_guest_id(&call->process_id);
+    attach.id = call->guest_id.text;
     attach.offset = offset;
     guest_ask(call, &HANDLER, GUEST_REQUEST(ATTACH, attach, &attach));
 }

@@ -45,7 +45,7 @@ static void on_node_answer(void *arg, const struct bus_message *message, const s
 void serve_stats(struct call *call) {
     Berth__LivenessQuery query = BERTH__LIVENESS_QUERY__INIT;
     query.sandbox_id = call->sandbox_id.text;
-    call->passive = true;
+
     bus_request(SUBJECT(SUBJECT_LIVENESS, call->sandbox.node_id.text), &query.base, NODE_WAIT_MS,
                 on_node_answer, call);
 }

@@ -1,9 +1,7 @@
 /* Makes one base snapshot: fetch the template, boot it, use it a little, and save it. */
 #pragma once
 
-#include "base/loop.h"
-#include "common.pb-c.h"
+#include "capture.h"
 
-/* The arguments must last until `done`, which runs later, once. */
-void base_build(const char *base_id, const char *template_digest, const Berth__Resources *resources,
-                done_fn *done, void *ctx);
+/* `done` runs later, once. */
+void base_build(const char *template_digest, const Berth__Resources *resources, image_fn *done, void *ctx);

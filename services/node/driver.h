@@ -2,7 +2,7 @@
  * What the node needs of a VMM. It is shaped by the stricter of those that Berth uses:
  *
  * - A snapshot is loaded only into a fresh process, so booting and loading are both a launch.
- * - Files have the same names in every jail, and the memory file of a snapshot never changes.
+ * - Files have the same names in every jail. A VM maps its memory file privately, and that never changes.
  * - Saving may break the guest channel, and connecting to it may take a handshake.
  */
 #pragma once
@@ -15,8 +15,8 @@ struct machine;
 
 struct machine_spec {
     const char *vm_id;
-    /* The snapshot to load; empty to boot. */
-    const char *base_id;
+    /* The directory of the image to load; empty to boot. */
+    const char *image;
     const Berth__Resources *resources;
     bool background;
 };
@@ -45,8 +45,8 @@ struct driver {
     /* One of these three at a time. */
     void (*pause)(struct machine *machine, done_fn *done);
     void (*resume)(struct machine *machine, done_fn *done);
-    /* Writes a paused VM's state, without its memory, to `fd`, which the caller keeps. */
-    void (*save)(struct machine *machine, int fd, done_fn *done);
+    /* Writes a paused VM's state, without its memory, to JAIL_STATE. */
+    void (*save)(struct machine *machine, done_fn *done);
 
     /* May call back at once. */
     void (*connect_guest)(struct machine *machine, connected_fn *connected, void *ctx);

@@ -1,5 +1,6 @@
 #include "heartbeat.h"
 
+#include "bus/bus.h"
 #include "host/host.h"
 #include "node.h"
 #include "sandbox.h"
@@ -16,7 +17,7 @@ enum {
 
 static struct {
     struct watch timer;
-    bool in_flight;
+    bool in_flight, answered;
     int until_inventory;
 } heart;
 
@@ -26,6 +27,7 @@ static void on_answer(void *ctx, const struct bus_message *message, const struct
     AUTO_PB Berth__NodePlan *plan =
         message ? pb_unpack(&berth__node_plan__descriptor, message->data, message->size) : NULL;
     heart.in_flight = false;
+    heart.answered |= plan != NULL;
     /* Whatever kept the scheduler from answering may have cost it a report too. */
     if (!plan)
         heart.until_inventory = 0;
@@ -53,6 +55,8 @@ static void beat(void *ctx) {
     heartbeat.public_key = pb_bytes(node.key.public_key, SEAL_KEY_SIZE);
     heartbeat.pressure = pressure.message;
     heartbeat.inventory = inventory;
+    heartbeat.platform = node.platform;
+    heartbeat.first = !heart.answered;
     heart.in_flight = true;
     bus_request(SUBJECT(SUBJECT_HEARTBEAT, node.id), &heartbeat.base, BEAT_MS, on_answer, NULL);
 }

@@ -1,30 +1,33 @@
 /* berth-node: the node agent. It runs sandboxes' VMs, and joins their guests to the bus. */
 #include "base/fs.h"
-#include "bases.h"
+#include "bus/bus.h"
+#include "dispatch.h"
 #include "heartbeat.h"
 #include "model/spec.h"
 #include "node.h"
 #include "priv_client.h"
-#include "sandbox.h"
 #include "service/service.h"
 #include "settings/settings.h"
+#include "work.h"
 
 static void on_bus_connect(void *ctx) {
     heartbeat_now();
 }
 
 /* Nothing is heard from the bus until the node knows what it already holds. */
-static void on_jails_listed(void *ctx, const Berth__Priv__Response *response, const struct error *failure) {
+static void on_jails_listed(void *ctx, const Berth__Priv__Response *response, struct sock_fds *fds,
+                            const struct error *failure) {
     struct error err;
     if (failure)
         service_give_up(failure);
-    bases_recover();
-    if (sandboxes_recover(response->vm_ids, response->n_vm_ids, &err) < 0 ||
-        bus_start("node", on_bus_connect, &err) < 0 || sandboxes_listen(&err) < 0)
+    if (images_recover(dispatch_note_pruned, &err) < 0 ||
+        sandboxes_recover(response->vm_ids, response->n_vm_ids, &SANDBOX_OWNER, work_adopt, &err) < 0 ||
+        bus_start("node", on_bus_connect, &err) < 0 || dispatch_listen(&err) < 0)
         service_give_up(&err);
 }
 
-static void on_described(void *ctx, const Berth__Priv__Response *response, const struct error *failure) {
+static void on_described(void *ctx, const Berth__Priv__Response *response, struct sock_fds *fds,
+                         const struct error *failure) {
     struct error err;
     if (failure)
         service_give_up(failure);

@@ -1,6 +1,8 @@
 #include "node.h"
 
 #include <cpuid.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <time.h>
 #include <x86intrin.h>
 
@@ -13,6 +15,7 @@
 
 enum {
     FILE_THREADS = 4,
+    CAPTURE_THREADS = 8,
     FILE_JOBS_MAX = 16384,
     TSC_SAMPLE_US = 30000,
     KEY_FORMAT = 1
@@ -64,6 +67,12 @@ static int load_key(struct error *err) {
     return 0;
 }
 
+static bool try_reflink(void) {
+    AUTO_CLOSE int from = open(POOL_PATH(POOL_NODE, "", ""), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    AUTO_CLOSE int to = open(POOL_PATH(POOL_NODE, "", ""), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    return ioctl(to, FICLONE, from) == 0;
+}
+
 int node_init(const Berth__Priv__Description *description, struct error *err) {
     if (!description->kvm && !setting_bool("node.allow_emulation"))
         return error_set(err, -ENOTSUP,
@@ -78,19 +87,30 @@ int node_init(const Berth__Priv__Description *description, struct error *err) {
                          .driver = &qemu_driver,
                          .kvm = description->kvm,
                          .tsc_khz = measure_tsc_khz(),
-                         .files = workers_new(FILE_THREADS, FILE_JOBS_MAX)};
-    node.platform = xasprintf("%s/%d %s kvm=%d kernel=%s cpu=%x/%ju", node.driver->name, node.driver->layout,
-                              description->vmm_fingerprint, node.kvm, kernel, signature,
-                              (uintmax_t)(node.tsc_khz + 5000) / 10000);
-    log_info("platform: %s", node.platform);
+                         .has_reflinks = try_reflink(),
+                         .files = workers_new(FILE_THREADS, FILE_JOBS_MAX),
+                         .captures = workers_new(CAPTURE_THREADS, FILE_JOBS_MAX)};
+    node.platform =
+        xasprintf("%s/%d kvm=%d cpu=%x", node.driver->name, node.driver->layout, node.kvm, signature);
+    node.build = xasprintf("%s vmm=%s kernel=%s tsc=%ju", node.platform, description->vmm_fingerprint, kernel,
+                           (uintmax_t)(node.tsc_khz + 5000) / 10000);
+    log_info("platform: %s", node.build);
     return load_key(err);
 }
 
-int node_check_pressure(struct error *err) {
-    int64_t memory = host_available_memory_mib(), disk = host_free_disk_mib(setting_text("node.pool_dir"));
+int64_t node_free_disk_mib(void) {
+    int64_t pool = host_free_disk_mib(setting_text("node.pool_dir"));
     /* A btrfs pool is a sparse file beside its mount point, and needs room there too. */
     int64_t beneath = host_free_disk_mib(PATH("%s/..", setting_text("node.pool_dir")));
-    disk = MIN(disk, beneath);
+    return MIN(pool, beneath);
+}
+
+bool node_pool_is_tight(void) {
+    return node_free_disk_mib() < 2 * setting_int("node.min_free_disk_mib");
+}
+
+int node_check_pressure(struct error *err) {
+    int64_t memory = host_available_memory_mib(), disk = node_free_disk_mib();
     if (memory < setting_int("node.min_free_memory_mib"))
         return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of memory is available",
                          (intmax_t)memory);

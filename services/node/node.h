@@ -11,11 +11,14 @@ struct node {
     const struct driver *driver;
     bool kvm;
     uint64_t tsc_khz;
-    /* All that a snapshot depends on beside its template and size: VMM, kernel bundle and CPU. */
+    /* What loading a snapshot depends on: the virtual hardware and the CPU. */
     char *platform;
+    /* What a new base snapshot depends on beside that: the VMM's program, the kernel bundle and the clock. */
+    char *build;
+    bool has_reflinks;
     struct seal_key key;
-    /* For the pool's files. */
-    struct workers *files;
+    /* For the pool's files. Snapshots have their own, so that a large one holds up no create. */
+    struct workers *files, *captures;
 };
 extern struct node node;
 
@@ -23,3 +26,6 @@ int node_init(const Berth__Priv__Description *description, struct error *err);
 
 /* Fails, with ERR_CAPACITY_UNAVAILABLE, while memory or disk is really running low. */
 int node_check_pressure(struct error *err);
+int64_t node_free_disk_mib(void);
+/* Whether the pool is close enough to that for snapshots that nobody asked for to make way. */
+bool node_pool_is_tight(void);

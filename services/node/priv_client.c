@@ -35,13 +35,14 @@ static struct {
 
 static void pump(void *ctx);
 
-static void finish(struct call *call, const Berth__Priv__Response *response, const struct error *err) {
+static void finish(struct call *call, const Berth__Priv__Response *response, struct sock_fds *fds,
+                   const struct error *err) {
     DL_DELETE(client.calls, call);
     watch_stop(&call->deadline);
     sock_fds_done(&call->fds);
     bytes_done(&call->packed);
     if (call->fn)
-        call->fn(call->ctx, response, err);
+        call->fn(call->ctx, response, fds, err);
     free(call);
 }
 
@@ -57,8 +58,9 @@ static void disconnect(void) {
 
 static void on_readable(void *ctx) {
     static uint8_t buffer[RESPONSE_MAX];
-    ssize_t size = recv(client.fd, buffer, sizeof buffer, 0);
-    if (size < 0 && errno == EAGAIN)
+    AUTO(sock_fds_done) struct sock_fds fds = {0};
+    ssize_t size = sock_receive(client.fd, buffer, sizeof buffer, &fds);
+    if (size == -EAGAIN)
         return;
     AUTO_PB Berth__Priv__Response *response =
         size > 0 ? pb_unpack(&berth__priv__response__descriptor, buffer, size) : NULL;
@@ -71,9 +73,9 @@ static void on_readable(void *ctx) {
     struct error err;
     DL_SEARCH_SCALAR(client.calls, call, serial, response->serial);
     if (call && response->error && error_from_wire(&err, response->error) < 0)
-        finish(call, NULL, &err);
+        finish(call, NULL, NULL, &err);
     else if (call)
-        finish(call, response, NULL);
+        finish(call, response, &fds, NULL);
 }
 
 static void pump(void *ctx) {
@@ -104,7 +106,7 @@ static void on_deadline(void *call) {
     struct error err;
     error_set(&err, ERR_SERVICE_UNAVAILABLE, "berth-priv does not answer: %s",
               client.fd < 0 ? client.last_failure.message : "it is connected, but silent");
-    finish(call, NULL, &err);
+    finish(call, NULL, NULL, &err);
 }
 
 void priv_call(Berth__Priv__Request *request, struct sock_fds *fds, priv_fn *fn, void *ctx) {

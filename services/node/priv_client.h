@@ -10,8 +10,10 @@
                              .kind_case = BERTH__PRIV__REQUEST__KIND_##KIND,                                 \
                              .member = (value)})
 
-/* Exactly one of `response` and `err` is set. */
-typedef void priv_fn(void *ctx, const Berth__Priv__Response *response, const struct error *err);
+/* Exactly one of `response` and `err` is set. The callee may take the descriptors that came with a response.
+ */
+typedef void priv_fn(void *ctx, const Berth__Priv__Response *response, struct sock_fds *fds,
+                     const struct error *err);
 
 /* Takes the descriptors over. `fds` and `fn` may be NULL; `fn` runs later, once. */
 void priv_call(Berth__Priv__Request *request, struct sock_fds *fds, priv_fn *fn, void *ctx);

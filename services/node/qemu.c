@@ -12,7 +12,7 @@
 enum {
     QUOTED_MAX = 300,
     CONSOLE_SIZE = 8192,
-    STATE_FDSET = 1,
+
     FULL_RETRY_MS = 1000
 };
 
@@ -27,7 +27,7 @@ struct machine {
     task_fn *started;
     done_fn *done;
     struct watch soon;
-    bool guest_stopped, status_pending;
+    bool guest_stopped, status_pending, paused;
 };
 
 static struct machine *create(const struct machine_spec *spec, done_fn *ended, void *ctx) {
@@ -72,16 +72,16 @@ static void on_console(void *machine, const json_t *result, const struct error *
 static void on_guest_stopped(struct machine *machine) {
     if (!TAKE_AS(machine->guest_stopped, true))
         qmp_execute(machine->qmp, "ringbuf-read",
-                    json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE), -1, on_console);
+                    json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE), on_console);
 }
 
 static void ask_status(struct machine *machine);
 
 static void on_retry_due(void *arg) {
     struct machine *machine = arg;
-    if (!machine->qmp || machine->status_pending)
+    if (!machine->qmp || machine->status_pending || machine->paused)
         return;
-    qmp_execute(machine->qmp, "cont", NULL, -1, NULL);
+    qmp_execute(machine->qmp, "cont", NULL, NULL);
     ask_status(machine);
 }
 
@@ -99,7 +99,7 @@ static void on_status(void *arg, const json_t *result, const struct error *err) 
 /* One at a time, however many events come. */
 static void ask_status(struct machine *machine) {
     if (!TAKE_AS(machine->status_pending, true))
-        qmp_execute(machine->qmp, "query-status", NULL, -1, on_status);
+        qmp_execute(machine->qmp, "query-status", NULL, on_status);
 }
 
 static void on_event(void *machine, const char *name, const json_t *data) {
@@ -143,13 +143,14 @@ static int prepare(struct machine *machine, struct error *err) {
         (fds->items[fds->count++] =
              sock_listen(POOL_PATH(POOL_VMS, spec->vm_id, CHANNEL_SOCKET), SOCK_STREAM, err)) < 0)
         return err->code;
-    if (*spec->base_id && (fds->items[fds->count++] = open(POOL_PATH(POOL_BASES, spec->base_id, POOL_STATE),
-                                                           O_RDONLY | O_CLOEXEC)) < 0)
-        return error_errno(err, "cannot open the state of %s", spec->base_id);
+    if (*spec->image && (fds->items[fds->count++] =
+                             open(POOL_PATH(POOL_IMAGES, spec->image, POOL_STATE), O_RDONLY | O_CLOEXEC)) < 0)
+        return error_errno(err, "cannot open the state of %s", spec->image);
     return 0;
 }
 
-static void on_launched(void *arg, const Berth__Priv__Response *response, const struct error *err) {
+static void on_launched(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
+                        const struct error *err) {
     struct machine *machine = arg;
     if (err)
         end(machine, "cannot launch the VMM", err->message);
@@ -162,7 +163,7 @@ static void launch(struct machine *machine, task_fn *started) {
     qemu_command(&arguments, machine->spec, node.kvm, node.tsc_khz);
     Berth__Priv__Launch request = BERTH__PRIV__LAUNCH__INIT;
     request.vm_id = (char *)machine->spec->vm_id;
-    request.base_id = (char *)machine->spec->base_id;
+    request.image = (char *)machine->spec->image;
     request.resources = (Berth__Resources *)machine->spec->resources;
     request.background = machine->spec->background;
     request.arguments = arguments.items;
@@ -173,29 +174,32 @@ static void launch(struct machine *machine, task_fn *started) {
 
 static void on_command_done(void *arg, const json_t *result, const struct error *err) {
     struct machine *machine = arg;
-    TAKE(machine->done)(machine->ctx, err);
+    /* Otherwise `ended` is about to give the real cause. */
+    if (!machine->guest_stopped)
+        TAKE(machine->done)(machine->ctx, err);
 }
 
 static void run(struct machine *machine, const char *command, json_t *arguments, done_fn *done) {
     assert(!machine->done);
     machine->done = done;
-    qmp_execute(machine->qmp, command, arguments, -1, on_command_done);
+    /* Without a monitor, `ended` is on its way. */
+    if (machine->qmp)
+        qmp_execute(machine->qmp, command, arguments, on_command_done);
 }
 
 static void pause_guest(struct machine *machine, done_fn *done) {
+    machine->paused = true;
     run(machine, "stop", NULL, done);
 }
 
 static void resume_guest(struct machine *machine, done_fn *done) {
+    machine->paused = false;
     run(machine, "cont", NULL, done);
 }
 
 /* Despite its name the command needs no Xen. It is the only one that leaves out the guest's memory. */
-static void save(struct machine *machine, int fd, done_fn *done) {
-    qmp_execute(machine->qmp, "add-fd", json_pack("{si}", "fdset-id", STATE_FDSET), fd, NULL);
-    run(machine, "xen-save-devices-state",
-        json_pack("{ss sb}", "filename", PATH("/dev/fdset/%d", STATE_FDSET), "live", false), done);
-    qmp_execute(machine->qmp, "remove-fd", json_pack("{si}", "fdset-id", STATE_FDSET), -1, NULL);
+static void save(struct machine *machine, done_fn *done) {
+    run(machine, "xen-save-devices-state", json_pack("{ss sb}", "filename", JAIL_STATE, "live", false), done);
 }
 
 static void connect_guest(struct machine *machine, connected_fn *connected, void *ctx) {

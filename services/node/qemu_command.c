@@ -15,7 +15,7 @@ static void add_boot(struct strings *out, bool kvm, uint64_t tsc_khz) {
 }
 
 void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm, uint64_t tsc_khz) {
-    bool boot = !*spec->base_id;
+    bool boot = !*spec->image;
     strings_add_words(out, "-nodefaults -no-user-config -display none -L " JAIL_FIRMWARE " -bios qboot.rom "
                            "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
                            "-M microvm,memory-backend=ram,suppress-vmdesc=on "
@@ -28,7 +28,7 @@ void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm
 
     AUTO_FREE char *devices = xasprintf(
         "-name %s -smp %u -m %uM -object memory-backend-file,id=ram,size=%uM,mem-path=" JAIL_MEMORY
-        ",share=%s "
+        ",share=off "
         "-chardev socket,id=monitor,fd=%d,server=on,wait=off -mon chardev=monitor,mode=control "
         "-chardev ringbuf,id=" QEMU_CONSOLE ",size=8192 -serial chardev:" QEMU_CONSOLE " "
         "-drive id=disk,if=none,format=raw,file=" JAIL_DISK ",file.locking=off,discard=unmap,werror=enospc "
@@ -38,7 +38,7 @@ void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm
         "-netdev tap,id=net,fd=%d -device virtio-net-device,netdev=net,mac=02:00:00:00:00:02 "
         "-device virtio-balloon-device,free-page-reporting=on",
         spec->vm_id, spec->resources->vcpu, spec->resources->memory_mib, spec->resources->memory_mib,
-        boot ? "on" : "off", QEMU_MONITOR_FD, QEMU_CHANNEL_FD, JAIL_TAP_FD);
+        QEMU_MONITOR_FD, QEMU_CHANNEL_FD, JAIL_TAP_FD);
     strings_add_words(out, devices);
 
     if (boot) {

@@ -6,7 +6,8 @@
 enum {
     LINE_MAX_BYTES = 128 * 1024,
     PENDING_MAX = 16,
-    ANSWER_MS = 120000
+    /* Stopping a guest waits for its disk, however busy the host's is. */
+    ANSWER_MS = 600000
 };
 
 struct qmp {
@@ -63,7 +64,7 @@ struct qmp *qmp_new(int fd, const struct qmp_handler *handler, void *ctx) {
     struct qmp *qmp = NEW(struct qmp);
     *qmp = (struct qmp){.fd = fd, .in = checked(evbuffer_new()), .handler = handler, .ctx = ctx};
     watch_fd(&qmp->reading, fd, EV_READ, on_input, qmp);
-    qmp_execute(qmp, "qmp_capabilities", NULL, -1, NULL);
+    qmp_execute(qmp, "qmp_capabilities", NULL, NULL);
     return qmp;
 }
 
@@ -78,13 +79,12 @@ void qmp_free(struct qmp *qmp) {
     free(qmp);
 }
 
-void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd, qmp_fn *fn) {
+void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, qmp_fn *fn) {
     assert(qmp->asked - qmp->answered < PENDING_MAX);
     qmp->pending[qmp->asked++ % PENDING_MAX] = fn;
     AUTO_JSON json_t *message = json_pack("{ss so*}", "execute", command, "arguments", arguments);
     AUTO_FREE char *text = json_line(message);
     /* A few short commands always fit in the socket's buffer. */
-    bool sent =
-        sock_send(qmp->fd, text, strlen(text), &(struct sock_fds){{fd}, fd >= 0}) == (ssize_t)strlen(text);
+    bool sent = sock_send(qmp->fd, text, strlen(text), NULL) == (ssize_t)strlen(text);
     watch_after(&qmp->deadline, sent ? ANSWER_MS : 0, on_broken, qmp);
 }

@@ -18,5 +18,5 @@ typedef void qmp_fn(void *ctx, const json_t *result, const struct error *err);
 struct qmp *qmp_new(int fd, const struct qmp_handler *handler, void *ctx);
 void qmp_free(struct qmp *qmp);
 
-/* Takes `arguments` over; they and `fn` may be NULL. `fd`, unless it is -1, is passed along. */
-void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, int fd, qmp_fn *fn);
+/* Takes `arguments` over; they and `fn` may be NULL. */
+void qmp_execute(struct qmp *qmp, const char *command, json_t *arguments, qmp_fn *fn);

@@ -47,7 +47,7 @@ static void on_sweep(void *arg) {
             drop(relay, route);
 }
 
-void relay_refuse(const char *reply, uint64_t stream_id, const struct error *err) {
+static void refuse(const char *reply, uint64_t stream_id, const struct error *err) {
     Berth__Error reason = wire_error(err);
     Berth__Packet packet = stream_close_packet(stream_id, &reason);
     (void)bus_publish(reply, NULL, &packet.base);
@@ -61,8 +61,8 @@ bool relay_from_caller(struct relay *relay, const char *reply, const Berth__Pack
         return true;
     }
     if (!route && HASH_COUNT(relay->routes) >= ROUTES_MAX) {
-        relay_refuse(reply, packet->stream_id,
-                     &(struct error){ERR_RATE_LIMITED, "the sandbox has too many open calls"});
+        refuse(reply, packet->stream_id,
+               &(struct error){ERR_RATE_LIMITED, "the sandbox has too many open calls"});
         return false;
     }
     if (!route) {
@@ -74,7 +74,7 @@ bool relay_from_caller(struct relay *relay, const char *reply, const Berth__Pack
     }
     route->spent = 0;
     route->stale = false;
-    return true;
+    return !relay->shut;
 }
 
 bool relay_from_guest(struct relay *relay, const Berth__Packet *packet) {
@@ -83,6 +83,8 @@ bool relay_from_guest(struct relay *relay, const Berth__Packet *packet) {
     if (!route || packet->resync ||
         (route->spent += protobuf_c_message_get_packed_size(&packet->base) + PACKET_COST) > ALLOWANCE)
         return false;
+    if (relay->shut)
+        return true;
     (void)bus_publish(route->reply, NULL, &packet->base);
     if (packet->close)
         drop(relay, route);
@@ -98,9 +100,15 @@ void relay_resync(struct relay *relay) {
     }
 }
 
+void relay_open(struct relay *relay) {
+    if (TAKE_AS(relay->shut, false))
+        relay_resync(relay);
+}
+
 void relay_close(struct relay *relay, const struct error *err) {
     while (relay->routes) {
-        relay_refuse(relay->routes->reply, relay->routes->stream_id, err);
+        if (err)
+            refuse(relay->routes->reply, relay->routes->stream_id, err);
         drop(relay, relay->routes);
     }
 }

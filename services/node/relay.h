@@ -11,6 +11,9 @@
 struct relay {
     struct route *routes;
     struct watch sweep;
+    /* Packets are dropped both ways, and only routes are noted. Streams send them again after relay_open().
+     */
+    bool shut;
 };
 
 /* Notes a packet that is on its way to the guest. False if it must not go. */
@@ -20,8 +23,6 @@ bool relay_from_guest(struct relay *relay, const Berth__Packet *packet);
 
 /* Has every caller send again what the guest may have missed. */
 void relay_resync(struct relay *relay);
-/* Ends every stream with that error, and leaves the relay empty. */
+void relay_open(struct relay *relay);
+/* Leaves the relay empty. With an error, it also ends every stream. */
 void relay_close(struct relay *relay, const struct error *err);
-
-/* Ends one stream that has no route. */
-void relay_refuse(const char *reply, uint64_t stream_id, const struct error *err);

@@ -1,94 +1,95 @@
 #include "sandbox.h"
 
-#include <uthash.h>
-
+#include "base/clock.h"
 #include "base/log.h"
-#include "bases.h"
-#include "model/lifecycle.h"
-#include "model/spec.h"
+#include "bus/bus.h"
+#include "model/policy.h"
 #include "model/wire_error.h"
 #include "node.h"
-#include "pool/pool.h"
 #include "subjects.h"
-#include "warm.h"
 
+/* So that a report fits the bus. Retention and the scheduler's limit on local snapshots stay below it. */
 enum {
-    START_ATTEMPTS = 3
-};
-
-struct sandbox {
-    struct id id;
-    uint64_t generation;
-    Berth__State state;
-    Berth__SandboxSpec *spec;
-    struct base_hold base;
-    /* NULL until the base is ready. A sandbox that has failed keeps its VM's files until it is deleted. */
-    struct vm *vm;
-    int attempts;
-    bool from_pool;
-    char failure_code[32];
-    struct error failure;
-    UT_hash_handle hh;
+    REPORTED_IMAGES_MAX = 1024
 };
 
 static struct sandbox *sandboxes;
 
-static struct sandbox *find(const char *id) {
+struct sandbox *sandbox_find(const char *id) {
     struct sandbox *sandbox;
     HASH_FIND_STR(sandboxes, id, sandbox);
     return sandbox;
 }
 
-static struct sandbox *add(const char *id, uint64_t generation, Berth__State state,
-                           const Berth__SandboxSpec *spec) {
+struct sandbox *sandbox_add(const char *id, uint64_t generation) {
     struct sandbox *sandbox = NEW(struct sandbox);
-    *sandbox = (struct sandbox){.id = id_from(id), .generation = generation, .state = state};
-    sandbox->spec = spec ? pb_copy(&spec->base) : NULL;
+    *sandbox = (struct sandbox){.id = id_from(id),
+                                .generation = generation,
+                                .state = STATE(DELETED),
+                                .policy = policy_over(NULL, NULL)};
     HASH_ADD_STR(sandboxes, id.text, sandbox);
     return sandbox;
 }
 
-static void forget(struct sandbox *sandbox) {
+bool sandbox_owns(const struct sandbox *sandbox, const struct image *image) {
+    return image->tenure == TENURE(OWNED) && streq(image->about->sandbox_id, sandbox->id.text);
+}
+
+void sandbox_forget(struct sandbox *sandbox) {
+    assert(!sandbox->vm && !sandbox->work);
     HASH_DEL(sandboxes, sandbox);
-    base_release(&sandbox->base);
+    IMAGE_FOREACH (image)
+        if (sandbox_owns(sandbox, image))
+            image_set_tenure(image, TENURE(PASSING));
+    watch_stop(&sandbox->timer);
+    image_release(&sandbox->resume_point);
+    image_release(&sandbox->forked);
     pb_free(sandbox->spec);
+    pb_free(sandbox->outcome);
+    pb_free(sandbox->next);
     free(sandbox);
 }
 
-/* Borrows from the sandbox. */
-static Berth__Report summary(const struct sandbox *sandbox) {
-    Berth__Report report = BERTH__REPORT__INIT;
-    report.sandbox_id = (char *)sandbox->id.text;
-    report.generation = sandbox->generation;
-    report.state = sandbox->state;
-    report.from_pool = sandbox->from_pool;
-    report.failure_code = (char *)sandbox->failure_code;
-    return report;
+size_t sandboxes_count(void) {
+    return HASH_COUNT(sandboxes);
 }
 
-/* A report that is lost is asked for again, by the scheduler or through the next inventory. */
-static void report(const struct sandbox *sandbox) {
-    if (sandbox->state == BERTH__STATE__STATE_CREATING || sandbox->state == BERTH__STATE__STATE_DELETING)
-        return;
-    Berth__Report message = summary(sandbox);
-    Berth__Error reason = wire_error(&sandbox->failure);
-    message.error = sandbox->state == BERTH__STATE__STATE_FAILED ? &reason : NULL;
-    AUTO_BYTES struct bytes packed = pb_pack(&message.base);
-    bus_store(SUBJECT(SUBJECT_REPORT, node.id), packed, NULL, NULL);
+void sandbox_set_resume_point(struct sandbox *sandbox, struct image *image) {
+    image_release(&sandbox->resume_point);
+    sandbox->resume_point = image;
 }
 
-static void advance(struct sandbox *sandbox, enum trigger trigger) {
-    Berth__State next = lifecycle_next(sandbox->state, trigger);
-    assert(next != BERTH__STATE__STATE_UNKNOWN);
-    sandbox->state = next;
-    report(sandbox);
-    log_info("%s is %s%s%s", sandbox->id.text, STATE_NAME(next), trigger == TRIGGER_LOST ? ": " : "",
-             trigger == TRIGGER_LOST ? sandbox->failure.message : "");
+static int open_env(const struct sandbox *sandbox, const Berth__SandboxSpec *spec, Berth__Environment **out,
+                    struct error *err) {
+    ProtobufCBinaryData sealed = spec->sealed_env;
+    AUTO(bytes_wipe) struct bytes plain = {0};
+    if (sealed.len && unseal(&node.key, sandbox->id.text, sealed.data, sealed.len, &plain, err) < 0)
+        return error_wrap(err, "cannot read the sandbox's env");
+    *out = pb_unpack(&berth__environment__descriptor, plain.data, plain.size);
+    return 0;
+}
+
+int sandbox_configure(const struct sandbox *sandbox, struct vm *vm, const Berth__SandboxSpec *spec,
+                      bool drop_streams, int64_t timeout_ms, done_fn *done, struct error *err) {
+    AUTO_PB Berth__Environment *env = NULL;
+    if (open_env(sandbox, spec, &env, err) < 0)
+        return err->code;
+    Berth__Guest__Configure identity = BERTH__GUEST__CONFIGURE__INIT;
+    identity.sandbox_id = (char *)sandbox->id.text;
+    identity.hostname = spec->hostname;
+    identity.env = env;
+    identity.drop_streams = drop_streams;
+    /* A busy guest must get to say so well within the idle limit. */
+    identity.sample_ms =
+        sandbox->policy.idle_timeout_ms == NEVER ? 0 : MIN(sandbox->policy.idle_timeout_ms / 3, MINUTE_MS);
+    vm_configure(vm, &identity, timeout_ms, done);
+    return 0;
 }
 
 /* ---- The record ---- */
 
 struct packed_record {
+    bool durable;
     size_t size;
     uint8_t data[];
 };
@@ -96,228 +97,66 @@ struct packed_record {
 static int write_record(const struct vm *vm, const void *data, struct error *err) {
     const struct packed_record *record = data;
     return file_replace(POOL_PATH(POOL_VMS, vm->id.text, POOL_RECORD), record->data, record->size, 0600,
-                        false, err);
+                        record->durable, err);
 }
 
-static int sync_record(const struct vm *vm, const void *unused, struct error *err) {
+static int flush_record(const struct vm *vm, const void *unused, struct error *err) {
     return file_sync(POOL_PATH(POOL_VMS, vm->id.text, POOL_RECORD), err);
 }
 
-static void save(struct sandbox *sandbox, Berth__State state, done_fn *done) {
+void sandbox_save(struct sandbox *sandbox, bool durable, done_fn *done) {
     Berth__SandboxRecord record = BERTH__SANDBOX_RECORD__INIT;
     record.format = RECORD_FORMAT;
     record.sandbox_id = sandbox->id.text;
     record.generation = sandbox->generation;
-    record.state = state;
+    record.state = sandbox->state;
     record.spec = sandbox->spec;
-    record.base_id = sandbox->base.base ? (char *)base_id(&sandbox->base) : "";
-    record.from_pool = sandbox->from_pool;
-    record.failure_code = sandbox->failure_code;
-    record.failure_message = sandbox->failure.message;
+    record.mapped = sandbox->vm->image_name.text;
+    record.resume_point = sandbox->resume_point ? sandbox->resume_point->name.text : "";
+    record.crash = sandbox->crash.message;
+    record.step = sandbox->step;
+    record.outcome = sandbox->outcome;
+    record.policy = &sandbox->policy;
     struct packed_record *packed =
         xcalloc(1, sizeof *packed + protobuf_c_message_get_packed_size(&record.base));
+    packed->durable = durable;
     packed->size = protobuf_c_message_pack(&record.base, packed->data);
     vm_work(sandbox->vm, write_record, packed, done);
 }
 
-/* ---- Creating, and failing ---- */
-
-static void start_vm(struct sandbox *sandbox);
-
-static void set_failure(struct sandbox *sandbox, const char *code, const struct error *err) {
-    FORMAT(sandbox->failure_code, "%s", code);
-    error_set(&sandbox->failure, err->code == ERR_CAPACITY_UNAVAILABLE ? err->code : ERR_OPERATION_FAILED,
-              "%s", err->message);
+void sandbox_flush_record(struct sandbox *sandbox) {
+    vm_work(sandbox->vm, flush_record, NULL, NULL);
 }
 
-/* Nothing of the user's is in it yet, so nothing is kept. */
-static void fail_to_start(struct sandbox *sandbox, const struct error *err) {
-    if (sandbox->vm)
-        vm_destroy(TAKE(sandbox->vm), NULL, NULL, NULL);
-    set_failure(sandbox, err->code == ERR_CAPACITY_UNAVAILABLE ? "capacity_unavailable" : "start_failed",
-                err);
-    advance(sandbox, TRIGGER_LOST);
-    forget(sandbox);
+/* ---- Reports ---- */
+
+/* Borrows from the sandbox. */
+static Berth__Report summary(const struct sandbox *sandbox) {
+    Berth__Report report = BERTH__REPORT__INIT;
+    report.sandbox_id = (char *)sandbox->id.text;
+    report.generation = sandbox->generation;
+    report.state = sandbox->state;
+    report.revision = sandbox->revision;
+    return report;
 }
 
-static void on_failure_saved(void *sandbox, const struct error *err) {
-    vm_work(((struct sandbox *)sandbox)->vm, sync_record, NULL, NULL);
-}
-
-static void on_crash_cleared(void *arg) {
-    struct sandbox *sandbox = arg;
-    advance(sandbox, TRIGGER_LOST);
-    base_release(&sandbox->base);
-    save(sandbox, sandbox->state, on_failure_saved);
-}
-
-static void on_vm_cleared(void *arg) {
-    struct sandbox *sandbox = arg;
-    sandbox->vm = NULL;
-    start_vm(sandbox);
-}
-
-static void on_vm_lost(void *arg, const struct error *err) {
-    struct sandbox *sandbox = arg;
-    if (sandbox->state != BERTH__STATE__STATE_CREATING) {
-        set_failure(sandbox, FAILURE_CRASHED, err);
-        vm_halt(sandbox->vm, NULL, on_crash_cleared);
-    } else if (sandbox->attempts >= START_ATTEMPTS || err->code == -ETIMEDOUT) {
-        fail_to_start(sandbox, err);
-    } else {
-        /* The next VM waits for this one's files to go, so that no sandbox ever has two records. */
-        log_warning("%s: trying another VM: %s", sandbox->id.text, err->message);
-        vm_destroy(sandbox->vm, NULL, on_vm_cleared, sandbox);
-    }
-}
-
-static void on_saved(void *arg, const struct error *err) {
-    struct sandbox *sandbox = arg;
-    if (err) {
-        fail_to_start(sandbox, err);
-        return;
-    }
-    advance(sandbox, TRIGGER_DONE);
-    /* After the report: only a power cut could lose the record, and that would end the guest too. */
-    vm_work(sandbox->vm, sync_record, NULL, NULL);
-}
-
-static void on_configured(void *sandbox, const struct error *err) {
-    if (err)
-        on_vm_lost(sandbox, err);
-    else
-        save(sandbox, BERTH__STATE__STATE_RUNNING, on_saved);
-}
-
-static void on_vm_ready(void *arg) {
-    struct sandbox *sandbox = arg;
-    ProtobufCBinaryData sealed = sandbox->spec->sealed_env;
-    AUTO(bytes_wipe) struct bytes plain = {0};
-    struct error err;
-    if (sealed.len && unseal(&node.key, sandbox->id.text, sealed.data, sealed.len, &plain, &err) < 0) {
-        error_wrap(&err, "cannot read the sandbox's env");
-        fail_to_start(sandbox, &err);
-        return;
-    }
-    AUTO_PB Berth__Environment *env = pb_unpack(&berth__environment__descriptor, plain.data, plain.size);
-    vm_configure(sandbox->vm, sandbox->id.text, sandbox->spec->hostname, env, on_configured);
-}
-
-static const struct vm_owner OWNER = {on_vm_ready, on_vm_lost};
-
-static void start_vm(struct sandbox *sandbox) {
-    struct error err;
-    sandbox->attempts++;
-    sandbox->vm = warm_claim(base_id(&sandbox->base), &OWNER, sandbox);
-    sandbox->from_pool = sandbox->vm && sandbox->vm->state == VM_RUNNING;
-    if (sandbox->from_pool)
-        on_vm_ready(sandbox);
-    else if (!sandbox->vm && node_check_pressure(&err) < 0)
-        fail_to_start(sandbox, &err);
-    else if (!sandbox->vm)
-        sandbox->vm = vm_load(base_id(&sandbox->base), sandbox->spec->resources, false, &OWNER, sandbox);
-}
-
-static void on_base(void *sandbox, const struct error *err) {
-    if (err)
-        fail_to_start(sandbox, err);
-    else
-        start_vm(sandbox);
-}
-
-static void create(const Berth__Assignment *assignment) {
-    const Berth__SandboxSpec *spec = assignment->spec;
-    struct sandbox *sandbox =
-        add(assignment->sandbox_id, assignment->generation, BERTH__STATE__STATE_CREATING, spec);
-    struct error err = {ERR_INVALID_REQUEST, "the assignment names no template"};
-    if (!spec || !digest_valid(spec->template_digest) || resources_check(spec->resources, &err) < 0)
-        fail_to_start(sandbox, &err);
-    else if (base_acquire(&sandbox->base, spec->template_digest, spec->resources, on_base, sandbox))
-        start_vm(sandbox);
-}
-
-/* ---- Deleting ---- */
-
-static void on_deleted(void *sandbox) {
-    advance(sandbox, TRIGGER_DONE);
-    forget(sandbox);
-}
-
-static void delete_sandbox(struct sandbox *sandbox) {
-    if (sandbox->state == BERTH__STATE__STATE_DELETING)
-        return;
-    advance(sandbox, TRIGGER_DELETE);
-    if (sandbox->vm)
-        vm_destroy(TAKE(sandbox->vm), &(struct error){ERR_NOT_FOUND, "the sandbox was deleted"}, on_deleted,
-                   sandbox);
-    else
-        on_deleted(sandbox);
-}
-
-/* ---- The bus ---- */
-
-static void answer_for_absent(const Berth__Assignment *assignment) {
-    struct sandbox absent = {.id = id_from(assignment->sandbox_id), .generation = assignment->generation};
-    absent.state = lifecycle_next(
-        assignment->state, assignment->state == BERTH__STATE__STATE_DELETING ? TRIGGER_DONE : TRIGGER_LOST);
-    set_failure(&absent, "vm_lost", &(struct error){-EIO, "its node no longer has the sandbox"});
-    report(&absent);
-}
-
-static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
-    AUTO_PB Berth__Assignment *assignment =
-        pb_unpack(&berth__assignment__descriptor, message->data, message->size);
-    if (!assignment || !id_valid(assignment->sandbox_id, "sbx_")) {
-        log_warning("dropped a malformed assignment");
-        bus_ack(message->reply);
-        return;
-    }
-    warm_note_live_work();
-    struct sandbox *sandbox = find(assignment->sandbox_id);
-    if (!sandbox && assignment->state == BERTH__STATE__STATE_CREATING)
-        create(assignment);
-    else if (!sandbox)
-        answer_for_absent(assignment);
-    else if (assignment->state == BERTH__STATE__STATE_DELETING &&
-             assignment->generation >= sandbox->generation)
-        delete_sandbox(sandbox);
-    else
-        report(sandbox);
-    /* At once: the scheduler repeats what goes unanswered, and a slow sandbox must not hold the queue. */
-    bus_ack(message->reply);
-}
-
-static void dispatch_edge(void *ctx, const struct bus_message *message) {
-    AUTO_PB Berth__Relay *relay = pb_unpack(&berth__relay__descriptor, message->data, message->size);
-    if (!relay || !relay->packet)
-        return;
-    if (relay->packet->payload.len)
-        warm_note_live_work();
-    struct sandbox *sandbox = find(relay->sandbox_id);
-    if (sandbox && sandbox->generation == relay->generation &&
-        sandbox->state == BERTH__STATE__STATE_RUNNING && sandbox->vm->state == VM_RUNNING)
-        vm_forward(sandbox->vm, message->reply, relay->packet, relay->passive);
-    else if (!relay->packet->close)
-        relay_refuse(message->reply, relay->packet->stream_id,
-                     &(struct error){ERR_FAILED_PRECONDITION, "the sandbox is no longer running"});
-}
-
-static void dispatch_liveness(void *ctx, const struct bus_message *message) {
-    AUTO_PB Berth__LivenessQuery *query =
-        pb_unpack(&berth__liveness_query__descriptor, message->data, message->size);
-    const struct sandbox *sandbox = query ? find(query->sandbox_id) : NULL;
-    Berth__Liveness liveness = BERTH__LIVENESS__INIT;
-    liveness.active_at = sandbox && sandbox->vm ? sandbox->vm->active_at : 0;
-    (void)bus_publish(message->reply, NULL, &liveness.base);
-}
-
-int sandboxes_listen(struct error *err) {
-    return bus_subscribe(SUBJECT(SUBJECT_DELIVER_NODE, node.id), node.id, dispatch_scheduler, NULL, err)
-               ?: bus_subscribe(SUBJECT(SUBJECT_RELAY, node.id), NULL, dispatch_edge, NULL, err) ?: bus_subscribe(SUBJECT(SUBJECT_LIVENESS, node.id), NULL, dispatch_liveness, NULL, err);
-}
-
-size_t sandboxes_count(void) {
-    return HASH_COUNT(sandboxes);
+void sandbox_report(struct sandbox *sandbox, Berth__Wish wish) {
+    /* By the clock, so that it also rises across a restart. */
+    int64_t now = clock_now();
+    sandbox->revision = MAX(sandbox->revision + 1, now);
+    Berth__Image *owned[REPORTED_IMAGES_MAX];
+    Berth__Report report = summary(sandbox);
+    report.step = sandbox->step;
+    report.outcome = sandbox->outcome;
+    report.crash = sandbox->crash.message;
+    report.base_id = sandbox->vm ? (char *)vm_base_id(sandbox->vm) : "";
+    report.wish = wish;
+    report.images = owned;
+    IMAGE_FOREACH (image)
+        if (sandbox_owns(sandbox, image) && report.n_images < COUNT(owned))
+            owned[report.n_images++] = image->about;
+    AUTO_BYTES struct bytes packed = pb_pack(&report.base);
+    bus_store(SUBJECT(SUBJECT_REPORT, node.id), packed, NULL, NULL);
 }
 
 Berth__Inventory *sandboxes_inventory(void) {
@@ -335,39 +174,61 @@ Berth__Inventory *sandboxes_inventory(void) {
 
 /* ---- After a restart ---- */
 
-static int recover_vm(const char *vm_id, struct error *err) {
+static void remove_vm(const char *vm_id) {
+    vm_destroy(vm_adopt(vm_id, "", false, NULL, NULL), NULL, NULL, NULL);
+}
+
+static void adopt(const char *vm_id, Berth__SandboxRecord *record, const struct vm_owner *owner) {
+    /* The node stopped between giving a sandbox a new VM and removing its old one. */
+    struct sandbox *sandbox = sandbox_find(record->sandbox_id);
+    if (sandbox && sandbox->step > record->step) {
+        remove_vm(vm_id);
+        return;
+    }
+    if (sandbox)
+        vm_destroy(sandbox->vm, NULL, NULL, NULL);
+    sandbox = sandbox ?: sandbox_add(record->sandbox_id, 0);
+    sandbox->generation = record->generation;
+    sandbox->state = record->state;
+    sandbox->step = record->step;
+    sandbox->policy = policy_over(record->policy, NULL);
+    FORMAT(sandbox->crash.message, "%s", record->crash);
+    pb_free(TAKE_AS(sandbox->spec, TAKE(record->spec)));
+    pb_free(TAKE_AS(sandbox->outcome, TAKE(record->outcome)));
+    sandbox_set_resume_point(sandbox, image_hold_name(record->resume_point));
+    sandbox->vm = vm_adopt(vm_id, record->mapped, lifecycle_holds_vm(record->state), owner, sandbox);
+    log_info("adopted %s, which is %s", sandbox->id.text, STATE_NAME(sandbox->state));
+}
+
+static int recover_vm(const char *vm_id, const struct vm_owner *owner, struct error *err) {
     AUTO_PB Berth__SandboxRecord *record = NULL;
     int r = record_read(POOL_PATH(POOL_VMS, vm_id, POOL_RECORD), &record, err);
-    if (r == -ENOENT) {
-        vm_destroy(vm_adopt(vm_id, NULL, NULL), NULL, NULL, NULL);
-        return 0;
-    }
-    if (r == -EBADMSG) {
+    if (r == 0)
+        adopt(vm_id, record, owner);
+    else if (r == -ENOENT)
+        remove_vm(vm_id);
+    else if (r == -EBADMSG)
         log_error("%s; that VM and its disk are left as they are", err->message);
-        return 0;
-    }
-    if (r < 0)
+    else
         return r;
-
-    struct sandbox *sandbox = add(record->sandbox_id, record->generation, record->state, record->spec);
-    sandbox->from_pool = record->from_pool;
-    FORMAT(sandbox->failure_code, "%s", record->failure_code);
-    error_set(&sandbox->failure, ERR_OPERATION_FAILED, "%s", record->failure_message);
-    base_retain(&sandbox->base, record->base_id);
-    sandbox->vm = vm_adopt(vm_id, lifecycle_holds_vm(record->state) ? &OWNER : NULL, sandbox);
-    log_info("adopted %s, which is %s", sandbox->id.text, STATE_NAME(sandbox->state));
     return 0;
 }
 
-int sandboxes_recover(char *const *jail_ids, size_t jail_count, struct error *err) {
+int sandboxes_recover(char *const *jail_ids, size_t jail_count, const struct vm_owner *owner,
+                      task_fn *adopted, struct error *err) {
     for (size_t i = 0; i < jail_count; i++)
         if (access(POOL_PATH(POOL_VMS, jail_ids[i], ""), F_OK) < 0 && errno == ENOENT)
-            vm_destroy(vm_adopt(jail_ids[i], NULL, NULL), NULL, NULL, NULL);
+            remove_vm(jail_ids[i]);
     AUTO_DIR DIR *dir = opendir(POOL_PATH(POOL_VMS, "", ""));
     if (!dir)
         return error_errno(err, "cannot open %s", POOL_PATH(POOL_VMS, "", ""));
     DIR_FOREACH (entry, dir)
-        if (id_valid(entry->d_name, VM_ID_PREFIX) && recover_vm(entry->d_name, err) < 0)
+        if (id_valid(entry->d_name, VM_ID_PREFIX) && recover_vm(entry->d_name, owner, err) < 0)
             return err->code;
+    IMAGE_FOREACH (image)
+        if (image->tenure == TENURE(OWNED) && !sandbox_find(image->about->sandbox_id))
+            image_set_tenure(image, TENURE(PASSING));
+    for (struct sandbox *sandbox = sandboxes; sandbox; sandbox = sandbox->hh.next)
+        adopted(sandbox);
     return 0;
 }

@@ -1,5 +1,7 @@
 #include "vm.h"
 
+#include <utlist.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "model/spec.h"
@@ -8,14 +10,19 @@
 #include "pool/pool.h"
 #include "priv_client.h"
 
-/* Generous, since a hundred emulated VMs may be starting on two cores. */
 enum {
-    GUEST_TIMEOUT_MS = 120000,
-    END_RETRY_MS = 1000
+    END_RETRY_MS = 1000,
+    /* A Configure that took longer than this has set the clock too far behind. */
+    STALE_US = 250000,
+    CONFIGURES_MAX = 3,
+    DRAIN_MS = 2000,
+    SETTLE_MS = 200
 };
 
-static const struct error ENDED = {ERR_FAILED_PRECONDITION, "the sandbox's VM has ended"};
+static const struct error UNANSWERED = {-ETIMEDOUT, "the guest did not answer in time"};
+static struct vm *booting, *waiting_to_boot;
 
+static void leave_queue(struct vm *vm);
 static void advance_ending(void *arg);
 
 static void cancel_call(struct vm *vm) {
@@ -28,7 +35,8 @@ static void disconnect(struct vm *vm, const struct error *why) {
     vm->state = VM_HALTED;
     cancel_call(vm);
     watch_stop(&vm->deadline);
-    relay_close(&vm->relay, why ?: &ENDED);
+    relay_close(&vm->relay, why);
+    leave_queue(vm);
     link_free(TAKE(vm->link));
     /* A worker may be using it; on_job_done() then comes back here. */
     if (vm->machine && !vm->preparing)
@@ -38,13 +46,13 @@ static void disconnect(struct vm *vm, const struct error *why) {
 static void lose(void *arg, const struct error *err) {
     struct vm *vm = arg;
     struct error why;
-    error_set(&why, ERR_FAILED_PRECONDITION, "the sandbox has failed: %s", err->message);
+    error_set(&why, ERR_FAILED_PRECONDITION, "the sandbox crashed: %s", err->message);
     disconnect(vm, &why);
     vm->owner->lost(vm->ctx, err);
 }
 
 static void on_deadline(void *vm) {
-    lose(vm, &(struct error){-ETIMEDOUT, "the guest did not answer in time"});
+    lose(vm, &UNANSWERED);
 }
 
 /* ---- Work on files ---- */
@@ -101,6 +109,7 @@ static void on_link_up(void *arg) {
     stream_table_resync(&vm->calls);
     if (vm->state != VM_STARTING)
         return;
+    leave_queue(vm);
     vm->state = VM_RUNNING;
     watch_stop(&vm->deadline);
     if (vm->owner->ready)
@@ -139,21 +148,26 @@ void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet, b
         (void)link_send(vm->link, packet);
 }
 
+/* ---- The node's own calls ---- */
+
 static void finish_call(struct vm *vm, const struct error *err) {
     done_fn *done = vm->call_done;
     cancel_call(vm);
-    done(vm->ctx, err);
+    done(vm->configured ? vm : vm->ctx, err);
 }
 
-static void on_call_message(void *vm, const void *data, size_t size) {
+static void on_call_message(void *arg, const void *data, size_t size) {
+    struct vm *vm = arg;
     AUTO_PB Berth__Guest__Response *response = pb_unpack(&berth__guest__response__descriptor, data, size);
     struct error err;
     if (!response || response->kind_case == BERTH__GUEST__RESPONSE__KIND_ERROR) {
         error_from_wire(&err, response ? response->error : NULL);
-        error_wrap(&err, "in the guest");
+        error_set(&err, ERR_OPERATION_FAILED, "in the guest: %s", PATH("%s", err.message));
         finish_call(vm, &err);
     } else if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE ||
+               response->kind_case == BERTH__GUEST__RESPONSE__KIND_STATS ||
                response->kind_case == BERTH__GUEST__RESPONSE__KIND_EXITED) {
+        pb_free(TAKE_AS(vm->response, TAKE(response)));
         finish_call(vm, NULL);
     }
 }
@@ -164,26 +178,54 @@ static void on_call_closed(void *arg, const struct error *err) {
     finish_call(vm, err);
 }
 
-void vm_call(struct vm *vm, const Berth__Guest__Request *request, done_fn *done) {
+static void on_call_overdue(void *vm) {
+    finish_call(vm, &UNANSWERED);
+}
+
+void vm_call(struct vm *vm, const Berth__Guest__Request *request, int64_t timeout_ms, done_fn *done) {
     static const struct stream_handler HANDLER = {.message = on_call_message, .closed = on_call_closed};
     assert(vm->state == VM_RUNNING && !vm->call);
     vm->call_done = done;
     vm->call = stream_open(&vm->calls, vm, &HANDLER, vm);
-    watch_after(&vm->deadline, GUEST_TIMEOUT_MS, on_deadline, vm);
+    watch_after(&vm->deadline, timeout_ms, on_call_overdue, vm);
     stream_send(vm->call, &request->base);
 }
 
-void vm_configure(struct vm *vm, const char *sandbox_id, const char *hostname, Berth__Environment *env,
-                  done_fn *done) {
+void vm_prepare(struct vm *vm, bool keep_size, done_fn *done) {
+    Berth__Guest__Prepare prepare = BERTH__GUEST__PREPARE__INIT;
+    prepare.file_system_bytes = vm->resources.disk_mib * MIB;
+    prepare.keep_size = keep_size;
+    vm_call(vm, GUEST_REQUEST(PREPARE, prepare, &prepare), GUEST_TIMEOUT_MS, done);
+}
+
+static void send_identity(struct vm *vm);
+
+static void on_identity_taken(void *arg, const struct error *err) {
+    struct vm *vm = arg;
+    if (!err && vm->configures_left > 0 && clock_now() - vm->identity->time > STALE_US) {
+        send_identity(vm);
+        return;
+    }
+    pb_free(TAKE(vm->identity));
+    TAKE(vm->configured)(vm->ctx, err);
+}
+
+static void send_identity(struct vm *vm) {
     uint8_t entropy[64];
     random_fill(entropy, sizeof entropy);
-    Berth__Guest__Configure configure = BERTH__GUEST__CONFIGURE__INIT;
-    configure.time = clock_now();
+    vm->identity->time = clock_now();
+    vm->configures_left--;
+    Berth__Guest__Configure configure = *vm->identity;
     configure.entropy = pb_bytes(entropy, sizeof entropy);
-    configure.sandbox_id = (char *)sandbox_id;
-    configure.hostname = (char *)hostname;
-    configure.env = env;
-    vm_call(vm, GUEST_REQUEST(CONFIGURE, configure, &configure), done);
+    vm_call(vm, GUEST_REQUEST(CONFIGURE, configure, &configure), vm->configure_timeout_ms, on_identity_taken);
+}
+
+void vm_configure(struct vm *vm, const Berth__Guest__Configure *identity, int64_t timeout_ms, done_fn *done) {
+    pb_free(TAKE_AS(vm->identity, pb_copy(&identity->base)));
+    vm->configured = done;
+    vm->configure_timeout_ms = timeout_ms;
+    vm->configures_left = CONFIGURES_MAX;
+    send_identity(vm);
 }
 
 void vm_exercise(struct vm *vm, const char *script, done_fn *done) {
@@ -195,28 +237,31 @@ void vm_exercise(struct vm *vm, const char *script, done_fn *done) {
     start.n_argv = COUNT(argv);
     start.timeout_ms = GUEST_TIMEOUT_MS / 2;
     start.attach = true;
-    vm_call(vm, GUEST_REQUEST(START, start, &start), done);
+    vm_call(vm, GUEST_REQUEST(START, start, &start), GUEST_TIMEOUT_MS, done);
 }
 
 /* ---- Starting ---- */
 
-static struct vm *vm_new(const char *id, const char *base_id, const struct vm_owner *owner, void *ctx) {
+static struct vm *vm_new(const char *id, const char *image_name, const struct vm_owner *owner, void *ctx) {
     struct vm *vm = NEW(struct vm);
     *vm = (struct vm){.id = id_from(id),
-                      .base_id = id_from(base_id),
+                      .image_name = id_from(image_name),
+                      .image = image_hold_name(image_name),
                       .owner = owner,
                       .ctx = ctx,
+                      .relay.shut = true,
                       .calls.transmit = transmit};
-    vm->spec =
-        (struct machine_spec){.vm_id = vm->id.text, .base_id = vm->base_id.text, .resources = &vm->resources};
+    vm->spec = (struct machine_spec){
+        .vm_id = vm->id.text, .image = vm->image_name.text, .resources = &vm->resources};
     vm->active_at = clock_now();
     vm->machine = node.driver->create(&vm->spec, lose, vm);
     return vm;
 }
 
+/* The VMM writes as the group, and reads a file that is not its to write as any other user. */
 static int size_file(const char *path, uint64_t mib, struct error *err) {
-    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0660);
-    if (fd < 0 || fchmod(fd, 0660) < 0 || ftruncate(fd, (off_t)(mib * MIB)) < 0)
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0664);
+    if (fd < 0 || fchmod(fd, 0664) < 0 || ftruncate(fd, (off_t)(mib * MIB)) < 0)
         return error_errno(err, "cannot size %s", path);
     return 0;
 }
@@ -226,8 +271,13 @@ static int prepare_files(const struct vm *vm, const void *unused, struct error *
     if (pool_make_directory(POOL_PATH(POOL_VMS, vm->id.text, ""), 0700, err) < 0 ||
         file_clone(vm->source_disk, disk.text, 0660, err) < 0)
         return err->code;
-    if (!*vm->base_id.text &&
-        (size_file(disk.text, vm->resources.disk_mib + GUEST_JOURNAL_MIB, err) < 0 ||
+    if (size_file(POOL_PATH(POOL_VMS, vm->id.text, POOL_FREED), 0, err) < 0 ||
+        size_file(POOL_PATH(POOL_VMS, vm->id.text, POOL_STATE), 0, err) < 0)
+        return err->code;
+    /* Cut first, since the end of the disk may hold the output of an earlier guest's commands. */
+    if (!*vm->image_name.text &&
+        (size_file(disk.text, vm->resources.disk_mib, err) < 0 ||
+         size_file(disk.text, vm->resources.disk_mib + GUEST_JOURNAL_MIB, err) < 0 ||
          size_file(POOL_PATH(POOL_VMS, vm->id.text, POOL_MEMORY), vm->resources.memory_mib, err) < 0))
         return err->code;
     return node.driver->prepare(vm->machine, err);
@@ -243,26 +293,59 @@ static void on_files_prepared(void *arg, const struct error *err) {
     node.driver->launch(vm->machine, open_link);
 }
 
-static struct vm *start(struct vm *vm, const char *source_disk, const Berth__Resources *resources) {
-    vm->source_disk = xstrdup(source_disk);
-    vm->resources = resources_with_defaults(resources);
+static void start(struct vm *vm) {
     vm->preparing = true;
     run_job((struct job){vm, prepare_files, NULL, on_files_prepared, true});
+}
+
+static void join_queue(struct vm *vm, struct vm **queue) {
+    vm->queue = queue;
+    DL_APPEND(*queue, vm);
+}
+
+/* A boot takes a whole core under emulation, so after a host's reboot all of them at once would time out. */
+static void admit_boots(void) {
+    struct vm *vm;
+    long count;
+    DL_COUNT(booting, vm, count);
+    for (; (vm = waiting_to_boot) && count < sysconf(_SC_NPROCESSORS_ONLN); count++) {
+        DL_DELETE(waiting_to_boot, vm);
+        join_queue(vm, &booting);
+        start(vm);
+    }
+}
+
+static void leave_queue(struct vm *vm) {
+    struct vm **queue = TAKE(vm->queue);
+    if (!queue)
+        return;
+    DL_DELETE(*queue, vm);
+    admit_boots();
+}
+
+struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const struct vm_owner *owner,
+                   void *ctx) {
+    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, "", owner, ctx);
+    vm->source_disk = xstrdup(disk);
+    vm->resources = resources_with_defaults(resources);
+    join_queue(vm, &waiting_to_boot);
+    admit_boots();
     return vm;
 }
 
-struct vm *vm_boot(const char *template_digest, const Berth__Resources *resources,
-                   const struct vm_owner *owner, void *ctx) {
-    return start(vm_new(id_new(VM_ID_PREFIX).text, "", owner, ctx),
-                 POOL_PATH(POOL_TEMPLATES, skip_prefix(template_digest, DIGEST_PREFIX), POOL_DISK),
-                 resources);
+struct vm *vm_load(struct image *image, bool background, const struct vm_owner *owner, void *ctx) {
+    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, image->name.text, owner, ctx);
+    vm->source_disk = xstrdup(POOL_PATH(POOL_IMAGES, image->name.text, POOL_DISK));
+    vm->resources = resources_with_defaults(image->about->resources);
+    vm->spec.background = background;
+    start(vm);
+    return vm;
 }
 
-struct vm *vm_load(const char *base_id, const Berth__Resources *resources, bool background,
-                   const struct vm_owner *owner, void *ctx) {
-    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, base_id, owner, ctx);
-    vm->spec.background = background;
-    return start(vm, POOL_PATH(POOL_BASES, base_id, POOL_DISK), resources);
+const char *vm_base_id(const struct vm *vm) {
+    return !vm->image                                 ? ""
+           : vm->image->about->origin == ORIGIN(BASE) ? vm->image->name.text
+                                                      : vm->image->about->base_id;
 }
 
 static void promote(struct vm *vm) {
@@ -271,9 +354,10 @@ static void promote(struct vm *vm) {
     priv_call(PRIV_REQUEST(PROMOTE, promote, &jail), NULL, NULL, NULL);
 }
 
-struct vm *vm_adopt(const char *vm_id, const struct vm_owner *owner, void *ctx) {
-    struct vm *vm = vm_new(vm_id, "", owner, ctx);
-    if (!owner) {
+struct vm *vm_adopt(const char *vm_id, const char *image_name, bool alive, const struct vm_owner *owner,
+                    void *ctx) {
+    struct vm *vm = vm_new(vm_id, image_name, owner, ctx);
+    if (!alive) {
         disconnect(vm, NULL);
         return vm;
     }
@@ -287,6 +371,7 @@ struct vm *vm_adopt(const char *vm_id, const struct vm_owner *owner, void *ctx) 
 
 void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx) {
     cancel_call(vm);
+    vm->configured = NULL;
     vm->active_at = clock_now();
     vm->owner = owner;
     vm->ctx = ctx;
@@ -294,19 +379,71 @@ void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx) {
         promote(vm);
 }
 
+/* ---- Freezing ---- */
+
 static void on_machine_done(void *arg, const struct error *err) {
     struct vm *vm = arg;
-    TAKE(vm->machine_done)(vm->ctx, err);
+    TAKE(vm->machine_done)(vm->machine_ctx, err);
 }
 
-void vm_pause(struct vm *vm, done_fn *done) {
-    vm->machine_done = done;
-    node.driver->pause(vm->machine, on_machine_done);
+static void on_thawed(void *arg, const struct error *err) {
+    struct vm *vm = arg;
+    vm->was_frozen_us = clock_now() - TAKE_AS(vm->frozen_at, 0);
+    vm->clock_behind = true;
+    link_hold(vm->link, false);
+    if (err)
+        lose(vm, err);
+    else
+        on_machine_done(vm, NULL);
 }
 
-void vm_save(struct vm *vm, int fd, done_fn *done) {
+static struct machine *await_machine(struct vm *vm, done_fn *done, void *ctx) {
+    assert(vm->state == VM_RUNNING && !vm->machine_done);
     vm->machine_done = done;
-    node.driver->save(vm->machine, fd, on_machine_done);
+    vm->machine_ctx = ctx;
+    return vm->machine;
+}
+
+static void on_settled(void *vm) {
+    on_machine_done(vm, NULL);
+}
+
+static void on_stopped(void *arg, const struct error *err) {
+    struct vm *vm = arg;
+    /* A guest that was not reading may have made room at the last moment, which the VMM now fills. */
+    if (!err && !link_drained(vm->link))
+        watch_after(&vm->deadline, SETTLE_MS, on_settled, vm);
+    else
+        on_machine_done(vm, err);
+}
+
+static void stop_once_drained(void *arg) {
+    struct vm *vm = arg;
+    if (!link_drained(vm->link) && clock_monotonic_ms() < vm->drain_until) {
+        watch_after(&vm->deadline, 1, stop_once_drained, vm);
+        return;
+    }
+    vm->frozen_at = clock_now();
+    node.driver->pause(vm->machine, on_stopped);
+}
+
+/*
+ * A VMM goes on moving the channel's bytes in and out of a stopped guest's memory. If it did so between
+ * the saving of its state and the reading of that memory, the two would not agree and never load.
+ */
+void vm_freeze(struct vm *vm, done_fn *done, void *ctx) {
+    (void)await_machine(vm, done, ctx);
+    link_hold(vm->link, true);
+    vm->drain_until = clock_monotonic_ms() + DRAIN_MS;
+    stop_once_drained(vm);
+}
+
+void vm_thaw(struct vm *vm, done_fn *done, void *ctx) {
+    node.driver->resume(await_machine(vm, done, ctx), on_thawed);
+}
+
+void vm_save(struct vm *vm, done_fn *done, void *ctx) {
+    node.driver->save(await_machine(vm, done, ctx), on_machine_done);
 }
 
 /* ---- Ending ---- */
@@ -329,11 +466,15 @@ static void on_files_removed(void *arg, const struct error *err) {
     }
     if (vm->ended)
         vm->ended(vm->ended_ctx);
+    image_release(&vm->image);
+    pb_free(vm->response);
+    pb_free(vm->identity);
     free(vm->source_disk);
     free(vm);
 }
 
-static void on_jail_destroyed(void *arg, const Berth__Priv__Response *response, const struct error *err) {
+static void on_jail_destroyed(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
+                              const struct error *err) {
     struct vm *vm = arg;
     if (err) {
         retry_ending(vm, err);
@@ -365,8 +506,8 @@ static void end(struct vm *vm, const struct error *why, task_fn *then, void *ctx
     advance_ending(vm);
 }
 
-void vm_halt(struct vm *vm, const struct error *why, task_fn *then) {
-    end(vm, why, then, vm->ctx);
+void vm_halt(struct vm *vm, task_fn *then) {
+    end(vm, NULL, then, vm->ctx);
 }
 
 void vm_destroy(struct vm *vm, const struct error *why, task_fn *then, void *ctx) {

@@ -13,7 +13,13 @@
 #include "channel/link.h"
 #include "channel/message.h"
 #include "driver.h"
+#include "images.h"
 #include "relay.h"
+
+/* Generous, since a hundred emulated VMs may be starting on two cores. */
+enum {
+    GUEST_TIMEOUT_MS = 120000
+};
 
 enum vm_state {
     /* Until the guest first answers. */
@@ -31,7 +37,10 @@ struct vm_owner {
 };
 
 struct vm {
-    struct id id, base_id;
+    struct id id;
+    /* The image whose memory it maps: none after a boot, and only its name if that has been lost. */
+    struct id image_name;
+    struct image *image;
     Berth__Resources resources;
     struct machine_spec spec;
     enum vm_state state;
@@ -45,11 +54,20 @@ struct vm {
     struct relay relay;
     /* When it last served a call or said that it was busy; or else when this node agent first had it. */
     int64_t active_at;
+    /* Since when the guest is frozen, or 0; and for how long it last was. */
+    int64_t frozen_at, was_frozen_us, drain_until;
+    bool clock_behind;
 
     /* The node's own calls to the guest, of which one is open at most. */
     struct stream_table calls;
     struct stream *call;
-    done_fn *call_done, *machine_done;
+    /* The last message of the last one that succeeded. */
+    Berth__Guest__Response *response;
+    done_fn *call_done, *machine_done, *configured;
+    void *machine_ctx;
+    Berth__Guest__Configure *identity;
+    int64_t configure_timeout_ms;
+    int configures_left;
     struct watch deadline, retry;
 
     /* Workers that use the directory. Ending waits for them. */
@@ -57,36 +75,45 @@ struct vm {
     bool preparing, must_end, remove_files, ending;
     task_fn *ended;
     void *ended_ctx;
+    /* Among the boots that run, or wait for a core. */
+    struct vm *prev, *next, **queue;
 };
 
-struct vm *vm_boot(const char *template_digest, const Berth__Resources *resources,
-                   const struct vm_owner *owner, void *ctx);
-struct vm *vm_load(const char *base_id, const Berth__Resources *resources, bool background,
-                   const struct vm_owner *owner, void *ctx);
-/* A VM that an earlier node agent left. Without an owner it is only there to be ended. */
-struct vm *vm_adopt(const char *vm_id, const struct vm_owner *owner, void *ctx);
+/* From a clone of that disk. Only as many boot at once as the host has cores. */
+struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const struct vm_owner *owner,
+                   void *ctx);
+struct vm *vm_load(struct image *image, bool background, const struct vm_owner *owner, void *ctx);
+/* A VM that an earlier node agent left. Unless it is `alive`, only its files are of use. */
+struct vm *vm_adopt(const char *vm_id, const char *image_name, bool alive, const struct vm_owner *owner,
+                    void *ctx);
 /* Cancels the old owner's call, and gives the VM its full share of the CPU. */
 void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx);
 
 /* These need VM_RUNNING, and go one at a time. If the VM is lost meanwhile, `done` does not run. */
-void vm_call(struct vm *vm, const Berth__Guest__Request *request, done_fn *done);
-/* Sends the time and entropy with the identity. `env` may be NULL. */
-void vm_configure(struct vm *vm, const char *sandbox_id, const char *hostname, Berth__Environment *env,
-                  done_fn *done);
+void vm_call(struct vm *vm, const Berth__Guest__Request *request, int64_t timeout_ms, done_fn *done);
+/* After a boot: has the guest mount its disk. */
+void vm_prepare(struct vm *vm, bool keep_size, done_fn *done);
+/* Sends the time and entropy with the identity; and again, if the time was stale when it arrived. */
+void vm_configure(struct vm *vm, const Berth__Guest__Configure *identity, int64_t timeout_ms, done_fn *done);
 /* Runs a shell command. Its exit status is not looked at. */
 void vm_exercise(struct vm *vm, const char *script, done_fn *done);
-void vm_pause(struct vm *vm, done_fn *done);
-void vm_save(struct vm *vm, int fd, done_fn *done);
+void vm_freeze(struct vm *vm, done_fn *done, void *ctx);
+void vm_thaw(struct vm *vm, done_fn *done, void *ctx);
+/* Writes the file `state` in its directory. */
+void vm_save(struct vm *vm, done_fn *done, void *ctx);
+
+/* The base snapshot that its memory descends from, or "". */
+const char *vm_base_id(const struct vm *vm);
 
 /* Work in the VM's directory. `data` is freed afterwards; `done` may be NULL. */
 typedef int vm_work_fn(const struct vm *vm, const void *data, struct error *err);
 void vm_work(struct vm *vm, vm_work_fn *work, void *data, done_fn *done);
 
-/* A caller's packet for the guest. */
+/* A caller's packet for the guest. A new VM's relay is shut. */
 void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet, bool passive);
 
-/* Both keep trying until they succeed, and tell callers with open streams `why`. `then` may be NULL. */
+/* Both keep trying until they succeed. `then` may be NULL. */
 /* Ends the VMM and keeps the files. */
-void vm_halt(struct vm *vm, const struct error *why, task_fn *then);
-/* Ends the VMM, removes the files and frees the VM. A second call replaces `then`. */
+void vm_halt(struct vm *vm, task_fn *then);
+/* Ends the VMM, removes the files and frees the VM. Open streams end with `why`, unless that is NULL. */
 void vm_destroy(struct vm *vm, const struct error *why, task_fn *then, void *ctx);

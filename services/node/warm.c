@@ -4,11 +4,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "bases.h"
 #include "model/spec.h"
 #include "node.h"
 #include "service/service.h"
 #include "settings/settings.h"
+#include "supply.h"
 
 /* The emulator translates code as it first runs. This has it translate what starting a command takes. */
 #define EXERCISE "/bin/true"
@@ -29,8 +29,7 @@ struct spare {
 
 static struct {
     Berth__NodePlan *plan;
-    struct base_hold base;
-    bool base_ready;
+    struct want base;
     /* Oldest first; only the last can be unready. */
     struct spare *spares;
     struct watch timer;
@@ -74,11 +73,13 @@ static void on_configured(void *spare, const struct error *err) {
 }
 
 static void on_loaded(void *spare) {
-    vm_configure(((struct spare *)spare)->vm, "", "warm", NULL, on_configured);
+    Berth__Guest__Configure identity = BERTH__GUEST__CONFIGURE__INIT;
+    identity.hostname = "warm";
+    vm_configure(((struct spare *)spare)->vm, &identity, GUEST_TIMEOUT_MS, on_configured);
 }
 
 static void on_base(void *ctx, const struct error *err) {
-    pool.base_ready = !err;
+
     if (err)
         service_trouble(err);
     watch_after(&pool.timer, err ? RETRY_MS : 0, refill, NULL);
@@ -86,10 +87,15 @@ static void on_base(void *ctx, const struct error *err) {
 
 static void refill(void *ctx) {
     static const struct vm_owner OWNER = {on_loaded, on_lost};
-    if (!pool.base.base)
-        pool.base_ready =
-            base_acquire(&pool.base, pool.plan->template_digest, pool.plan->resources, on_base, NULL);
-    if (!pool.base_ready || (pool.spares && !pool.spares->prev->ready))
+    if (pool.base.supply)
+        return;
+    /* Asked for anew each time, in case it has been removed from the pool's directory. */
+    want_done(&pool.base);
+    if (!want_base(&pool.base, pool.plan->template_digest, pool.plan->resources, on_base, NULL))
+        return;
+    while (pool.spares && pool.spares->vm->image != pool.base.image)
+        vm_destroy(take(pool.spares), NULL, NULL, NULL);
+    if (pool.spares && !pool.spares->prev->ready)
         return;
     struct spare *spare;
     int64_t count, now = clock_monotonic_ms();
@@ -112,7 +118,7 @@ static void refill(void *ctx) {
     }
     pool.wanted_since = 0;
     spare = NEW(struct spare);
-    spare->vm = vm_load(base_id(&pool.base), pool.plan->resources, true, &OWNER, spare);
+    spare->vm = vm_load(pool.base.image, true, &OWNER, spare);
     DL_APPEND(pool.spares, spare);
 }
 
@@ -126,14 +132,16 @@ void warm_follow(const Berth__NodePlan *plan) {
         return;
     while (pool.spares)
         vm_destroy(take(pool.spares), NULL, NULL, NULL);
-    base_release(&pool.base);
+    want_done(&pool.base);
     pb_free(pool.plan);
     pool.plan = pb_copy(&plan->base);
     refill(NULL);
 }
 
-struct vm *warm_claim(const char *base_id, const struct vm_owner *owner, void *ctx) {
-    if (!pool.spares || !streq(pool.spares->vm->base_id.text, base_id))
+struct vm *warm_claim(const struct image *base, const struct vm_owner *owner, void *ctx) {
+    if (pool.base.image && !*pool.base.image->recipe.text)
+        watch_after(&pool.timer, QUIET_MS, refill, NULL);
+    if (!pool.spares || pool.spares->vm->image != base)
         return NULL;
     struct vm *vm = take(pool.spares);
     vm_hand_over(vm, owner, ctx);

@@ -13,6 +13,6 @@
 void warm_follow(const Berth__NodePlan *plan);
 
 /* The readiest VM of that base, which may still be starting, handed over to `owner`; or NULL. */
-struct vm *warm_claim(const char *base_id, const struct vm_owner *owner, void *ctx);
+struct vm *warm_claim(const struct image *base, const struct vm_owner *owner, void *ctx);
 
 void warm_note_live_work(void);

@@ -27,7 +27,7 @@
 
 enum {
     VMM_FILES_MAX = 1024,
-    MOUNTS_MAX = 5,
+    MOUNTS_MAX = 7,
     REPORT_FD = JAIL_FIRST_PASSED_FD + SOCK_FDS_MAX
 };
 
@@ -117,13 +117,17 @@ static int collect_mounts(const Berth__Priv__Launch *launch, uid_t uid, struct a
     mounts[count++] = (struct attachment){detach_trusted(runtime_directory(), 0, err), JAIL_RUNTIME};
     mounts[count++] =
         (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_DISK, uid, err), JAIL_DISK};
-    if (*launch->base_id) {
+    mounts[count++] =
+        (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_FREED, uid, err), JAIL_FREED};
+    mounts[count++] =
+        (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_STATE, uid, err), JAIL_STATE};
+    if (*launch->image) {
         mounts[count++] = (struct attachment){
-            detach_from_pool(POOL_BASES, launch->base_id, POOL_MEMORY, 0, err), JAIL_MEMORY};
+            detach_from_pool(POOL_IMAGES, launch->image, POOL_MEMORY, 0, err), JAIL_MEMORY};
     } else {
         const char *kernel = setting_text("node.kernel_dir");
-        mounts[count++] = (struct attachment){
-            detach_from_pool(POOL_VMS, launch->vm_id, POOL_MEMORY, uid, err), JAIL_MEMORY};
+        mounts[count++] =
+            (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_MEMORY, 0, err), JAIL_MEMORY};
         mounts[count++] = (struct attachment){
             detach_trusted(PATH("%s/vmlinux", kernel), MOUNT_ATTR_NOEXEC, err), JAIL_KERNEL};
         mounts[count++] = (struct attachment){
@@ -187,7 +191,7 @@ static int place_descriptors(const struct sock_fds *fds, int tap, int *report, s
 }
 
 static int drop_privilege(uid_t uid, const Berth__Resources *resources, struct error *err) {
-    rlim_t file_size = MAX(resources->disk_mib + GUEST_JOURNAL_MIB, resources->memory_mib) * MIB;
+    rlim_t file_size = (resources->disk_mib + GUEST_JOURNAL_MIB) * MIB;
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0; capability++)
         continue;
     if (setsid() < 0 || sethostname("jail", 4) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
@@ -214,8 +218,7 @@ static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fd
     argv[0] = JAIL_PROGRAM;
     for (size_t i = 0; i < launch->n_arguments; i++)
         argv[i + 1] = launch->arguments[i];
-    char *env[] = {"QEMU_MODULE_DIR=" JAIL_LIBRARIES, *launch->base_id ? "LD_PRELOAD=" SHIM_NAME : NULL,
-                   NULL};
+    char *env[] = {"QEMU_MODULE_DIR=" JAIL_LIBRARIES, "LD_PRELOAD=" SHIM_NAME, NULL};
     (void)execve(JAIL_PROGRAM, argv, env);
     return error_errno(err, "cannot run the VMM");
 }

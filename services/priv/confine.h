@@ -4,7 +4,7 @@
  * 1. It is PID 1 of a new pid namespace, in its VM's cgroup, with new mount, IPC and UTS namespaces.
  * 2. It makes a network namespace that holds one tap, with no address and no route.
  * 3. Its root becomes a read-only tmpfs with the runtime as /usr and its VM's files in /vm. Only
- *    its own disk is writable, and its own memory file during a boot.
+ *    its own disk is writable, with its list of freed pages and the file that it saves its state to.
  * 4. It keeps only the descriptors that it was passed.
  * 5. It becomes a user of its own with no capabilities, and takes a seccomp filter.
  */

@@ -206,3 +206,20 @@ int jail_destroy(const char *vm_id, done_fn *done, void *ctx, struct error *err)
 int jail_promote(const char *vm_id, struct error *err) {
     return find(vm_id) ? cgroup_promote(vm_id, err) : error_set(err, -ENOENT, "there is no jail %s", vm_id);
 }
+
+int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err) {
+    static const char *const FILES[] = {"maps", "pagemap", "mem"};
+    const struct jail *jail = find(vm_id);
+    /* Until it has started, the process is a copy of this one. */
+    if (!jail || jail->report_fd >= 0)
+        return error_set(err, -ENOENT, "there is no jail %s", vm_id);
+    AUTO_CLOSE int process =
+        open(PATH("/proc/%d", cgroup_first_process(vm_id)), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    /* If the VMM is alive now, its number was its own when the directory was opened. */
+    if (process < 0 || pidfd_send_signal(jail->pidfd, 0, NULL, 0) < 0)
+        return error_errno(err, "cannot find the VMM of %s", vm_id);
+    for (size_t i = 0; i < COUNT(FILES); i++)
+        if ((out->items[out->count++] = openat(process, FILES[i], O_RDONLY | O_CLOEXEC)) < 0)
+            return error_errno(err, "cannot open the VMM's %s", FILES[i]);
+    return 0;
+}

@@ -21,3 +21,5 @@ int jail_launch(const Berth__Priv__Launch *launch, const struct sock_fds *fds, d
                 struct error *err);
 int jail_destroy(const char *vm_id, done_fn *done, void *ctx, struct error *err);
 int jail_promote(const char *vm_id, struct error *err);
+/* Opens the VMM's maps, pagemap and mem, for reading. */
+int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err);

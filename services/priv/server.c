@@ -34,11 +34,11 @@ static void drop_client(void) {
     server.epoch++;
 }
 
-static void answer(struct pending *pending, Berth__Priv__Response *response) {
+static void answer(struct pending *pending, Berth__Priv__Response *response, const struct sock_fds *fds) {
     response->serial = pending->serial;
     AUTO_BYTES struct bytes packed = pb_pack(&response->base);
     /* A client that is not reading starts again, rather than wait for an answer that was dropped. */
-    if (pending->epoch == server.epoch && sock_send(server.client, packed.data, packed.size, NULL) < 0)
+    if (pending->epoch == server.epoch && sock_send(server.client, packed.data, packed.size, fds) < 0)
         drop_client();
     free(pending);
 }
@@ -51,7 +51,7 @@ static void finish(void *pending, const struct error *err) {
         reason = wire_error(err);
         response.error = &reason;
     }
-    answer(pending, &response);
+    answer(pending, &response, NULL);
 }
 
 /* On success the handler answers, now or later. */
@@ -65,7 +65,7 @@ static int handle_describe(const Berth__Priv__Request *request, const struct soc
     description.kvm = jails_have_kvm();
     Berth__Priv__Response response = BERTH__PRIV__RESPONSE__INIT;
     response.description = &description;
-    answer(pending, &response);
+    answer(pending, &response, NULL);
     return 0;
 }
 
@@ -76,7 +76,7 @@ static int handle_list(const Berth__Priv__Request *request, const struct sock_fd
     Berth__Priv__Response response = BERTH__PRIV__RESPONSE__INIT;
     response.vm_ids = ids.items;
     response.n_vm_ids = ids.count;
-    answer(pending, &response);
+    answer(pending, &response, NULL);
     return 0;
 }
 
@@ -89,8 +89,8 @@ static int handle_launch(const Berth__Priv__Request *request, const struct sock_
     const Berth__Priv__Launch *launch = request->launch;
     if (check_vm_id(launch->vm_id, err) < 0 || resources_check(launch->resources, err) < 0)
         return err->code;
-    if ((*launch->base_id && !id_valid(launch->base_id, BASE_ID_PREFIX)) ||
-        launch->n_arguments > ARGUMENTS_MAX || fds->count == 0)
+    if ((*launch->image && !image_name_valid(launch->image)) || launch->n_arguments > ARGUMENTS_MAX ||
+        fds->count == 0)
         return error_set(err, -EINVAL, "a launch request is malformed");
     return jail_launch(launch, fds, finish, pending, err);
 }
@@ -109,12 +109,23 @@ static int handle_promote(const Berth__Priv__Request *request, const struct sock
     return 0;
 }
 
+static int handle_inspect(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                          struct pending *pending, struct error *err) {
+    AUTO(sock_fds_done) struct sock_fds opened = {0};
+    if (check_vm_id(request->inspect->vm_id, err) < 0 ||
+        jail_inspect(request->inspect->vm_id, &opened, err) < 0)
+        return err->code;
+    answer(pending, &(Berth__Priv__Response)BERTH__PRIV__RESPONSE__INIT, &opened);
+    return 0;
+}
+
 static handler_fn *const HANDLERS[] = {
     [BERTH__PRIV__REQUEST__KIND_DESCRIBE] = handle_describe,
     [BERTH__PRIV__REQUEST__KIND_LIST] = handle_list,
     [BERTH__PRIV__REQUEST__KIND_LAUNCH] = handle_launch,
     [BERTH__PRIV__REQUEST__KIND_DESTROY] = handle_destroy,
     [BERTH__PRIV__REQUEST__KIND_PROMOTE] = handle_promote,
+    [BERTH__PRIV__REQUEST__KIND_INSPECT] = handle_inspect,
 };
 
 static void dispatch_node(void *ctx) {

@@ -6,9 +6,10 @@
 #include "create.h"
 #include "db/operation.h"
 #include "model/wire_error.h"
-#include "sandboxes.h"
+#include "operations.h"
 #include "subjects.h"
 #include "topology.h"
+#include "update.h"
 
 struct job {
     Berth__Command *command;
@@ -18,33 +19,60 @@ struct job {
     struct error refusal;
 };
 
-/* Delete goes ahead of whatever is in progress, so that it works from any state. */
-static int command_delete(struct txn *txn, const char *organization_id, const Berth__Command *command,
-                          Berth__Operation **operation, struct error *err) {
-    const char *id = command->delete_->sandbox_id;
-    AUTO(sandbox_done) struct sandbox sandbox = {0};
-    if (!id_valid(id, "sbx_") || !sandbox_lock(txn, id, &sandbox) ||
-        !streq(sandbox.project_id.text, command->project_id))
-        return error_set(err, ERR_NOT_FOUND, "there is no such sandbox");
-
-    Berth__State next = lifecycle_next(sandbox.state, TRIGGER_DELETE);
-    if (next != sandbox.state) {
-        sandbox.operation_id = id_from(command->id);
-        sandbox_set_state(
-            txn, &sandbox, next,
-            &(struct outcome){"canceled", &(struct error){ERR_OPERATION_FAILED, "the sandbox was deleted"}});
-        sandbox_assign(txn, &sandbox);
-    }
-    *operation = operation_begin(txn, command, "delete_sandbox", id);
-    if (next == BERTH__STATE__STATE_DELETED)
-        sandbox_set_state(txn, &sandbox, next, &(struct outcome){.state = "succeeded", .result_json = "{}"});
+static int command_delete_snapshot(struct txn *txn, const char *organization_id,
+                                   const Berth__Command *command, Berth__Operation **operation,
+                                   struct error *err) {
+    const char *id = command->delete_snapshot->snapshot_id;
+    struct id sandbox_id;
+    if (snapshot_delete(txn, command->project_id, id, &sandbox_id, err) < 0)
+        return err->code;
+    *operation = operation_record_done(txn, command, "delete_snapshot", sandbox_id.text, id);
     return 0;
 }
 
-static command_fn *const COMMANDS[] = {
-    [BERTH__COMMAND__ACTION_CREATE] = command_create,
-    [BERTH__COMMAND__ACTION_DELETE] = command_delete,
+static command_fn command_on_sandbox;
+
+#define ON_SANDBOX(ACTION, kind) [BERTH__COMMAND__ACTION_##ACTION] = {command_on_sandbox, kind}
+static const struct {
+    command_fn *run;
+    const struct op_kind *kind;
+} COMMANDS[] = {
+    [BERTH__COMMAND__ACTION_CREATE] = {command_create},
+    [BERTH__COMMAND__ACTION_DELETE_SNAPSHOT] = {command_delete_snapshot},
+    ON_SANDBOX(DELETE, &OP_DELETE),
+    ON_SANDBOX(PAUSE, &OP_PAUSE),
+    ON_SANDBOX(SUSPEND, &OP_SUSPEND),
+    ON_SANDBOX(STOP, &OP_STOP),
+    ON_SANDBOX(WAKE, &OP_WAKE),
+    ON_SANDBOX(SNAPSHOT, &OP_SNAPSHOT),
+    ON_SANDBOX(ROLLBACK, &OP_ROLLBACK),
+    ON_SANDBOX(FORK, &OP_FORK),
+    ON_SANDBOX(UPDATE, NULL),
 };
+
+static const char *target_of(const Berth__Command *command) {
+    /* The actions share a union, and each of these has the sandbox's id as its first field. */
+    const ProtobufCMessage *action = &command->pause->base;
+    assert(streq(action->descriptor->fields[0].name, "sandbox_id"));
+    return *(char *const *)((const char *)action + action->descriptor->fields[0].offset);
+}
+
+static int command_on_sandbox(struct txn *txn, const char *organization_id, const Berth__Command *command,
+                              Berth__Operation **operation, struct error *err) {
+    const char *id = target_of(command);
+    AUTO_SANDBOX sandbox = {0};
+    if (!id_valid(id, "sbx_") || !sandbox_lock(txn, id, &sandbox) ||
+        !streq(sandbox.project_id.text, command->project_id))
+        return error_set(err, ERR_NOT_FOUND, "there is no such sandbox");
+    struct op op = {id_from(command->id), COMMANDS[command->action_case].kind, "request", command};
+    if (op.kind == &OP_WAKE && command->wake->automatic)
+        op.cause = "call";
+    if ((op.kind ? operation_submit(txn, &sandbox, op, operation, err)
+                 : sandbox_update(txn, &sandbox, command, operation, err)) < 0)
+        return err->code;
+    sandbox_store(txn, &sandbox);
+    return 0;
+}
 
 static int decide(struct txn *txn, struct job *job, struct row earlier, struct error *err) {
     const Berth__Command *command = job->command;
@@ -70,7 +98,9 @@ static int decide(struct txn *txn, struct job *job, struct row earlier, struct e
     if (command->accept_by > now + HOUR_MS * 1000)
         return error_set(err, ERR_INVALID_REQUEST, "accept_by is more than an hour ahead");
 
-    if (COMMANDS[command->action_case](txn, job->organization_id.text, command, &job->operation, err) == 0)
+    if (command_check(command, err) == 0 &&
+        COMMANDS[command->action_case].run(txn, job->organization_id.text, command, &job->operation, err) ==
+            0)
         return 0;
     AUTO_FREE char *message = text_printable(err->message);
     db_exec(txn->db, "INSERT INTO refusals (command_id, accept_by, code, message) VALUES ($1, $2, $3, $4)",
@@ -134,7 +164,7 @@ static int check_envelope(const struct job *job, struct error *err) {
     if (!text_is(command->request_id, LOWER UPPER DIGITS "_-", 0, 64))
         return error_set(err, ERR_INVALID_REQUEST,
                          "request_id must be at most 64 letters, digits, \"_\" and \"-\"");
-    if ((size_t)command->action_case >= COUNT(COMMANDS) || !COMMANDS[command->action_case])
+    if ((size_t)command->action_case >= COUNT(COMMANDS) || !COMMANDS[command->action_case].run)
         return error_set(err, ERR_INVALID_REQUEST, "the command has no action that this version knows");
     return 0;
 }

@@ -1,41 +1,80 @@
 #include "create.h"
 
+#include "base/text.h"
 #include "keys.h"
-#include "model/spec.h"
+#include "loads.h"
+#include "model/policy.h"
 #include "model/wire_error.h"
 #include "nodes.h"
-#include "sandboxes.h"
 #include "templates.h"
-#include "json/json.h"
 
-/* Checks the sender's environment, and binds it to the sandbox instead of the command. */
-static int reseal_env(const Berth__Command *command, const char *sandbox_id, struct bytes *out,
-                      struct error *err) {
-    ProtobufCBinaryData sealed = command->create->sealed_env;
+static int open_env(const char *context, ProtobufCBinaryData sealed, Berth__Environment **out,
+                    struct error *err) {
     AUTO(bytes_wipe) struct bytes plain = {0};
-    if (sealed.len == 0)
-        return 0;
-    if (unseal(scheduler_key(), command->id, sealed.data, sealed.len, &plain, err) < 0)
+    if (sealed.len && unseal(scheduler_key(), context, sealed.data, sealed.len, &plain, err) < 0)
         return error_wrap(err, "sealed_env");
-    AUTO_PB Berth__Environment *env = pb_unpack(&berth__environment__descriptor, plain.data, plain.size);
     /* Its size is checked apart, since fields that the schema lacks would be passed on too. */
-    if (!env || plain.size > (size_t)ENV_BYTES_MAX * 3 / 2)
-        return error_set(err, ERR_INVALID_REQUEST, "sealed_env holds no Environment");
-    return environment_check(env, err) ?: seal(scheduler_key()->public_key, sandbox_id, plain, out, err);
+    *out = plain.size <= (size_t)ENV_BYTES_MAX * 3 / 2
+               ? pb_unpack(&berth__environment__descriptor, plain.data, plain.size)
+               : NULL;
+    return *out ? environment_check(*out, err)
+                : error_set(err, ERR_INVALID_REQUEST, "sealed_env holds no Environment");
 }
 
-static char *metadata_json(const Berth__CreateSandbox *create) {
-    AUTO_JSON json_t *object = json_object();
-    for (size_t i = 0; i < create->n_metadata; i++)
-        (void)json_object_set_new(object, create->metadata[i]->key, json_text(create->metadata[i]->value));
-    return json_line(object);
+static bool has_variable(const Berth__Environment *env, const char *name) {
+    for (size_t i = 0; i < env->n_variables; i++)
+        if (streq(env->variables[i]->key, name))
+            return true;
+    return false;
+}
+
+/* Checks the sender's environment, lays it over the snapshot's, and binds the whole to the sandbox. */
+static int reseal_env(const struct birth *birth, const char *sandbox_id, struct bytes *out,
+                      struct error *err) {
+    const struct snapshot *snapshot = birth->snapshot;
+    AUTO_PB Berth__Environment *asked = NULL;
+    AUTO_PB Berth__Environment *inherited = NULL;
+    if (open_env(birth->command->id, birth->asked->sealed_env, &asked, err) < 0 || !asked ||
+        open_env(snapshot ? snapshot->sandbox_id.text : "",
+                 snapshot ? pb_bytes(snapshot->sealed_env.data, snapshot->sealed_env.size)
+                          : pb_bytes(NULL, 0),
+                 &inherited, err) < 0 ||
+        !inherited)
+        return err->code;
+    Berth__Environment whole = BERTH__ENVIRONMENT__INIT;
+    AUTO_FREE Berth__Pair **pairs = whole.variables =
+        xcalloc(asked->n_variables + inherited->n_variables + 1, sizeof(void *));
+    for (size_t i = 0; i < inherited->n_variables; i++)
+        if (!has_variable(asked, inherited->variables[i]->key))
+            pairs[whole.n_variables++] = inherited->variables[i];
+    for (size_t i = 0; i < asked->n_variables; i++)
+        pairs[whole.n_variables++] = asked->variables[i];
+    if (whole.n_variables == 0 || environment_check(&whole, err) < 0)
+        return whole.n_variables ? err->code : 0;
+    AUTO(bytes_wipe) struct bytes plain = pb_pack(&whole.base);
+    return seal(scheduler_key()->public_key, sandbox_id, plain, out, err);
+}
+
+int metadata_merge(const char *old, Berth__Pair *const *pairs, size_t count, char **out, struct error *err) {
+    AUTO_JSON json_t *object = json_loads(old ?: "{}", 0, NULL) ?: json_object();
+    for (size_t i = 0; i < count; i++)
+        (void)json_object_set_new(object, pairs[i]->key, json_text(pairs[i]->value));
+    if (json_object_size(object) > METADATA_COUNT_MAX)
+        return error_set(err, ERR_INVALID_REQUEST, "metadata has more than %d keys", METADATA_COUNT_MAX);
+    *out = json_line(object);
+    return 0;
+}
+
+void name_lock(struct db *db, const char *project_id, const char *name) {
+    if (*name)
+        db_exec(db, "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))", DB_TEXT(project_id),
+                DB_TEXT(name));
 }
 
 static int claim_name(struct db *db, const char *project_id, const char *name, struct error *err) {
     if (!*name)
         return 0;
-    db_exec(db, "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))", DB_TEXT(project_id),
-            DB_TEXT(name));
+    name_lock(db, project_id, name);
     AUTO_ROWS PGresult *rows =
         db_query(db, "SELECT id FROM sandboxes WHERE project_id = $1 AND name = $2 AND state <> 'deleted'",
                  DB_TEXT(project_id), DB_TEXT(name));
@@ -45,40 +84,95 @@ static int claim_name(struct db *db, const char *project_id, const char *name, s
     return 0;
 }
 
-int command_create(struct txn *txn, const char *organization_id, const Berth__Command *command,
-                   Berth__Operation **operation, struct error *err) {
-    const Berth__CreateSandbox *create = command->create;
-    Berth__Resources size = resources_with_defaults(create->resources);
+static int find_release(struct txn *txn, const struct birth *birth, struct release *out, struct error *err) {
+    const Berth__CreateSandbox *asked = birth->asked;
+    if (birth->snapshot) {
+        FORMAT(out->digest, "%s", birth->snapshot->digest);
+        return check_snapshot_size(birth->snapshot, asked->resources, birth->boot, err);
+    }
+    if (template_resolve(txn->db, birth->organization_id, asked->template_, out, err) < 0)
+        return err->code;
+    if (asked->resources->disk_mib < out->disk_mib)
+        return error_set(err, ERR_INVALID_REQUEST,
+                         "resources.disk_mib must be at least %jd for this template",
+                         (intmax_t)out->disk_mib);
+    return 0;
+}
+
+int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation **operation,
+                   struct error *err) {
+    const Berth__CreateSandbox *asked = birth->asked;
+    const Berth__Resources *size = asked->resources;
+    const struct snapshot *snapshot = birth->snapshot;
     struct id id = id_new("sbx_"), node_id;
     struct release release;
     AUTO_BYTES struct bytes env = {0};
-    if (create_check(create, err) < 0 || reseal_env(command, id.text, &env, err) < 0 ||
-        template_resolve(txn->db, organization_id, create->template_, &release, err) < 0)
-        return err->code;
-    if (size.disk_mib < release.disk_mib)
-        return error_set(err, ERR_INVALID_REQUEST,
-                         "resources.disk_mib must be at least %jd for this template",
-                         (intmax_t)release.disk_mib);
-    if (claim_name(txn->db, command->project_id, create->name, err) < 0 ||
-        node_reserve(txn->db, (struct demand){size.memory_mib, create->require_kvm}, &node_id, err) < 0)
+    if (reseal_env(birth, id.text, &env, err) < 0 || find_release(txn, birth, &release, err) < 0 ||
+        claim_name(txn->db, birth->project_id, asked->name, err) < 0 ||
+        node_reserve(txn->db, demand_for(size, asked->require_kvm, snapshot, birth->boot), &node_id, err) < 0)
         return err->code;
 
-    AUTO_FREE char *metadata = metadata_json(create);
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "INSERT INTO sandboxes (id, organization_id, project_id, name, state, version, generation, node_id, reserved,"
-        "  operation_id, template, template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, vmm, kvm)"
-        " SELECT $1, $2, $3, nullif($4, ''), 'creating', 1, 1, id, true, $6, $7, $8, $9, $10, $11, $12, $13, vmm, kvm"
-        " FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
-        DB_TEXT(id.text), DB_TEXT(organization_id), DB_TEXT(command->project_id), DB_TEXT(create->name),
-        DB_TEXT(node_id.text), DB_TEXT(command->id),
-        DB_TEXT(*create->template_ ? create->template_ : DEFAULT_TEMPLATE), DB_TEXT(release.digest),
-        DB_INT(size.vcpu), DB_INT(size.memory_mib), DB_INT(size.disk_mib), DB_TEXT(metadata),
-        DB_BYTES(env.data, env.size));
-    AUTO(sandbox_done) struct sandbox sandbox = {0};
-    (void)sandbox_from_row(FIRST_ROW(rows), &sandbox);
-    *operation = operation_begin(txn, command, "create_sandbox", id.text);
-    sandbox_assign(txn, &sandbox);
-    sandbox_announce(txn, &sandbox, *operation);
-    return 0;
+        "INSERT INTO sandboxes (id, organization_id, project_id, name, state, generation, node_id, reserved, template,"
+        "  template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, require_kvm, family_id, parent_id, source_id, vmm, kvm)"
+        " SELECT $1, $2, $3, nullif($4, ''), 'creating', 0, id, true, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,"
+        "  nullif($16, ''), vmm, kvm FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
+        DB_TEXT(id.text), DB_TEXT(birth->organization_id), DB_TEXT(birth->project_id), DB_TEXT(asked->name),
+        DB_TEXT(node_id.text),
+        DB_TEXT(snapshot            ? snapshot->template
+                : *asked->template_ ? asked->template_
+                                    : DEFAULT_TEMPLATE),
+        DB_TEXT(release.digest), DB_INT(size->vcpu), DB_INT(size->memory_mib), DB_INT(size->disk_mib),
+        DB_TEXT(birth->metadata_json), DB_BYTES(env.data, env.size), DB_BOOL(asked->require_kvm),
+        DB_TEXT(snapshot ? snapshot->family_id.text : id.text), DB_TEXT(birth->parent_id),
+        DB_TEXT(asked->snapshot_id));
+    AUTO_SANDBOX sandbox = {0};
+    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+        return error_set(err, ERR_INTERNAL, "the sandbox could not be recorded");
+    sandbox.announced = STATE(UNKNOWN);
+    sandbox.policy = policy_over(NULL, asked->policy);
+    sandbox_set_ttl(&sandbox, sandbox.policy.ttl_ms);
+    load_assign(txn, &sandbox, (Berth__Load){.boot = birth->boot}, snapshot);
+    struct op op = {id_from(birth->operation_id), &OP_CREATE, "request", birth->command, birth->fork_id};
+    int r = operation_submit(txn, &sandbox, op, operation, err);
+    sandbox_store(txn, &sandbox);
+    return r;
 }
+
+int command_create(struct txn *txn, const char *organization_id, const Berth__Command *command,
+                   Berth__Operation **operation, struct error *err) {
+    Berth__CreateSandbox asked = *command->create;
+    AUTO_SNAPSHOT snapshot = {.resources = resources_with_defaults(NULL)};
+    AUTO_FREE char *metadata = NULL;
+    if ((*asked.snapshot_id &&
+         snapshot_find(txn, command->project_id, asked.snapshot_id, &snapshot, err) < 0) ||
+        metadata_merge(NULL, asked.metadata, asked.n_metadata, &metadata, err) < 0)
+        return err->code;
+    Berth__Resources size = resources_over(&snapshot.resources, asked.resources);
+    asked.resources = &size;
+    struct birth birth = {organization_id,
+                          command->project_id,
+                          command->id,
+                          .command = command,
+                          .asked = &asked,
+                          .metadata_json = metadata,
+                          .snapshot = *asked.snapshot_id ? &snapshot : NULL,
+                          .boot = snapshot.kind == KIND(DISK)};
+    return sandbox_create(txn, &birth, operation, err);
+}
+
+/* Its step has been assigned with its row. */
+static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    return OP_GOES_ON;
+}
+
+static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const Berth__Report *report,
+                  struct error *err) {
+    op->result =
+        json_pack("{ss sb}", "sandbox_id", sandbox->id.text, "from_pool", report->outcome->from_pool);
+    load_finish(txn, sandbox);
+    return OP_SUCCEEDED;
+}
+
+const struct op_kind OP_CREATE = {"create_sandbox", start, finish};

@@ -1,6 +1,34 @@
-/* The create command. */
+/* New sandboxes: from the create command, and as the children of a fork. */
 #pragma once
 
 #include "commands.h"
+#include "snapshots.h"
 
 command_fn command_create;
+
+struct birth {
+    const char *organization_id, *project_id;
+    /* Of its create operation, and of the fork that is part of; the second may be NULL. */
+    const char *operation_id, *fork_id;
+    /* The sealed env in `asked` is bound to this. */
+    const Berth__Command *command;
+    /* The size, the policy and the metadata here are final. */
+    const Berth__CreateSandbox *asked;
+    const char *metadata_json;
+    /* What it starts from; NULL for the template in `asked`. Its env lies under the one that was asked for.
+     */
+    const struct snapshot *snapshot;
+    bool boot;
+    /* May be NULL. */
+    const char *parent_id;
+};
+
+/* Refuses without having changed anything. The caller frees *operation. */
+int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation **operation,
+                   struct error *err);
+
+/* Keeps others from taking the name until this transaction ends. It comes before any node's lock. */
+void name_lock(struct db *db, const char *project_id, const char *name);
+
+/* `pairs` over the JSON object `old`, which may be NULL. The caller frees *out. */
+int metadata_merge(const char *old, Berth__Pair *const *pairs, size_t count, char **out, struct error *err);

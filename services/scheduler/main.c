@@ -2,7 +2,10 @@
  * berth-scheduler: the one writer of sandbox and operation rows. Any number may run: each message
  * is handled in one transaction, under the lock of its sandbox's row, and may be handled twice.
  */
+#include <unistd.h>
+
 #include "base/log.h"
+#include "collect.h"
 #include "commands.h"
 #include "keys.h"
 #include "migrate.h"
@@ -12,6 +15,7 @@
 #include "service/service.h"
 #include "templates.h"
 #include "topology.h"
+#include "vacate.h"
 
 enum {
     RETRY_MS = 200
@@ -47,6 +51,7 @@ static void on_loaded(void *ctx, const struct error *failure) {
         reports_listen(&err) < 0 || nodes_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();
+    collect_start();
 }
 
 static int start(struct error *err) {
@@ -62,10 +67,17 @@ static int add_template(char **arguments, struct error *err) {
     return template_add_built_in(arguments[0], arguments[1], arguments[2], err);
 }
 
+static int vacate(char **arguments, struct error *err) {
+    /* It bounds its own wait by progress, which a caller's time limit cannot know. */
+    (void)alarm(0);
+    return node_vacate(arguments[0], err);
+}
+
 int main(int argc, char **argv) {
     static const struct service_verb VERBS[] = {
         {"migrate", "  (bring the database up to date, as its owner)", 0, migrate},
         {"add-template", "NAME DIGEST DISK_MIB  (make a stored template the built-in NAME)", 3, add_template},
+        {"vacate", "NODE  (suspend every sandbox on that node)", 1, vacate},
         {0}};
     return service_main(&(struct service){"scheduler", start, VERBS}, argc, argv);
 }

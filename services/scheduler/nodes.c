@@ -6,11 +6,10 @@
 #include "model/spec.h"
 #include "model/wire_error.h"
 #include "node.pb-c.h"
-#include "sandboxes.h"
+#include "reports.h"
 #include "subjects.h"
 #include "templates.h"
 #include "topology.h"
-#include "verdict.h"
 
 enum {
     RESERVE_ATTEMPTS = 16
@@ -26,9 +25,10 @@ struct job {
 int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct error *err) {
     for (int attempt = 0; attempt < RESERVE_ATTEMPTS; attempt++) {
         /* Long enough to outlast a restart of the node agent, the bus or the database. */
-        AUTO_ROWS PGresult *rows =
-            db_query(db, "SELECT id, pressure, memory_mib, capacity_mib, used_mib, max_sandboxes,"
-                         " used_sandboxes, kvm FROM nodes WHERE seen_at > now() - interval '30 s'");
+        AUTO_ROWS PGresult *rows = db_query(
+            db, "SELECT id, memory_mib, capacity_mib, used_mib, max_sandboxes, used_sandboxes, kvm, platform,"
+                "  CASE WHEN closed_until > now() THEN 'it is shutting down' ELSE pressure END AS pressure"
+                " FROM nodes WHERE seen_at > now() - interval '30 s'");
         AUTO_FREE struct candidate *nodes = xcalloc(PQntuples(rows), sizeof *nodes);
         ROW_FOREACH (row, rows)
             nodes[row.index] = (struct candidate){row_text(row, "id"),
@@ -38,7 +38,8 @@ int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct
                                                   row_int(row, "used_mib"),
                                                   row_int(row, "max_sandboxes"),
                                                   row_int(row, "used_sandboxes"),
-                                                  row_bool(row, "kvm")};
+                                                  row_bool(row, "kvm"),
+                                                  row_text(row, "platform")};
         int chosen = placement_choose(nodes, PQntuples(rows), demand, err);
         if (chosen < 0)
             return chosen;
@@ -64,31 +65,33 @@ static void compare_inventory(struct txn *txn, const char *node_id, const Berth_
     for (size_t i = 0; i < inventory->n_sandboxes; i++) {
         const Berth__Report *held = inventory->sandboxes[i];
         if (id_valid(held->sandbox_id, "sbx_") && held->generation <= INT64_MAX)
-            (void)evbuffer_add_printf(list,
-                                      "%s{\"held_id\":\"%s\",\"held_generation\":%ju,\"held_state\":\"%s\"}",
-                                      evbuffer_get_length(list) ? "," : "", held->sandbox_id,
-                                      (uintmax_t)held->generation, STATE_NAME(held->state));
+            (void)evbuffer_add_printf(
+                list,
+                "%s{\"held_id\":\"%s\",\"held_generation\":%ju,\"held_state\":\"%s\",\"held_revision\":%jd}",
+                evbuffer_get_length(list) ? "," : "", held->sandbox_id, (uintmax_t)held->generation,
+                STATE_NAME(held->state), (intmax_t)held->revision);
     }
     AUTO_FREE char *json =
         xasprintf("[%.*s]", (int)evbuffer_get_length(list), (const char *)evbuffer_pullup(list, -1) ?: "");
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "WITH held AS (SELECT * FROM jsonb_to_recordset($2) AS h (held_id text, held_generation bigint, held_state text))"
+        "WITH held AS (SELECT * FROM jsonb_to_recordset($2) "
+        "  AS h (held_id text, held_generation bigint, held_state text, held_revision bigint))"
         " SELECT " SANDBOX_COLUMNS ", held.* FROM sandboxes JOIN held ON id = held_id"
-        "  WHERE node_id <> $1 OR generation <> held_generation OR state <> held_state"
-        " UNION ALL SELECT " SANDBOX_COLUMNS ", NULL, NULL, NULL FROM sandboxes"
+        "  WHERE node_id <> $1 OR generation <> held_generation OR state <> held_state OR revision <> held_revision"
+        " UNION ALL SELECT " SANDBOX_COLUMNS ", NULL, NULL, NULL, NULL FROM sandboxes"
         "  WHERE node_id = $1 AND reserved AND id NOT IN (SELECT held_id FROM held)",
         DB_TEXT(node_id), DB_TEXT(json));
     ROW_FOREACH (row, rows) {
-        AUTO(sandbox_done) struct sandbox sandbox = {0};
+        AUTO_SANDBOX sandbox = {0};
         (void)sandbox_from_row(row, &sandbox);
-        uint64_t generation = row_int(row, "held_generation");
-        bool current = streq(sandbox.node_id.text, node_id) && sandbox.generation == generation;
-        if (verdict_on_report(sandbox.state, state_from_name(row_text(row, "held_state")), current,
-                              sandbox.failure_code) == VERDICT_EVICT)
-            sandbox_evict(txn, node_id, sandbox.id.text, generation);
-        else
-            sandbox_assign(txn, &sandbox);
+        struct standing held = {state_from_name(row_text(row, "held_state")),
+                                row_int(row, "held_generation")};
+        if (sandbox_verdict(&sandbox, node_id, held) == VERDICT_EVICT)
+            sandbox_evict(txn, &sandbox, node_id, held.generation);
+        else if (streq(sandbox.node_id.text, node_id) &&
+                 (sandbox.reserved || sandbox.state == STATE(FAILED) || sandbox.assignment.size))
+            sandbox_ask(txn, &sandbox);
     }
 }
 
@@ -101,13 +104,14 @@ static void record(struct txn *txn, void *arg) {
     /* Last, because creates wait for this row. */
     db_exec(
         txn->db,
-        "INSERT INTO nodes (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, seen_at)"
-        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, now()) ON CONFLICT (id) DO UPDATE SET"
-        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, seen_at) ="
-        " ($2, $3, $4, $5, $6, $7, $8, now())",
+        "INSERT INTO nodes (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at)"
+        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now()) ON CONFLICT (id) DO UPDATE SET"
+        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, closed_until) ="
+        " ($2, $3, $4, $5, $6, $7, $8, $9, now(), CASE WHEN $10 THEN '-infinity' ELSE nodes.closed_until END)",
         DB_TEXT(job->node_id.text), DB_INT(beat->memory_mib), DB_INT(beat->capacity_mib),
         DB_INT(beat->max_sandboxes), DB_TEXT(beat->vmm), DB_BOOL(beat->kvm),
-        DB_BYTES(beat->public_key.data, beat->public_key.len), DB_TEXT(beat->pressure));
+        DB_BYTES(beat->public_key.data, beat->public_key.len), DB_TEXT(beat->pressure),
+        DB_TEXT(beat->platform), DB_BOOL(beat->first));
 }
 
 /* A node that gets no answer tries again, with its inventory. */

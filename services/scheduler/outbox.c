@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/log.h"
 #include "base/text.h"
 
 /* Deleting in batches keeps those commits out of the way of the next step of the same request. */
@@ -10,10 +11,19 @@ enum {
 };
 
 struct letter {
+    /* 0 until it has a row. */
     int64_t id;
     struct subject subject;
     struct bytes payload;
+    /* Of an event. */
+    struct id project_id, sandbox_id;
     struct letter *prev, *next;
+};
+
+struct follow_up {
+    struct id id; /* first, so that it is the context */
+    txn_fn *work;
+    struct follow_up *next;
 };
 
 struct job {
@@ -27,18 +37,42 @@ struct job {
 static struct evbuffer *delivered;
 static struct watch delete_timer;
 
-static void carry(struct txn *txn, int64_t id, const char *subject, struct bytes payload) {
+static struct letter *carry(struct txn *txn, int64_t id, const char *subject, struct bytes payload) {
     struct letter *letter = NEW(struct letter);
     *letter = (struct letter){.id = id, .subject = subject_of("%s", subject), .payload = payload};
     DL_APPEND(txn->letters, letter);
+    return letter;
 }
 
 void outbox_add(struct txn *txn, const char *subject, const ProtobufCMessage *message) {
-    struct bytes payload = pb_pack(message);
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "INSERT INTO outbox (subject, payload) VALUES ($1, $2) RETURNING id",
-                 DB_TEXT(subject), DB_BYTES(payload.data, payload.size));
-    carry(txn, row_int(FIRST_ROW(rows), "id"), subject, payload);
+    (void)carry(txn, 0, subject, pb_pack(message));
+}
+
+void outbox_add_event(struct txn *txn, const char *subject, const Berth__Event *event) {
+    struct letter *letter = carry(txn, 0, subject, pb_pack(&event->base));
+    letter->project_id = id_from(event->project_id);
+    letter->sandbox_id = id_from(event->sandbox_id);
+}
+
+/* After all else, so that whoever holds the lock of event_add() waits for no other. */
+static void write_letters(struct txn *txn, bool will_send) {
+    struct letter *letter;
+    DL_FOREACH (txn->letters, letter) {
+        if (letter->id)
+            continue;
+        AUTO_ROWS PGresult *rows = db_query(
+            txn->db,
+            "INSERT INTO outbox (subject, payload, sent_at) VALUES ($1, $2, CASE WHEN $5 THEN now() ELSE '-infinity' END)"
+            " RETURNING id, CASE WHEN $3 <> '' THEN event_add($3, $4, $2) END",
+            DB_TEXT(letter->subject.text), DB_BYTES(letter->payload.data, letter->payload.size),
+            DB_TEXT(letter->project_id.text), DB_TEXT(letter->sandbox_id.text), DB_BOOL(will_send));
+        letter->id = row_int(FIRST_ROW(rows), "id");
+    }
+}
+
+void txn_follow_up(struct txn *txn, txn_fn *work, const char *id) {
+    txn->follow_ups =
+        xmemdup(&(struct follow_up){id_from(id), work, txn->follow_ups}, sizeof(struct follow_up));
 }
 
 void outbox_retry(struct txn *txn) {
@@ -83,19 +117,44 @@ static void work_in_transaction(struct db *db, void *arg) {
     struct job *job = arg;
     job->txn.db = db;
     job->work(&job->txn, job->ctx);
+    write_letters(&job->txn, job->done);
+}
+
+static void on_followed_up(void *follow_up, const struct error *err) {
+    if (err)
+        log_warning("%s: %s", ((struct follow_up *)follow_up)->id.text, err->message);
+    free(follow_up);
+}
+
+static void wind_up(struct txn *txn, bool sends) {
+    struct letter *letter, *next;
+    DL_FOREACH_SAFE (txn->letters, letter, next) {
+        AUTO_BYTES struct bytes payload = letter->payload;
+        if (sends)
+            bus_store(letter->subject.text, payload, on_stored, letter);
+        else
+            free(letter);
+    }
+    for (struct follow_up *follow_up; (follow_up = txn->follow_ups);) {
+        txn->follow_ups = follow_up->next;
+        if (sends)
+            txn_run(follow_up->work, on_followed_up, follow_up);
+        else
+            free(follow_up);
+    }
 }
 
 static void on_finished(void *arg, const struct error *err) {
     AUTO_FREE struct job *job = arg;
-    struct letter *letter, *next;
-    DL_FOREACH_SAFE (job->txn.letters, letter, next) {
-        AUTO_BYTES struct bytes payload = letter->payload;
-        if (err)
-            free(letter);
-        else
-            bus_store(letter->subject.text, payload, on_stored, letter);
-    }
+    wind_up(&job->txn, !err);
     job->done(job->ctx, err);
+}
+
+int txn_run_now(txn_fn *work, void *ctx, struct error *err) {
+    struct job job = {.work = work, .ctx = ctx};
+    int r = db_transact_now(work_in_transaction, &job, err);
+    wind_up(&job.txn, false);
+    return r;
 }
 
 void txn_run(txn_fn *work, done_fn *done, void *ctx) {

@@ -4,18 +4,28 @@
  */
 #pragma once
 
+#include "base/id.h"
+#include "bus.pb-c.h"
 #include "bus/bus.h"
 #include "db/db.h"
 
 struct txn {
     struct db *db;
     struct letter *letters;
+    struct follow_up *follow_ups;
 };
 
 typedef void txn_fn(struct txn *txn, void *ctx);
 /* As db_transact(). */
 void txn_run(txn_fn *work, done_fn *done, void *ctx);
 
+/* As db_transact_now(). Its messages are left for a running scheduler to send. */
+int txn_run_now(txn_fn *work, void *ctx, struct error *err);
+/* Runs `work` with that id, in a transaction of its own, once this one has committed. It may be lost. */
+void txn_follow_up(struct txn *txn, txn_fn *work, const char *id);
+
 void outbox_add(struct txn *txn, const char *subject, const ProtobufCMessage *message);
+/* It also goes into the events table. */
+void outbox_add_event(struct txn *txn, const char *subject, const Berth__Event *event);
 /* Takes on a batch of the rows that should have gone by now. */
 void outbox_retry(struct txn *txn);

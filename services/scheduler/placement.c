@@ -1,26 +1,44 @@
 #include "placement.h"
 
+#include "base/text.h"
 #include "model/wire_error.h"
 
 /* How many of the conditions a node meets before the first that it does not. */
 enum fit {
     FIT_NOTHING,
+    FIT_PLACE,
     FIT_KVM,
+    FIT_PLATFORM,
     FIT_SIZE,
     FIT_PRESSURE,
     FIT_COUNT,
     FIT_ALL
 };
 
+static bool is_named(const struct candidate *node, struct demand demand) {
+    return demand.node_id && streq(node->id, demand.node_id);
+}
+
 static enum fit fit(const struct candidate *node, struct demand demand, struct error *err) {
+    if (demand.only_there && !is_named(node, demand)) {
+        error_set(err, ERR_CAPACITY_UNAVAILABLE, "only node %s has the snapshot, and it is not ready",
+                  demand.node_id);
+        return FIT_NOTHING;
+    }
     if (demand.require_kvm && !node->kvm) {
         error_set(err, ERR_FAILED_PRECONDITION, "require_kvm is set, and no node has working KVM");
-        return FIT_NOTHING;
+        return FIT_PLACE;
+    }
+    if (demand.platform && *demand.platform && !streq(demand.platform, node->platform)) {
+        error_set(err, ERR_FAILED_PRECONDITION,
+                  "no node can load the snapshot's memory, which needs \"%s\"; its disk can still be booted",
+                  demand.platform);
+        return FIT_KVM;
     }
     if (demand.memory_mib > node->memory_mib) {
         error_set(err, ERR_CAPACITY_UNAVAILABLE, "resources.memory_mib is %jd, and node %s has %jd MiB",
                   (intmax_t)demand.memory_mib, node->id, (intmax_t)node->memory_mib);
-        return FIT_KVM;
+        return FIT_PLATFORM;
     }
     if (*node->pressure) {
         error_set(err, ERR_CAPACITY_UNAVAILABLE, "node %s is full: %s", node->id, node->pressure);
@@ -40,8 +58,8 @@ static enum fit fit(const struct candidate *node, struct demand demand, struct e
     return FIT_ALL;
 }
 
-static int64_t room(const struct candidate *node) {
-    return node->capacity_mib - node->used_mib;
+static int64_t merit(const struct candidate *node, struct demand demand) {
+    return is_named(node, demand) ? INT64_MAX : node->capacity_mib - node->used_mib;
 }
 
 int placement_choose(const struct candidate *nodes, size_t count, struct demand demand, struct error *err) {
@@ -50,7 +68,7 @@ int placement_choose(const struct candidate *nodes, size_t count, struct demand 
     for (size_t i = 0; i < count; i++) {
         struct error why;
         int result = (int)fit(&nodes[i], demand, &why);
-        if (result == FIT_ALL && (best < 0 || room(&nodes[i]) > room(&nodes[best]))) {
+        if (result == FIT_ALL && (best < 0 || merit(&nodes[i], demand) > merit(&nodes[best], demand))) {
             best = (int)i;
         } else if (result != FIT_ALL && result > nearest) {
             nearest = result;

@@ -1,44 +1,99 @@
 #include "reconcile.h"
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "fork.h"
+#include "model/policy.h"
 #include "model/wire_error.h"
-#include "sandboxes.h"
+#include "operations.h"
 
 enum {
-    PERIOD_MS = 1000
+    PERIOD_MS = 1000,
+    /* Before a ttl whose suspend has failed is acted on again. */
+    EXPIRY_RETRY_MS = 30000
 };
 
 static struct watch timer;
 
-static void expire(struct txn *txn, struct sandbox *sandbox) {
+static void give_up_create(struct txn *txn, struct sandbox *sandbox) {
     struct error cause = {ERR_OPERATION_FAILED, "its node did not start the sandbox within 10 minutes"};
-    sandbox_fail(txn, sandbox, "start_timed_out", &(struct outcome){.state = "expired", .error = &cause});
-    sandbox_evict(txn, sandbox->node_id.text, sandbox->id.text, sandbox->generation);
+    sandbox_fail(txn, sandbox, "start_timed_out", cause.message);
+    operation_end(txn, sandbox, "expired", &cause, NULL);
+    sandbox_evict(txn, sandbox, sandbox->node_id.text, sandbox->generation);
+    operations_advance(txn, sandbox);
+    sandbox_store(txn, sandbox);
 }
 
-/* Asks again after 3 s, then less and less often, down to once a minute. One row, to hold one lock. */
-static void chase_one_operation(struct txn *txn, void *found) {
+static bool is_abandoned(struct txn *txn, const struct sandbox *sandbox) {
+    AUTO_ROWS PGresult *rows = db_query(txn->db,
+                                        "SELECT FROM nodes n, operations o WHERE n.id = $1 AND o.id = $2"
+                                        " AND greatest(n.seen_at, o.started_at) < now() - interval '1 min'",
+                                        DB_TEXT(sandbox->node_id.text), DB_TEXT(sandbox->operation_id.text));
+    return row_exists(FIRST_ROW(rows));
+}
+
+/* Should the node come back, its inventory gets the VM evicted. */
+static void delete_without_node(struct txn *txn, struct sandbox *sandbox) {
+    operation_take_answer(
+        txn, sandbox,
+        &(Berth__Report){.state = STATE(DELETED), .outcome = &(Berth__Outcome)BERTH__OUTCOME__INIT});
+    sandbox_store(txn, sandbox);
+}
+
+/* Asks again after 3 s, then less and less often, down to once a minute. */
+static bool chase_one_operation(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "SELECT " SANDBOX_COLUMNS ", overdue FROM sandboxes JOIN ("
         "  SELECT id AS open_id, sandbox_id, created_at < now() - interval '10 min' AS overdue FROM operations"
         "  WHERE completed_at IS NULL AND assigned_at < now() -"
-        "    least(interval '3 s' + (assigned_at - created_at) / 4, interval '1 min')"
+        "    least(interval '3 s' + (assigned_at - started_at) / 4, interval '1 min')"
         ") o ON id = sandbox_id AND operation_id = open_id LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
-    AUTO(sandbox_done) struct sandbox sandbox = {0};
-    if (!(*(bool *)found = sandbox_from_row(FIRST_ROW(rows), &sandbox)))
-        return;
+    AUTO_SANDBOX sandbox = {0};
+    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+        return false;
     db_exec(txn->db, "UPDATE operations SET assigned_at = now() WHERE id = $1",
             DB_TEXT(sandbox.operation_id.text));
-    if (sandbox.state == BERTH__STATE__STATE_CREATING && row_bool(FIRST_ROW(rows), "overdue"))
-        expire(txn, &sandbox);
+    /* One from a snapshot takes as long as its download does. */
+    if (sandbox.state == STATE(CREATING) && !*sandbox.working_id.text && row_bool(FIRST_ROW(rows), "overdue"))
+        give_up_create(txn, &sandbox);
+    else if (sandbox.state == STATE(DELETING) && is_abandoned(txn, &sandbox))
+        delete_without_node(txn, &sandbox);
+    else if (sandbox.assignment.size)
+        sandbox_ask(txn, &sandbox);
     else
-        sandbox_assign(txn, &sandbox);
+        txn_follow_up(txn, fork_settle, sandbox.operation_id.text);
+    return true;
+}
+
+static bool expire_one_sandbox(struct txn *txn) {
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db, "SELECT " SANDBOX_COLUMNS
+                          " FROM sandboxes WHERE expiry_due_at <= now() LIMIT 1 FOR UPDATE SKIP LOCKED");
+    AUTO_SANDBOX sandbox = {0};
+    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+        return false;
+    sandbox.expiry_due_at = clock_now() + EXPIRY_RETRY_MS * INT64_C(1000);
+    if (sandbox.policy.ttl_action == FATE(DELETE) && sandbox.state != STATE(DELETING))
+        operation_enqueue(txn, &sandbox, &OP_DELETE, "ttl");
+    else if (!sandbox.reserved)
+        sandbox_set_ttl(&sandbox, NEVER);
+    else if (sandbox.state != STATE(SUSPENDING))
+        operation_enqueue(txn, &sandbox, &OP_SUSPEND, "ttl");
+    sandbox_store(txn, &sandbox);
+    return true;
+}
+
+/* One row a transaction, to hold one lock. */
+static void attend_to_one(struct txn *txn, void *found) {
+    *(bool *)found = expire_one_sandbox(txn) || chase_one_operation(txn);
 }
 
 static void tidy(struct txn *txn, void *ctx) {
     outbox_retry(txn);
     db_exec(txn->db, "DELETE FROM refusals WHERE accept_by < micros(now() - interval '1 min')");
+    db_exec(txn->db, "DELETE FROM events WHERE created_at < now() - interval '30 days'"
+                     " AND position IN (SELECT position FROM events ORDER BY position LIMIT 1000)");
 }
 
 static void on_due(void *ctx);
@@ -49,7 +104,7 @@ static void on_step(void *ctx, const struct error *err) {
     if (err)
         log_warning("reconcile: %s", err->message);
     if (!err && more)
-        txn_run(chase_one_operation, on_step, &found);
+        txn_run(attend_to_one, on_step, &found);
     else
         watch_after(&timer, PERIOD_MS, on_due, NULL);
 }

@@ -2,13 +2,13 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "model/spec.h"
-#include "model/wire_error.h"
-#include "node.pb-c.h"
-#include "sandboxes.h"
+#include "crashes.h"
+#include "model/policy.h"
+#include "operations.h"
+#include "pool/pool.h"
+#include "snapshots.h"
 #include "subjects.h"
 #include "topology.h"
-#include "verdict.h"
 
 struct job {
     Berth__Report *report;
@@ -16,35 +16,74 @@ struct job {
     struct subject ack;
 };
 
+enum verdict sandbox_verdict(const struct sandbox *sandbox, const char *node_id, struct standing reported) {
+    struct recorded recorded = {{sandbox->state, sandbox->generation, sandbox->step},
+                                .is_here = streq(sandbox->node_id.text, node_id),
+                                .step_is_open = sandbox->assignment.size,
+                                .keeps_disk = streq(sandbox->failure_code, FAILURE_CRASHED)};
+    return verdict_on_report(recorded, reported);
+}
+
+static void grant_wish(struct txn *txn, struct sandbox *sandbox, Berth__Wish wish) {
+    Berth__Fate fate = sandbox->policy.idle_action;
+    /* A wish may be old. Its node checks again before a pause, and a paused one is used only through a wake.
+     */
+    if (fate == FATE(DELETE) && sandbox->state != STATE(PAUSED))
+        fate = FATE(PAUSE);
+    if (wish == BERTH__WISH__WISH_DURABLE)
+        operation_enqueue(txn, sandbox, &OP_SNAPSHOT, "interval");
+    else if (wish == BERTH__WISH__WISH_IDLE)
+        operation_enqueue(txn, sandbox,
+                          fate == FATE(DELETE)  ? &OP_DELETE
+                          : fate == FATE(PAUSE) ? &OP_PAUSE
+                                                : &OP_SUSPEND,
+                          "idle");
+}
+
+/* While an operation is in progress this waits: the node says it again with that one's answer. */
+static void take_news(struct txn *txn, struct sandbox *sandbox, const Berth__Report *report) {
+    bool expected = lifecycle_holds_vm(sandbox->state);
+    if (*sandbox->operation_id.text)
+        return;
+    if (report->state == STATE(DELETED) &&
+        (expected || (sandbox->state == STATE(FAILED) && streq(sandbox->failure_code, FAILURE_CRASHED)))) {
+        sandbox->epoch++;
+        sandbox_fail(txn, sandbox, FAILURE_LOST, "its node no longer has the sandbox");
+        sandbox_announce(txn, sandbox, NULL, NULL, NULL);
+    } else if (expected && report->state == STATE(FAILED)) {
+        crash_handle(txn, sandbox, report->crash);
+    } else if (expected && report->state != sandbox->state) {
+        /* With a new step, the node takes the record's state. */
+        operation_enqueue(txn, sandbox, &OP_APPLY_POLICY, "update");
+    } else if (expected && !sandbox->queued) {
+        grant_wish(txn, sandbox, report->wish);
+    }
+}
+
 static void apply(struct txn *txn, void *arg) {
     const struct job *job = arg;
-    const Berth__Report *report = job->report;
-    AUTO(sandbox_done) struct sandbox sandbox = {0};
-    if (!sandbox_lock(txn, report->sandbox_id, &sandbox))
+    Berth__Report report = *job->report;
+    report.outcome = report.outcome ?: &(Berth__Outcome)BERTH__OUTCOME__INIT;
+    AUTO_SANDBOX sandbox = {0};
+    if (!sandbox_lock(txn, report.sandbox_id, &sandbox))
         return;
-    bool current = streq(sandbox.node_id.text, job->node_id.text) && sandbox.generation == report->generation;
+    enum verdict verdict = sandbox_verdict(&sandbox, job->node_id.text,
+                                           (struct standing){report.state, report.generation, report.step});
+    if (verdict == VERDICT_EVICT)
+        sandbox_evict(txn, &sandbox, job->node_id.text, report.generation);
+    if (verdict != VERDICT_ANSWER && (verdict != VERDICT_NEWS || report.revision <= sandbox.revision))
+        return;
 
-    char result[160] = "{}";
-    struct error cause;
-    switch (verdict_on_report(sandbox.state, report->state, current, sandbox.failure_code)) {
-    case VERDICT_DONE:
-        if (sandbox.state == BERTH__STATE__STATE_CREATING)
-            FORMAT(result, "{\"sandbox_id\": \"%s\", \"from_pool\": %s}", sandbox.id.text,
-                   report->from_pool ? "true" : "false");
-        sandbox_set_state(txn, &sandbox, report->state,
-                          &(struct outcome){.state = "succeeded", .result_json = result});
-        break;
-    case VERDICT_LOST:
-        error_from_wire(&cause, report->error);
-        sandbox_fail(txn, &sandbox, report->failure_code,
-                     &(struct outcome){.state = "failed", .error = &cause});
-        break;
-    case VERDICT_EVICT:
-        sandbox_evict(txn, job->node_id.text, report->sandbox_id, report->generation);
-        break;
-    case VERDICT_NOTHING:
-        break;
-    }
+    bool is_new = sandbox.state == STATE(CREATING);
+    sandbox.revision = report.revision;
+    sandbox.base_id = id_from(id_valid(report.base_id, BASE_ID_PREFIX) ? report.base_id : "");
+    if (!is_new && report.state != STATE(DELETED))
+        snapshots_sync_local(txn, &sandbox, report.images, report.n_images);
+    if (verdict == VERDICT_ANSWER)
+        operation_take_answer(txn, &sandbox, &report);
+    take_news(txn, &sandbox, &report);
+    operations_advance(txn, &sandbox);
+    sandbox_store(txn, &sandbox);
 }
 
 static void on_applied(void *arg, const struct error *err) {

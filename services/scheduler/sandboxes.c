@@ -3,36 +3,51 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "db/operation.h"
-#include "keys.h"
-#include "model/spec.h"
-#include "model/wire_error.h"
-#include "node.pb-c.h"
+#include "model/policy.h"
+#include "snapshots.h"
 #include "subjects.h"
 
 void sandbox_done(struct sandbox *sandbox) {
     bytes_done(&sandbox->sealed_env);
+    bytes_done(&sandbox->assignment);
 }
 
 bool sandbox_from_row(struct row row, struct sandbox *out) {
     if (!row_exists(row))
         return false;
-    *out = (struct sandbox){.id = id_from(row_text(row, "id")),
-                            .organization_id = id_from(row_text(row, "organization_id")),
-                            .project_id = id_from(row_text(row, "project_id")),
-                            .node_id = id_from(row_text(row, "node_id")),
-                            .operation_id = id_from(row_text(row, "operation_id")),
+    AUTO_PB Berth__Policy *policy = row_message(row, "policy", &berth__policy__descriptor);
+#define ID(column) .column = id_from(row_text(row, #column))
+#define NUMBER(column) .column = row_int(row, #column)
+    *out = (struct sandbox){ID(id),
+                            ID(organization_id),
+                            ID(project_id),
+                            ID(node_id),
+                            ID(operation_id),
+                            ID(family_id),
+                            ID(base_id),
+                            ID(anchor_id),
+                            ID(working_id),
+                            NUMBER(generation),
+                            NUMBER(version),
+                            NUMBER(epoch),
+                            NUMBER(step),
+                            NUMBER(revision),
+                            NUMBER(queued),
+                            NUMBER(crashes),
+                            NUMBER(crashed_at),
+                            NUMBER(expires_at),
+                            NUMBER(expiry_due_at),
                             .state = state_from_name(row_text(row, "state")),
-                            .generation = row_int(row, "generation"),
-                            .version = row_int(row, "version"),
+                            .previous_state = state_from_name(row_text(row, "previous_state")),
                             .reserved = row_bool(row, "reserved"),
-                            .resources = BERTH__RESOURCES__INIT,
-                            .sealed_env = row_bytes(row, "sealed_env")};
+                            .require_kvm = row_bool(row, "require_kvm"),
+                            .resources = resources_from_row(row),
+                            .policy = policy_over(policy, NULL),
+                            .sealed_env = row_bytes(row, "sealed_env"),
+                            .assignment = row_bytes(row, "assignment")};
+    out->announced = out->state;
     FORMAT(out->digest, "%s", row_text(row, "template_digest"));
     FORMAT(out->failure_code, "%s", row_text(row, "failure_code"));
-    out->resources.vcpu = row_int(row, "vcpu");
-    out->resources.memory_mib = row_int(row, "memory_mib");
-    out->resources.disk_mib = row_int(row, "disk_mib");
     return true;
 }
 
@@ -42,127 +57,121 @@ bool sandbox_lock(struct txn *txn, const char *id, struct sandbox *out) {
     return sandbox_from_row(FIRST_ROW(rows), out);
 }
 
-Berth__Operation *operation_begin(struct txn *txn, const Berth__Command *command, const char *kind,
-                                  const char *sandbox_id) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db,
-                 "INSERT INTO operations (id, project_id, sandbox_id, kind, state, request_id, started_at)"
-                 " VALUES ($1, $2, $3, $4, 'running', $5, now()) RETURNING " OPERATION_COLUMNS,
-                 DB_TEXT(command->id), DB_TEXT(command->project_id), DB_TEXT(sandbox_id), DB_TEXT(kind),
-                 DB_TEXT(command->request_id));
-    return operation_from_row(FIRST_ROW(rows));
+#define AS_TIME(parameter) "to_timestamp(nullif(" parameter "::bigint, 0) / 1e6)"
+
+void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
+    const struct sandbox *s = sandbox;
+    AUTO_BYTES struct bytes policy = pb_pack(&s->policy.base);
+    db_exec(
+        txn->db,
+        "UPDATE sandboxes SET node_id = $2, operation_id = nullif($3, ''), base_id = nullif($4, ''),"
+        "  anchor_id = nullif($5, ''), working_id = nullif($6, ''), state = $7, previous_state = $8,"
+        "  generation = $9, version = $10, epoch = $11, step = $12, revision = $13, queued = $14, crashes = $15,"
+        "  crashed_at = " AS_TIME("$16") ", expires_at = " AS_TIME("$17") ", expiry_due_at = " AS_TIME(
+            "$18") ","
+                   "  reserved = $19, failure_code = nullif($20, ''), vcpu = $21, memory_mib = $22, disk_mib = $23,"
+                   "  policy = $24, assignment = $25, sealed_env = CASE WHEN $7 <> 'deleted' THEN sealed_env END,"
+                   "  updated_at = CASE WHEN version = $10 THEN updated_at ELSE now() END WHERE id = $1",
+        DB_TEXT(s->id.text), DB_TEXT(s->node_id.text), DB_TEXT(s->operation_id.text),
+        DB_TEXT(s->base_id.text), DB_TEXT(s->anchor_id.text), DB_TEXT(s->working_id.text),
+        DB_TEXT(STATE_NAME(s->state)), DB_TEXT(STATE_NAME(s->previous_state)), DB_INT(s->generation),
+        DB_INT(s->version), DB_INT(s->epoch), DB_INT(s->step), DB_INT(s->revision), DB_INT(s->queued),
+        DB_INT(s->crashes), DB_INT(s->crashed_at), DB_INT(s->expires_at), DB_INT(s->expiry_due_at),
+        DB_BOOL(s->reserved), DB_TEXT(s->failure_code), DB_INT(s->resources.vcpu),
+        DB_INT(s->resources.memory_mib), DB_INT(s->resources.disk_mib), DB_BYTES(policy.data, policy.size),
+        DB_BYTES(s->assignment.data, s->assignment.size));
 }
 
-void sandbox_announce(struct txn *txn, const struct sandbox *sandbox, Berth__Operation *operation) {
-    Berth__Event event = BERTH__EVENT__INIT;
-    event.sandbox_id = (char *)sandbox->id.text;
-    event.project_id = (char *)sandbox->project_id.text;
-    event.version = sandbox->version;
-    event.time = clock_now();
-    event.state = sandbox->state;
-    event.operation = operation;
-    event.failure_code = (char *)sandbox->failure_code;
-    outbox_add(txn, SUBJECT(SUBJECT_EVENT, sandbox->organization_id.text, sandbox->id.text), &event.base);
+void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms) {
+    sandbox->expires_at = sandbox->expiry_due_at = ttl_ms > 0 ? clock_now() + ttl_ms * 1000 : 0;
 }
 
-/* A message may quote a guest, and the database takes only UTF-8. */
-static char *storable(const struct error *err) {
-    return err ? text_printable(err->message) : NULL;
-}
-
-static PGresult *end_operations(struct txn *txn, const struct sandbox *sandbox,
-                                const struct outcome *outcome) {
-    AUTO_FREE char *message = storable(outcome->error);
-    struct pb_name code =
-        pb_enum_name(&berth__code__descriptor, message ? wire_code(outcome->error->code) : 0);
-    return db_query(txn->db,
-                    "UPDATE operations SET state = $2, error_code = $3, error_message = $4, result = $5,"
-                    "  completed_at = now(), updated_at = now()"
-                    " WHERE sandbox_id = $1 AND completed_at IS NULL RETURNING " OPERATION_COLUMNS,
-                    DB_TEXT(sandbox->id.text), DB_TEXT(outcome->state), DB_TEXT(message ? code.text : NULL),
-                    DB_TEXT(message), DB_TEXT(outcome->result_json));
-}
-
-void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State state,
-                       const struct outcome *outcome) {
-    AUTO_ROWS PGresult *ended = outcome ? end_operations(txn, sandbox, outcome) : NULL;
+void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state) {
+    assert(state != STATE(UNKNOWN));
     sandbox->state = state;
-    ROW_FOREACH (row, ended) {
-        AUTO_PB Berth__Operation *operation = operation_from_row(row);
-        if (streq(operation->id, sandbox->operation_id.text))
-            sandbox->operation_id = id_from("");
-        sandbox->version++;
-        sandbox_announce(txn, sandbox, operation);
-    }
-    if (!row_exists(FIRST_ROW(ended))) {
-        sandbox->version++;
-        sandbox_announce(txn, sandbox, NULL);
-    }
+    log_debug("%s becomes %s", sandbox->id.text, STATE_NAME(state));
+    if (state == STATE(RUNNING))
+        sandbox->failure_code[0] = '\0';
+    if (lifecycle_holds_vm(state) || state == STATE(DELETING))
+        return;
 
-    bool release = sandbox->reserved && !lifecycle_holds_vm(state) && state != BERTH__STATE__STATE_DELETING;
-    sandbox->reserved &= !release;
-    db_exec(txn->db,
-            "UPDATE sandboxes SET state = $2, version = $3, reserved = $4, operation_id = nullif($5, ''),"
-            "  failure_code = nullif($6, ''), sealed_env = CASE WHEN $2 <> 'deleted' THEN sealed_env END,"
-            "  updated_at = now() WHERE id = $1",
-            DB_TEXT(sandbox->id.text), DB_TEXT(STATE_NAME(state)), DB_INT(sandbox->version),
-            DB_BOOL(sandbox->reserved), DB_TEXT(sandbox->operation_id.text), DB_TEXT(sandbox->failure_code));
-    if (release)
+    bool expired = sandbox->expires_at <= clock_now() && sandbox->policy.ttl_action == FATE(SUSPEND);
+    if (expired || state == STATE(DELETED))
+        sandbox_set_ttl(sandbox, NEVER);
+    if (state == STATE(DELETED))
+        snapshots_drop_automatic(txn, sandbox);
+    if (state != STATE(FAILED) || !streq(sandbox->failure_code, FAILURE_CRASHED))
+        snapshots_sync_local(txn, sandbox, NULL, 0);
+    if (TAKE_AS(sandbox->reserved, false))
         db_exec(
             txn->db,
             "UPDATE nodes SET used_mib = used_mib - $2, used_sandboxes = used_sandboxes - 1 WHERE id = $1",
             DB_TEXT(sandbox->node_id.text), DB_INT(sandbox->resources.memory_mib));
-    log_debug("%s becomes %s", sandbox->id.text, STATE_NAME(state));
 }
 
-void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const struct outcome *outcome) {
-    AUTO_FREE char *message = storable(outcome->error);
-    FORMAT(sandbox->failure_code, "%s", text_is(code, LOWER "_", 1, 40) ? code : "unknown");
+void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const char *message) {
+    /* It may quote a guest, and the database takes only UTF-8. */
+    AUTO_FREE char *storable = text_printable(message);
+    FORMAT(sandbox->failure_code, "%s", code);
     db_exec(txn->db, "UPDATE sandboxes SET failure_message = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
-            DB_TEXT(message));
-    sandbox_set_state(txn, sandbox, lifecycle_next(sandbox->state, TRIGGER_LOST), outcome);
+            DB_TEXT(storable));
+    sandbox_enter(txn, sandbox, STATE(FAILED));
 }
 
-static struct bytes env_for_node(struct txn *txn, const struct sandbox *sandbox) {
-    struct bytes sealed = {0};
-    if (!sandbox->sealed_env.size)
-        return sealed;
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT public_key FROM nodes WHERE id = $1", DB_TEXT(sandbox->node_id.text));
-    uint8_t node_key[SEAL_KEY_SIZE];
-    AUTO(bytes_wipe) struct bytes plain = {0};
-    struct error err = {-EIO, "the node has no public key"};
-    if (!row_copy_bytes(FIRST_ROW(rows), "public_key", node_key, sizeof node_key) ||
-        unseal(scheduler_key(), sandbox->id.text, sandbox->sealed_env.data, sandbox->sealed_env.size, &plain,
-               &err) < 0 ||
-        seal(node_key, sandbox->id.text, plain, &sealed, &err) < 0)
-        db_fail(txn->db, &err);
-    return sealed;
+void sandbox_announce(struct txn *txn, struct sandbox *sandbox, const char *type, Berth__Operation *operation,
+                      const char *detail_json) {
+    bool changed = TAKE_AS(sandbox->announced, sandbox->state) != sandbox->state;
+    Berth__Event event = BERTH__EVENT__INIT;
+    event.sandbox_id = sandbox->id.text;
+    event.project_id = sandbox->project_id.text;
+    event.version = ++sandbox->version;
+    event.time = clock_now();
+    event.state = sandbox->state;
+    event.operation = operation;
+    event.failure_code = sandbox->failure_code;
+    event.type = (char *)(type ?: changed ? "state_changed" : "operation_ended");
+    event.detail_json = (char *)detail_json;
+    event.node_id = sandbox->reserved ? sandbox->node_id.text : "";
+    event.generation = sandbox->generation;
+    event.epoch = sandbox->epoch;
+    event.auto_wake = sandbox->policy.auto_wake == TOGGLE(ON);
+    outbox_add_event(txn, SUBJECT(SUBJECT_EVENT, sandbox->organization_id.text, sandbox->id.text), &event);
 }
 
-static Berth__Assignment assignment_of(const char *sandbox_id, uint64_t generation, Berth__State state) {
-    Berth__Assignment assignment = BERTH__ASSIGNMENT__INIT;
-    assignment.sandbox_id = (char *)sandbox_id;
-    assignment.generation = generation;
-    assignment.state = state;
-    return assignment;
+static void describe(const struct sandbox *sandbox, Berth__Assignment *assignment) {
+    assignment->sandbox_id = (char *)sandbox->id.text;
+    assignment->generation = sandbox->generation;
+    assignment->state = sandbox->state;
+    assignment->step = sandbox->step;
+    assignment->policy = (Berth__Policy *)&sandbox->policy;
 }
 
-void sandbox_assign(struct txn *txn, const struct sandbox *sandbox) {
-    bool creating = sandbox->state == BERTH__STATE__STATE_CREATING;
-    AUTO_BYTES struct bytes env = creating ? env_for_node(txn, sandbox) : (struct bytes){0};
-    struct hostname hostname = hostname_of(sandbox->id.text);
-    Berth__SandboxSpec spec = BERTH__SANDBOX_SPEC__INIT;
-    spec.template_digest = (char *)sandbox->digest;
-    spec.resources = (Berth__Resources *)&sandbox->resources;
-    spec.hostname = hostname.text;
-    spec.sealed_env = pb_bytes(env.data, env.size);
-    Berth__Assignment assignment = assignment_of(sandbox->id.text, sandbox->generation, sandbox->state);
-    assignment.spec = creating ? &spec : NULL;
-    outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, sandbox->node_id.text), &assignment.base);
+void sandbox_assign(struct txn *txn, struct sandbox *sandbox, Berth__Assignment *assignment) {
+    sandbox->step++;
+    describe(sandbox, assignment);
+    bytes_done(&sandbox->assignment);
+    sandbox->assignment = pb_pack(&assignment->base);
+    outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, sandbox->node_id.text), &assignment->base);
 }
 
-void sandbox_evict(struct txn *txn, const char *node_id, const char *sandbox_id, uint64_t generation) {
-    Berth__Assignment assignment = assignment_of(sandbox_id, generation, BERTH__STATE__STATE_DELETING);
-    outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, node_id), &assignment.base);
+void sandbox_assign_eviction(struct txn *txn, struct sandbox *sandbox) {
+    sandbox_assign(txn, sandbox, ASSIGNMENT(EVICT, evict, PB_EMPTY));
+}
+
+void sandbox_ask(struct txn *txn, const struct sandbox *sandbox) {
+    AUTO_PB Berth__Assignment *open =
+        sandbox->assignment.size
+            ? pb_unpack(&berth__assignment__descriptor, sandbox->assignment.data, sandbox->assignment.size)
+            : NULL;
+    Berth__Assignment query = BERTH__ASSIGNMENT__INIT;
+    describe(sandbox, &query);
+    outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, sandbox->node_id.text), open ? &open->base : &query.base);
+}
+
+void sandbox_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation) {
+    Berth__Assignment *assignment = ASSIGNMENT(EVICT, evict, PB_EMPTY);
+    describe(sandbox, assignment);
+    assignment->generation = generation;
+    assignment->step = 0;
+    outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, node_id), &assignment->base);
 }

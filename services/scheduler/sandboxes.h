@@ -1,59 +1,69 @@
 /*
- * Changes to a sandbox's row, each with the events and assignments that follow from it.
+ * A sandbox's row, and the events and assignments that follow from it. A handler locks the row,
+ * changes this copy of it, and stores it once.
  *
- * Locks are taken in the order: command, sandbox, operation, node. A new sandbox takes its node
- * first, but nobody can be waiting for its row.
+ * Locks are taken in the order: command, sandbox, its operations and snapshots, node. A new sandbox
+ * takes its node first, but nobody can be waiting for its row.
  */
 #pragma once
 
 #include "base/id.h"
 #include "bus.pb-c.h"
+#include "channel/message.h"
 #include "model/lifecycle.h"
+#include "node.pb-c.h"
 #include "outbox.h"
 
-/* A locked row. */
+/* schemas/migrations describes the columns. An id that is NULL there is empty here. */
 struct sandbox {
-    struct id id, organization_id, project_id, node_id;
-    /* The operation in progress; empty if there is none. */
-    struct id operation_id;
-    Berth__State state;
-    uint64_t generation, version;
-    bool reserved;
+    struct id id, organization_id, project_id, node_id, operation_id;
+    struct id family_id, base_id, anchor_id, working_id;
+    Berth__State state, previous_state;
+    uint64_t generation, version, epoch, step;
+    int64_t revision, queued, crashes, crashed_at, expires_at, expiry_due_at;
+    bool reserved, require_kvm;
     char digest[80], failure_code[64];
     Berth__Resources resources;
-    struct bytes sealed_env;
+    Berth__Policy policy;
+    struct bytes sealed_env, assignment;
+    /* The state that the last event gave. */
+    Berth__State announced;
 };
+#define AUTO_SANDBOX AUTO(sandbox_done) struct sandbox
 void sandbox_done(struct sandbox *sandbox);
 
 #define SANDBOX_COLUMNS                                                                                      \
-    "id, organization_id, project_id, node_id, operation_id, state, generation, version, reserved, "         \
-    "template_digest, failure_code, vcpu, memory_mib, disk_mib, sealed_env"
+    "id, organization_id, project_id, node_id, operation_id, family_id, base_id, anchor_id, working_id, "    \
+    "state, previous_state, generation, version, epoch, step, revision, queued, crashes, reserved, "         \
+    "require_kvm, template_digest, failure_code, vcpu, memory_mib, disk_mib, policy, sealed_env, "           \
+    "assignment, micros(crashed_at) AS crashed_at, micros(expires_at) AS expires_at, "                       \
+    "micros(expiry_due_at) AS expiry_due_at"
 /* False if there is no such row. */
 bool sandbox_from_row(struct row row, struct sandbox *out);
 bool sandbox_lock(struct txn *txn, const char *id, struct sandbox *out);
+void sandbox_store(struct txn *txn, const struct sandbox *sandbox);
 
-/* Records an operation that has begun. The caller frees the result, which is NULL if the database failed. */
-Berth__Operation *operation_begin(struct txn *txn, const Berth__Command *command, const char *kind,
-                                  const char *sandbox_id);
+/* Once the state has no VM, its room on the node is given back and its local snapshots are gone. */
+void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state);
+void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const char *message);
+/* From now; NEVER takes the limit away. */
+void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms);
 
-/* How the operations in progress end. */
-struct outcome {
-    const char *state;
-    const struct error *error;
-    const char *result_json;
-};
+/* Sends an event for the sandbox as it stands. Any of the three may be NULL; the type then follows from the
+ * state. */
+void sandbox_announce(struct txn *txn, struct sandbox *sandbox, const char *type, Berth__Operation *operation,
+                      const char *detail_json);
 
-/*
- * Writes the state, and the operation_id and failure_code that `sandbox` has. With an outcome, every
- * open operation of the sandbox ends that way. Room on the node is given back when the VM is gone.
- */
-void sandbox_set_state(struct txn *txn, struct sandbox *sandbox, Berth__State state,
-                       const struct outcome *outcome);
-void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const struct outcome *outcome);
+#define ASSIGNMENT(WORK, member, value)                                                                      \
+    (&(Berth__Assignment){.base = PROTOBUF_C_MESSAGE_INIT(&berth__assignment__descriptor),                   \
+                          .work_case = BERTH__ASSIGNMENT__WORK_##WORK,                                       \
+                          .member = (value)})
 
-/* Sends an event for the sandbox as it stands. */
-void sandbox_announce(struct txn *txn, const struct sandbox *sandbox, Berth__Operation *operation);
-/* Tells the sandbox's node what the record says. */
-void sandbox_assign(struct txn *txn, const struct sandbox *sandbox);
-/* Has a node end a run that the record no longer wants. */
-void sandbox_evict(struct txn *txn, const char *node_id, const char *sandbox_id, uint64_t generation);
+/* Gives the sandbox's node its next step: the work in `assignment`, which this fills in. */
+void sandbox_assign(struct txn *txn, struct sandbox *sandbox, Berth__Assignment *assignment);
+/* The next step is to leave its node. */
+void sandbox_assign_eviction(struct txn *txn, struct sandbox *sandbox);
+/* Sends the step that is unanswered again; or else what the record says, which the node answers too. */
+void sandbox_ask(struct txn *txn, const struct sandbox *sandbox);
+/* Has a node end a run that the record does not want. */
+void sandbox_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation);

@@ -1,19 +1,18 @@
 #include "verdict.h"
 
-enum verdict verdict_on_report(Berth__State recorded, Berth__State reported, bool current,
-                               const char *failure_code) {
-    if (reported == BERTH__STATE__STATE_UNKNOWN)
+enum verdict verdict_on_report(struct recorded recorded, struct standing reported) {
+    struct standing record = recorded.standing;
+    bool is_empty = reported.state == STATE(DELETED);
+    bool wanted = recorded.is_here && (lifecycle_holds_vm(record.state) || record.state == STATE(DELETING) ||
+                                       (record.state == STATE(FAILED) && recorded.keeps_disk));
+    if (reported.state == STATE(UNKNOWN))
         return VERDICT_NOTHING;
-    if (!current || recorded == BERTH__STATE__STATE_DELETED)
-        return reported == BERTH__STATE__STATE_DELETED ? VERDICT_NOTHING : VERDICT_EVICT;
-    /* A repeated assignment started it after all. After a crash, though, this is an old report, and the disk
-     * is wanted. */
-    if (recorded == BERTH__STATE__STATE_FAILED && lifecycle_holds_vm(reported) &&
-        strcmp(failure_code, FAILURE_CRASHED) != 0)
-        return VERDICT_EVICT;
-    if (reported == lifecycle_next(recorded, TRIGGER_DONE))
-        return VERDICT_DONE;
-    if (reported == lifecycle_next(recorded, TRIGGER_LOST))
-        return VERDICT_LOST;
-    return VERDICT_NOTHING;
+    if (!wanted)
+        return is_empty ? VERDICT_NOTHING : VERDICT_EVICT;
+    /* An older VM on the right node is never evicted: a load that fails goes back to it. */
+    if (reported.generation != record.generation || reported.step != record.step)
+        return VERDICT_NOTHING;
+    if (record.state == STATE(DELETING))
+        return is_empty ? VERDICT_ANSWER : VERDICT_NOTHING;
+    return recorded.step_is_open ? VERDICT_ANSWER : VERDICT_NEWS;
 }

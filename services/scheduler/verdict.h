@@ -5,12 +5,27 @@
 
 enum verdict {
     VERDICT_NOTHING,
-    VERDICT_DONE,
-    VERDICT_LOST,
+    /* It ends the step that was open. */
+    VERDICT_ANSWER,
+    /* No step is open, and this is how the sandbox is now. */
+    VERDICT_NEWS,
     /* The node holds something that the record does not want there. */
     VERDICT_EVICT,
 };
 
-/* `current`: the report is from the record's node and generation. */
-enum verdict verdict_on_report(Berth__State recorded, Berth__State reported, bool current,
-                               const char *failure_code);
+/* One side's view. */
+struct standing {
+    Berth__State state;
+    uint64_t generation, step;
+};
+
+struct recorded {
+    struct standing standing;
+    /* The record names the node that is reporting. */
+    bool is_here;
+    bool step_is_open;
+    /* It has failed, and its node is meant to keep its disk. */
+    bool keeps_disk;
+};
+
+enum verdict verdict_on_report(struct recorded recorded, struct standing reported);

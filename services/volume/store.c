@@ -1,22 +1,28 @@
 #include "store.h"
 
-#include "base/fs.h"
+#include "base/text.h"
+#include "model/wire_error.h"
 #include "settings/settings.h"
 
-static struct path object_path(const char *kind, struct sha256 name) {
-    return path_of("%s/%s/%s", setting_text("volume.store"), kind, sha256_to_hex(name).text);
+const struct store *store;
+static _Thread_local const atomic_bool *heeded;
+
+int store_open(struct error *err) {
+    const char *location = setting_text("volume.store"), *in_s3 = skip_prefix(location, "s3://");
+    if (!in_s3 && strstr(location, "://"))
+        return error_set(err, -EINVAL, "volume.store must be a directory, or s3://BUCKET/PREFIX");
+    store = in_s3 ? &s3_store : &directory_store;
+    return in_s3 ? s3_open(in_s3, err) : 0;
 }
 
-int store_get(const char *kind, struct sha256 name, size_t limit, struct bytes *out, struct error *err) {
-    return file_read(object_path(kind, name).text, limit, out, err);
+void store_heed(const atomic_bool *cancelled) {
+    heeded = cancelled;
 }
 
-int store_put(const char *kind, struct sha256 name, const void *data, size_t size, struct error *err) {
-    return dir_make(PATH("%s/%s", setting_text("volume.store"), kind), 0755, err)
-               ?: file_replace(object_path(kind, name).text, data, size, 0644, false, err);
+const atomic_bool *store_heeded(void) {
+    return heeded;
 }
 
-int store_flush(struct error *err) {
-    AUTO_CLOSE int fd = open(setting_text("volume.store"), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return fd < 0 || syncfs(fd) < 0 ? error_errno(err, "cannot flush the object store") : 0;
+int store_check_wanted(struct error *err) {
+    return heeded && *heeded ? error_set(err, ERR_OPERATION_FAILED, "the transfer was given up") : 0;
 }

@@ -4,9 +4,14 @@
 
 #include "base/pb.h"
 #include "base/text.h"
+#include "cache.h"
+#include "crew.h"
 #include "model/spec.h"
 #include "pool/pool.h"
 #include "store.h"
+
+#define CHUNK_KEY(hash) PATH("chunks/%s", sha256_to_hex(hash).text)
+#define TEMPLATE_KEY(hash) PATH("templates/%s", sha256_to_hex(hash).text)
 
 #define CHUNK_SIZE MIB
 #define MANIFEST_MAX (64 * MIB)
@@ -26,7 +31,7 @@ static int pack_chunk(const uint8_t *data, size_t size, struct sha256 hash, stru
     size_t packed_size = ZSTD_compress(packed, ZSTD_compressBound(size), data, size, ZSTD_LEVEL);
     if (ZSTD_isError(packed_size))
         return error_set(err, -EIO, "cannot compress: %s", ZSTD_getErrorName(packed_size));
-    return store_put(STORE_CHUNKS, hash, packed, packed_size, err);
+    return store->put(CHUNK_KEY(hash), packed, packed_size, err);
 }
 
 int template_pack(const char *disk_path, struct sha256 *digest, struct error *err) {
@@ -64,7 +69,7 @@ int template_pack(const char *disk_path, struct sha256 *digest, struct error *er
     /* The chunks are durable before the manifest names them. */
     AUTO_BYTES struct bytes packed = pb_pack(&manifest.base);
     *digest = sha256(packed.data, packed.size);
-    return store_flush(err) ?: store_put(STORE_TEMPLATES, *digest, packed.data, packed.size, err) ?: store_flush(err);
+    return store->put(TEMPLATE_KEY(*digest), packed.data, packed.size, err);
 }
 
 static int check_hash(struct sha256 name, const void *data, size_t size, struct error *err) {
@@ -73,64 +78,98 @@ static int check_hash(struct sha256 name, const void *data, size_t size, struct 
     return 0;
 }
 
-static int read_manifest(const char *hex, Berth__TemplateManifest **out, struct error *err) {
+static int parse_manifest(struct sha256 name, struct bytes packed, Berth__TemplateManifest **out,
+                          struct error *err) {
+    if (check_hash(name, packed.data, packed.size, err) < 0)
+        return err->code;
+    AUTO_PB Berth__TemplateManifest *manifest =
+        pb_unpack(&berth__template_manifest__descriptor, packed.data, packed.size);
+    if (!manifest || manifest->format != MANIFEST_FORMAT || manifest->disk_bytes > DISK_MIB_MAX * MIB)
+        return error_set(err, -EPROTO, "the template's manifest is not of format %d", MANIFEST_FORMAT);
+    for (size_t i = 0; i < manifest->n_chunks; i++) {
+        const Berth__Chunk *chunk = manifest->chunks[i];
+        if (chunk->sha256.len != sizeof name.bytes || chunk->length > CHUNK_SIZE ||
+            chunk->offset > manifest->disk_bytes || chunk->length > manifest->disk_bytes - chunk->offset)
+            return error_set(err, -EBADMSG, "the template's manifest has a malformed chunk");
+    }
+    *out = TAKE(manifest);
+    return 0;
+}
+
+static struct sha256 name_of(const Berth__Chunk *chunk) {
+    struct sha256 name;
+    memcpy(name.bytes, chunk->sha256.data, sizeof name.bytes);
+    return name;
+}
+
+static int import_template(const char *directory, struct sha256 name, struct error *err) {
+    AUTO_BYTES struct bytes packed = {0};
+    AUTO_PB Berth__TemplateManifest *manifest = NULL;
+    int r = store->size(TEMPLATE_KEY(name), &(uint64_t){0}, err);
+    /* The answer to a HEAD has no body, so a refusal is left for the first PUT to explain. */
+    if (r == 0 || r == -EAGAIN)
+        return r;
+    if (file_read(PATH("%s/%s", directory, TEMPLATE_KEY(name)), MANIFEST_MAX, &packed, err) < 0 ||
+        parse_manifest(name, packed, &manifest, err) < 0 || !manifest)
+        return err->code;
+    for (size_t i = 0; i < manifest->n_chunks; i++) {
+        struct path key = path_of("%s", CHUNK_KEY(name_of(manifest->chunks[i])));
+        AUTO_BYTES struct bytes chunk = {0};
+        if (file_read(PATH("%s/%s", directory, key.text), ZSTD_compressBound(CHUNK_SIZE), &chunk, err) < 0 ||
+            store->put(key.text, chunk.data, chunk.size, err) < 0)
+            return err->code;
+    }
+    return store->put(TEMPLATE_KEY(name), packed.data, packed.size, err);
+}
+
+int templates_import(const char *directory, struct error *err) {
+    AUTO_DIR DIR *dir = opendir(PATH("%s/templates", directory));
+    if (!dir)
+        return error_errno(err, "cannot open the templates in %s", directory);
+    DIR_FOREACH (entry, dir) {
+        struct sha256 name;
+        if (hex_decode(entry->d_name, name.bytes, sizeof name.bytes) == sizeof name.bytes &&
+            import_template(directory, name, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+struct unpacking {
+    const Berth__TemplateManifest *manifest;
+    int disk;
+};
+
+static int unpack_chunk(void *arg, size_t index, uint8_t *data, struct error *err) {
+    const struct unpacking *unpacking = arg;
+    const Berth__Chunk *chunk = unpacking->manifest->chunks[index];
+    AUTO_BYTES struct bytes packed = {0};
+    if (store->get(CHUNK_KEY(name_of(chunk)), ZSTD_compressBound(CHUNK_SIZE), &packed, err) < 0)
+        return err->code;
+    size_t size = ZSTD_decompress(data, CHUNK_SIZE, packed.data, packed.size);
+    if (check_hash(name_of(chunk), data, size == chunk->length ? size : 0, err) < 0)
+        return err->code;
+    return write_at(unpacking->disk, data, size, chunk->offset) < 0
+               ? error_errno(err, "cannot write the template's disk")
+               : 0;
+}
+
+static int write_disk(const void *hex, int disk, struct error *err) {
     struct sha256 name;
     (void)hex_decode(hex, name.bytes, sizeof name.bytes);
     AUTO_BYTES struct bytes packed = {0};
-    if (store_get(STORE_TEMPLATES, name, MANIFEST_MAX, &packed, err) < 0 ||
-        check_hash(name, packed.data, packed.size, err) < 0)
-        return err->code;
-    *out = pb_unpack(&berth__template_manifest__descriptor, packed.data, packed.size);
-
-    return 0;
-}
-
-static int unpack_chunk(const Berth__Chunk *chunk, uint64_t disk_bytes, int disk, uint8_t *data,
-                        struct error *err) {
-    struct sha256 name;
-    if (chunk->sha256.len != sizeof name.bytes || chunk->length > CHUNK_SIZE || chunk->offset > disk_bytes ||
-        chunk->length > disk_bytes - chunk->offset)
-        return error_set(err, -EBADMSG, "the manifest has a malformed chunk");
-    memcpy(name.bytes, chunk->sha256.data, sizeof name.bytes);
-    AUTO_BYTES struct bytes packed = {0};
-    if (store_get(STORE_CHUNKS, name, ZSTD_compressBound(CHUNK_SIZE), &packed, err) < 0)
-        return err->code;
-    size_t size = ZSTD_decompress(data, CHUNK_SIZE, packed.data, packed.size);
-    if (check_hash(name, data, size == chunk->length ? size : 0, err) < 0)
-        return err->code;
-    if (lseek(disk, (off_t)chunk->offset, SEEK_SET) < 0 || write_all(disk, data, size) < 0)
-        return error_errno(err, "cannot write the template's disk");
-    return 0;
-}
-
-static int write_disk(const Berth__TemplateManifest *manifest, const char *path, struct error *err) {
-    AUTO_CLOSE int disk = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
-    if (disk < 0 || fchmod(disk, 0444) < 0 || ftruncate(disk, (off_t)manifest->disk_bytes) < 0)
-        return error_errno(err, "cannot create %s", path);
-    AUTO_FREE uint8_t *data = xcalloc(CHUNK_SIZE, 1);
-    for (size_t i = 0; i < manifest->n_chunks; i++)
-        if (unpack_chunk(manifest->chunks[i], manifest->disk_bytes, disk, data, err) < 0)
-            return err->code;
-    return file_sync(path, err);
-}
-
-int template_materialise(const char *digest, struct error *err) {
-    const char *hex = skip_prefix(digest, DIGEST_PREFIX);
-    struct path final = pool_path(POOL_TEMPLATES, hex, ""), draft = path_of("%s.draft", final.text);
-    if (access(final.text, F_OK) == 0)
-        return 0;
     AUTO_PB Berth__TemplateManifest *manifest = NULL;
-    if (read_manifest(hex, &manifest, err) < 0)
+    if (store->get(TEMPLATE_KEY(name), MANIFEST_MAX, &packed, err) < 0 ||
+        parse_manifest(name, packed, &manifest, err) < 0 || !manifest)
         return err->code;
-    if (!manifest || manifest->format != MANIFEST_FORMAT || manifest->disk_bytes > DISK_MIB_MAX * MIB)
-        return error_set(err, -EPROTO, "the manifest is not of format %d", MANIFEST_FORMAT);
-    if (tree_remove(draft.text, err) < 0 || pool_make_directory(draft.text, 0755, err) < 0)
-        return err->code;
-    if (write_disk(manifest, PATH("%s/" POOL_DISK, draft.text), err) == 0) {
-        if (rename(draft.text, final.text) == 0)
-            return 0;
-        error_errno(err, "cannot finish %s", final.text);
-    }
-    (void)tree_remove(draft.text, &(struct error){0});
-    return err->code;
+    if (ftruncate(disk, (off_t)manifest->disk_bytes) < 0)
+        return error_errno(err, "cannot size the template's disk");
+    return crew_run(manifest->n_chunks, unpack_chunk, &(struct unpacking){manifest, disk}, err);
+}
+
+int template_open(const char *digest, struct error *err) {
+    if (!digest_valid(digest))
+        return error_set(err, -EINVAL, "a template's digest is malformed");
+    const char *hex = skip_prefix(digest, DIGEST_PREFIX);
+    return cache_open(hex, POOL_DISK, write_disk, hex, err);
 }

@@ -4,5 +4,8 @@
 #include "crypto/crypto.h"
 
 int template_pack(const char *disk_path, struct sha256 *digest, struct error *err);
-/* Puts the disk into the pool, unless it is there. It appears whole and checked, or not at all. */
-int template_materialise(const char *digest, struct error *err);
+/* Copies the templates of a directory store that this store lacks. */
+int templates_import(const char *directory, struct error *err);
+
+/* A descriptor of its disk in the pool, where it is first put if need be. */
+int template_open(const char *digest, struct error *err);

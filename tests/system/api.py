@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import itertools
 import json
 import re
 import time
@@ -57,7 +58,7 @@ class Events:
                 if line and not line.startswith(b":"):
                     name, _, value = line.decode().partition(": ")
                     fields[name] = value
-                elif not line and fields:
+                elif not line and "data" in fields:
                     event = json.loads(fields["data"])
                     assert event["type"] == fields["event"]
                     yield {**event, "_id": fields.get("id")}
@@ -139,6 +140,8 @@ class Api:
     def delete_all(self):
         for sandbox_id in self.ids():
             Sandbox(self, sandbox_id).delete()
+        for snapshot in self.get("/v1/snapshots?limit=1000")["data"]:
+            self.operate("DELETE", f"/v1/snapshots/{snapshot['id']}")
 
 
 class Sandbox:
@@ -153,6 +156,56 @@ class Sandbox:
 
     def post(self, suffix, body=None, headers=None):
         return self.api.request("POST", self.path + suffix, body, headers)
+
+    def attempt(self, verb, **body):
+        """The operation, however it ends."""
+        return self.post(f":{verb}", body, {"Prefer": "wait=150"}).expect(202)["operation"]
+
+    def do(self, verb, **body):
+        """The result of an operation that must succeed."""
+        return self.api.operate("POST", f"{self.path}:{verb}", body)["operation"]["result"]
+
+    def patch(self, **body):
+        return self.api.request("PATCH", self.path, body)
+
+    def snapshot(self, **body):
+        return self.do("snapshot", **body)["snapshot_id"]
+
+    def snapshots(self, query=""):
+        return self.api.get(f"{self.path}/snapshots?{query}")["data"]
+
+    def fork(self, **body):
+        result = self.do("fork", **body)
+        assert result["errors"] == []
+        return [Sandbox(self.api, sandbox_id) for sandbox_id in result["sandbox_ids"]]
+
+    @property
+    def state(self):
+        return self.get()["state"]
+
+    def becomes(self, state, seconds=60):
+        wait_until(lambda: self.state == state, f"the sandbox is {state}", seconds)
+
+    def event(self, kind, number=1):
+        """Waits for the sandbox's nth event of that type."""
+        with self.api.events(f"{self.path}/events") as events:
+            return next(itertools.islice((event for event in events if event["type"] == kind), number - 1, None))
+
+    def start_counter(self):
+        """A process that has a number in its memory, and nowhere else."""
+        self.sh("mkfifo /run/add /run/sum")
+        self.start("n=0; while read d < /run/add; do echo $((n += d)) > /run/sum; done")
+
+    def count(self, add=0):
+        """The counter's number; None if the sandbox has booted since it was started."""
+        text = self.sh(f"if [ -p /run/add ]; then echo {add} > /run/add; cat /run/sum; fi", timeout="60s")
+        return int(text) if text else None
+
+    def clock_error(self):
+        """In seconds: how far its `date` lies outside the time that the call took."""
+        before = time.time()
+        seen = float(self.exec("date", "+%s.%N")["stdout"])
+        return max(before - seen, seen - time.time(), 0)
 
     def exec(self, *command, **options):
         return self.post(":exec", {"command": command, **options}).expect(200)

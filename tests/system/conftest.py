@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from stack import Stack
+from stack import Stack, read_if_there
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -13,7 +13,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def time_limit(request):
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test ran out of time"))
-    signal.setitimer(signal.ITIMER_REAL, 1500 if "full" in request.keywords else 300, 60)
+    signal.setitimer(signal.ITIMER_REAL, 1500 if request.node.get_closest_marker("full") else 300, 60)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
 
@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if "full" in item.keywords and not config.getoption("--full"):
+        if item.get_closest_marker("full") and not config.getoption("--full"):
             item.add_marker(pytest.mark.skip(reason="a long test: run `tests/run --full`"))
 
 
@@ -46,9 +46,18 @@ def shared_stack(shared_scratch):
         yield stack
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    for stack in item.funcargs.values() if report.failed else []:
+        for log in stack.dir.glob("log/*.log") if isinstance(stack, Stack) else []:
+            report.sections.append((log.name, "\n".join(read_if_there(log).splitlines()[-25:])))
+    return report
+
+
 @pytest.fixture
 def stack(shared_stack):
-    """The stack that most tests share. Each finds it without sandboxes."""
+    """The stack that most tests share. Each finds it without sandboxes and snapshots."""
     yield shared_stack
     shared_stack.api.delete_all()
 

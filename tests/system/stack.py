@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -12,7 +13,7 @@ from api import Api, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 SANITIZED = ROOT / "build/sanitize"
-SERVICES = ["edge", "scheduler", "node", "volume", "priv", "nats", "postgres"]
+SERVICES = ["edge", "scheduler", "credential", "node", "volume", "priv", "nats", "postgres"]
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed|Permissions Violation")
 CLEAN_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "SUDO_"))}
 # ASan holds on to freed memory, by default 256 MiB of it, which would hide whether a service's own use is flat.
@@ -67,7 +68,8 @@ class Stack:
     def __enter__(self):
         try:
             return self.up()
-        except BaseException:
+        except BaseException as failure:
+            failure.add_note(self.logs())
             self.admin("down", "--purge")
             raise
 
@@ -97,6 +99,9 @@ class Stack:
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: (s := self.service(name))["pid"] != pid and s["state"] == "running", f"{name} is back", 120)
 
+    def signal(self, name, number):
+        os.kill(self.service(name)["pid"], number)
+
     def memory_mib(self):
         """What the services that carry streams have allocated, with the sanitizer's share."""
         pids = {name: self.service(name)["pid"] for name in ["edge", "node", "nats"]}
@@ -119,9 +124,24 @@ class Stack:
         return {name: int(pids[0]) if pids else None for name, pids in jails.items()}
 
     def vm_of(self, sandbox):
-        records = self.dir.glob("pool/vms/*/record")
-        (vm_id,) = [record.parent.name for record in records if sandbox.id in read_if_there(record)]
-        return vm_id
+        def holders():
+            records = self.dir.glob("pool/vms/*/record")
+            found = [record.parent.name for record in records if sandbox.id in read_if_there(record)]
+            return len(found) == 1 and found[0]
+
+        return wait_until(holders, "the sandbox has one VM")
+
+    def crash(self, sandbox):
+        os.kill(self.vmms()[self.vm_of(sandbox)], signal.SIGKILL)
+
+    def images(self, prefix="snap_"):
+        return sorted(path.parent for path in self.dir.glob(f"pool/images/{prefix}*/record"))
+
+    def wipe(self, *patterns):
+        """Removes from the pool its copies of snapshots, or whatever the patterns match."""
+        for pattern in patterns or ["images/snap_*"]:
+            for folder in self.dir.glob(f"pool/{pattern}"):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def sql(self, statement):
         psql = max(Path("/usr/lib/postgresql").glob("*/bin/psql"))

@@ -68,6 +68,28 @@ def test_a_client_creates_a_sandbox_on_the_bus(stack, api):
     assert Sandbox(api, first).sh("echo hello") == "hello\n"
 
 
+def test_a_client_drives_the_lifecycle_on_the_bus(stack, sandbox):
+    async def scenario():
+        async with client(stack, []) as bus:
+            replies = await bus.subscribe("berth.v1.reply.org_default.test")
+
+            async def ask(action, fields=""):
+                await bus.publish(
+                    "berth.v1.command.org_default", command(f'{action} {{ sandbox_id: "{sandbox.id}" {fields} }}')
+                )
+                return protoc("decode", "Reply", (await replies.next_msg(30)).data).decode()
+
+            assert "1 to 100 children" in await ask("fork")
+            assert "kind must be" in await ask("snapshot", "kind: 7")
+            assert "idle_timeout must be" in await ask("update", "policy { idle_timeout_ms: -5 }")
+            assert "snapshot_sandbox" in await ask("snapshot", 'kind: KIND_DISK label: "from the bus"')
+            assert "suspend_sandbox" in await ask("suspend")
+
+    asyncio.run(scenario())
+    sandbox.becomes("suspended")
+    assert [snapshot["label"] for snapshot in sandbox.snapshots()] == [None, "from the bus"]
+
+
 def test_the_bus_refuses_strangers_and_keeps_clients_to_their_subjects(stack):
     async def scenario():
         errors = []
@@ -76,13 +98,15 @@ def test_the_bus_refuses_strangers_and_keeps_clients_to_their_subjects(stack):
         async with client(stack, errors) as bus:
             await bus.publish("berth.v1.command.org_other", b"")
             await bus.publish("berth.v1.assign.local", b"")
+            await bus.publish("berth.v1.unwrap.local", b"")
+            await bus.publish("berth.v1.collect", b"")
             await bus.subscribe("berth.v1.relay.local")
             await bus.subscribe("_INBOX.edge.>")
             await bus.flush()
         return errors
 
     errors = asyncio.run(scenario())
-    assert ["permissions violation" in error for error in errors] == [True] * 4
+    assert ["permissions violation" in error for error in errors] == [True] * 6
 
 
 def test_a_sandbox_s_env_is_stored_nowhere_in_the_clear(stack, api):
@@ -108,3 +132,5 @@ def test_each_database_role_has_only_what_it_needs(stack):
     assert (may("scheduler", "UPDATE", "sandboxes"), may("edge", "SELECT", "sandboxes")) == (True, True)
     assert not any(may("edge", "INSERT, UPDATE, DELETE", table) for table in ["sandboxes", "operations", "outbox"])
     assert (may("edge", "SELECT", "scheduler_key"), may("scheduler", "SELECT", "api_keys")) == (False, False)
+    assert [role for role in ["edge", "scheduler", "credential"] if may(role, "SELECT", "data_keys")] == ["credential"]
+    assert not any(may("credential", "SELECT", table) for table in ["sandboxes", "snapshots", "scheduler_key"])

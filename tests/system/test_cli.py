@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
 import pytest
-from api import wait_until
+from api import Sandbox, wait_until
 from stack import berth
 
 
@@ -107,3 +108,45 @@ def test_every_command_has_help():
     assert {"up", "down", "status", "env", "doctor", "run", "create", "ls", "inspect", "exec", "rm"} <= set(names)
     for name in names:
         assert berth(name, "--help").out.startswith(f"usage: berth {name} ")
+
+
+def test_the_lifecycle_verbs(stack, api):
+    def berth(*arguments):
+        result = stack.berth(*arguments)
+        assert result.returncode == 0, result.err
+        return result.out.strip()
+
+    sandbox = Sandbox(
+        api, berth("create", "--name=work", "--idle-timeout=1h", "--on-crash=resume", "--disk-interval=1m")
+    )
+    with stack.spawn("events", "work") as follower:
+        sandbox.start_counter()
+        for verb, state in [("pause", "paused"), ("suspend", "suspended"), ("wake", "running")]:
+            assert json.loads(berth(verb, "--json", "work")) == [{"id": sandbox.id, "state": state}]
+        snapshot = berth("snapshot", "--label=before it broke", "work")
+        assert json.loads(berth("snapshot", "--disk", "--local", "--json", "work"))["durable"] is False
+        assert re.search(
+            rf"{snapshot} +before it broke +{sandbox.id} +full +request +[\d.]+ MiB", berth("snapshots", "work")
+        )
+        assert re.search(r"kind +full", berth("inspect", snapshot[:12]))
+        sandbox.count(5)
+        named, other = berth("fork", "-n", "2", "--name=twin", "-e", "WHO=child", "work").split()
+        assert (berth("exec", "twin", "printenv", "WHO"), Sandbox(api, other).count()) == ("child", 5)
+        assert (berth("rollback", "work", "before it broke"), sandbox.count()) == (sandbox.id, 0)
+        assert berth("run", "--snapshot", snapshot, "test", "-p", "/run/add") == ""
+        stack.kill("edge")
+
+        berth("update", "-m", "a=1", "-m", "b=2", "--auto-wake=false", "work")
+        updated = json.loads(berth("update", "--remove-metadata=a", "--ttl=1h", "--json", "work"))
+        assert (updated["metadata"], updated["auto_wake"], updated["idle_timeout"]) == ({"b": "2"}, False, "1h")
+        assert berth("stop", "work") == sandbox.id
+        failed = stack.berth("pause", "work", named)
+        assert (failed.returncode, failed.out, "that is stopped" in failed.err) == (1, f"{named}\n", True)
+        assert "no snapshot" in stack.berth("rollback", "work", "nope").err
+        assert berth("rm", snapshot, "work").split() == [snapshot, sandbox.id]
+        lines = follower.communicate(timeout=60)[0].decode().splitlines()
+    events = [json.loads(line) for line in berth("events", "--json", sandbox.id).splitlines()]
+    assert (follower.returncode, [line.split()[3] for line in lines]) == (0, [event["state"] for event in events])
+    assert berth("events", "--json", f"--after={events[-2]['id']}", sandbox.id) == json.dumps(
+        events[-1], separators=(",", ":")
+    )

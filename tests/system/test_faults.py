@@ -118,16 +118,28 @@ def test_a_command_that_timed_out_never_runs(stack, api):
 
 
 def test_reconciliation_mends_a_record_that_differs_from_the_node(stack, api):
-    vanished, outdated, fine = api.create(), api.create(), api.create()
+    vanished, outdated, frozen = api.create(), api.create(), api.create()
     (stack.dir / "pool/vms" / stack.vm_of(vanished) / "record").unlink()
     stack.sql(f"UPDATE sandboxes SET generation = 2 WHERE id = '{outdated.id}'")
-    outdated.post(":exec", {"command": ["true"]}).refused(409, "failed_precondition")
+    stack.sql(f"UPDATE sandboxes SET state = 'paused' WHERE id = '{frozen.id}'")
     stack.kill("node")
-    for sandbox in [vanished, outdated]:
-        wait_until(lambda s=sandbox: s.get()["failure_code"] == "vm_lost", "the loss is noticed", 90)
-        sandbox.delete()
-    assert fine.sh("echo fine") == "fine\n"
-    assert_holds_only(stack, [fine.id])
+    wait_until(lambda: vanished.get()["failure_code"] == "vm_lost", "the loss is noticed", 90)
+    vanished.delete()
+    assert outdated.sh("echo fine") == frozen.sh("echo fine") == "fine\n"
+    assert_holds_only(stack, [outdated.id, frozen.id])
+
+
+def test_a_service_that_the_bus_has_refused_starts_again(stack, api):
+    creds = stack.dir / "run/volume.creds"
+    good, restarts = creds.read_text(), stack.service("volume")["restarts"]
+    creds.write_text(good.replace("\n------END NATS USER JWT", "A\n------END NATS USER JWT"))
+    try:
+        stack.kill("nats")
+        wait_until(lambda: stack.service("volume")["restarts"] > restarts, "it has given its connection up")
+    finally:
+        creds.write_text(good)
+    wait_until(lambda: stack.service("volume")["state"] == "running", "it is back")
+    Sandbox(api, insist(api, "POST", "/v1/sandboxes")["sandbox_id"]).do("suspend")
 
 
 @pytest.mark.parametrize("count", [24, pytest.param(200, marks=pytest.mark.full)])
@@ -140,6 +152,9 @@ def test_creates_and_deletes_leave_nothing_behind(stack, api, count):
         sandbox = Sandbox(api, insist(api, "POST", "/v1/sandboxes")["sandbox_id"])
         if turn % 3 == 0:
             sandbox.sh("true")
+        if turn % 2 == 0:
+            sandbox.post([":suspend", ":snapshot", ":pause", ":stop"][turn // 2 % 4]).expect(202)
+            time.sleep(turn % 5 * 0.05)
         sandbox.delete()
 
     assert_holds_only(stack, [])
@@ -148,3 +163,5 @@ def test_creates_and_deletes_leave_nothing_behind(stack, api, count):
         list(pool.map(churn, range(count)))
     assert_holds_only(stack, [])
     wait_until(lambda: all(now <= before[name] for name, now in descriptors().items()), "descriptors are given back")
+    api.delete_all()
+    wait_until(lambda: not list(stack.dir.glob("pool/images/snap_*")), "no snapshot is left in the pool")

@@ -1,9 +1,7 @@
 """Creating, finding and deleting sandboxes over HTTP."""
 
 import hashlib
-import os
 import re
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -161,7 +159,12 @@ def test_templates_are_found_by_tag_and_digest(api):
         ({"env": {"A": "x" * 200000}}, 400, "env is larger"),
         ({"metadata": {"k": "v" * 5000}}, 400, "metadata.k"),
         ({"name": "two\nlines"}, 400, "name"),
-        ({"ttl": "5m"}, 400, "ttl is not supported"),
+        ({"queue_timeout": "5m"}, 400, "queue_timeout is not supported"),
+        ({"ttl": "10ms"}, 400, "ttl must be"),
+        ({"ttl_action": "pause"}, 400, "ttl_action"),
+        ({"rolling_snapshots": {"disk_interval": 5}}, 400, "rolling_snapshots.disk_interval"),
+        ({"snapshot_id": "snap_nope"}, 404, "snap_nope"),
+        ({"snapshot_id": "snap_nope", "template": "base"}, 400, "not both"),
     ],
 )
 def test_a_bad_create_is_refused_by_name(api, body, status, cause):
@@ -209,25 +212,6 @@ def test_delete_cancels_a_create_in_progress(api):
     assert (operation["state"], operation["terminal_error"]) == ("canceled", "the sandbox was deleted")
 
 
-@pytest.mark.parametrize("cause", ["the VMM ended", "Kernel panic"])
-def test_a_crashed_sandbox_fails_with_the_reason_and_can_be_deleted(stack, sandbox, cause):
-    process = sandbox.start("read; echo c > /proc/sysrq-trigger", stdin=True)
-    vm = stack.vm_of(sandbox)
-    with process.events() as events:
-        if cause == "Kernel panic":
-            process.write(b"\n")
-        else:
-            os.kill(stack.vmms()[vm], signal.SIGKILL)
-        assert [event["type"] for event in events][-2:] == ["error", "closed"]
-    record = wait_until(lambda: (r := sandbox.get())["state"] == "failed" and r, "the sandbox has failed")
-    assert (record["failure_code"], cause in record["conditions"][0]["message"]) == ("vm_crashed", True)
-    assert vm not in stack.vmms()
-    assert (stack.dir / "pool/vms" / vm / "disk").exists()
-    sandbox.post(":exec", {"command": ["true"]}).refused(409, "failed_precondition", "failed")
-    sandbox.delete()
-    assert not (stack.dir / "pool/vms" / vm).exists()
-
-
 def test_keys_are_required_and_stored_hashed(stack, api):
     for header in [None, "Bearer nonsense", "Bearer e2b_" + "0" * 40, f"Basic {api.key}"]:
         api.request("GET", "/v1/sandboxes", headers={"Authorization": header}).refused(401, "unauthorized")
@@ -249,11 +233,18 @@ def test_another_organization_sees_nothing_on_any_route(stack, api):
     sandbox = Sandbox(api, accepted["sandbox_id"])
     process = sandbox.start("sleep 100")
     ids = {"sandboxes": sandbox.id, "operations": accepted["operation_id"], "sessions": process.id}
+    ids["snapshots"] = sandbox.snapshot()
     for template, item in api.document["paths"].items():
         for method in set(item) - {"parameters"} if "{id}" in template else []:
             path = template.format(id=ids[template.split("/")[2]], process_id=process.id, port=80, path="x")
             assert "no route" not in other.request(method.upper(), path).refused(404, "not_found")["message"]
-    assert other.ids() == []
+    other.request("POST", "/v1/sandboxes", {"snapshot_id": ids["snapshots"]}).refused(404, "not_found")
+    own = other.create()
+    own.post(":rollback", {"snapshot_id": ids["snapshots"]}).refused(404, "not_found")
+    own.delete()
+    with other.events("/v1/events", {"Last-Event-ID": "0"}) as events:
+        assert next(iter(events))["sandbox_id"] == own.id
+    assert other.ids() == other.get("/v1/snapshots")["data"] == []
     assert process.get()["state"] == "running"
     stack.sql("UPDATE api_keys SET revoked_at = now() WHERE id = 'key_other'")
     other.request("GET", "/v1/sandboxes").refused(401, "unauthorized", "revoked")

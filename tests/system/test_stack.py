@@ -46,19 +46,25 @@ def test_down_keeps_data_and_purge_leaves_nothing(scratch):
     with Stack(scratch / "stack") as stack:
         assert "Booting the template" in stack.progress
         sandbox, key = stack.api.create(name="kept"), stack.api.key
+        sandbox.start_counter()
+        assert sandbox.count(7) == 7
+        stack.api.create().do("pause")
+        (stack.dir / "objects").chmod(0)
         refused = stack.admin("down")
-        assert (refused.returncode, "--purge" in refused.err) == (1, True)
-        assert sandbox.sh("echo alive") == "alive\n"
+        assert (refused.returncode, "keeps running" in refused.err, "cannot suspend" in refused.err) == (1, True, True)
+        (stack.dir / "objects").chmod(0o700)
+        assert sandbox.count() == 7
 
-        sandbox.delete()
         pids = processes_of(stack)
-        assert stack.admin("down").returncode == 0
+        stopped = stack.admin("down")
+        assert (stopped.returncode, "Suspending 2 sandboxes" in stopped.err) == (0, True), stopped.err
         assert traces(stack, pids) == [stack.dir]
         assert (stack.admin("status").returncode, stack.admin("env").returncode) == (3, 1)
 
         stack.up()
         assert ("Booting" in stack.progress, stack.api.key) == (False, key)
-        assert Sandbox(stack.api, sandbox.id).get()["name"] == "kept"
+        sandbox = Sandbox(stack.api, sandbox.id)
+        assert (sandbox.get()["name"], len(stack.api.ids("state=suspended")), sandbox.count()) == ("kept", 2, 7)
         stack.api.create().start("sleep 1000")
         pids = processes_of(stack)
         assert stack.admin("down", "--purge").returncode == 0
@@ -76,6 +82,7 @@ def test_sandboxes_outlive_the_supervisor(scratch):
         sandbox = stack.api.create()
         sandbox.sh("echo in memory > /dev/shm/note")
         kill_supervisor()
+        assert "berth up" in stack.admin("down").err
         stack.up()
         assert Sandbox(stack.api, sandbox.id).sh("cat /dev/shm/note") == "in memory\n"
         postgres = stack.service("postgres")["pid"]
@@ -117,19 +124,34 @@ def test_a_small_node_on_a_plain_directory_under_a_private_home(scratch, stack):
         assert stack.api.ids() == []
         Sandbox(api, api.ids()[0]).delete()
         assert small.berth("run", "--memory=256", "echo", "room").out == "room\n"
-        wait_until(lambda: len(list(small.dir.glob("pool/bases/*"))) == 1, "the unused base is removed")
+        wait_until(lambda: len(small.images("base_")) == 1, "the unused base is removed")
+
+        sandbox = Sandbox(api, api.ids()[0])
+        sandbox.start_counter()
+        sandbox.sh("echo kept > /file")
+        disk = sandbox.do("snapshot", kind="disk")
+        assert disk["frozen_us"] > 0
+        assert small.api.get(f"/v1/snapshots/{disk['snapshot_id']}")["stored_bytes"] < 8 << 20
+        forked = sandbox.do("fork", count=2)
+        assert (len(forked["sandbox_ids"]), forked["errors"][0]["code"]) == (1, "capacity_unavailable")
+        sandbox.do("suspend")
+        api.create()
+        sandbox.post(":wake").refused(503, "capacity_unavailable", "full")
+        sandbox.post(":exec", {"command": ["true"]}).refused(503, "capacity_unavailable", "cannot wake")
+        Sandbox(api, forked["sandbox_ids"][0]).delete()
+        small.wipe()
+        assert (sandbox.count(3), sandbox.sh("cat /file")) == (3, "kept\n")
 
 
 def test_a_damaged_template_stops_up_with_the_reason(scratch):
     with Stack(scratch / "stack", "node.pool_size=0", "up.pool=directory") as stack:
         assert stack.admin("down").returncode == 0
-        for folder in [*stack.dir.glob("pool/templates/*"), *stack.dir.glob("pool/bases/*")]:
-            shutil.rmtree(folder)
+        stack.wipe("cache/*", "images/*")
         first, second, *_ = stack.dir.glob("objects/chunks/*")
         first.write_bytes(second.read_bytes())
         result = stack.admin("up", "--detach", "--listen=127.0.0.1:0")
         assert (result.returncode, f"{first.name} is damaged" in result.err) == (1, True), result.err
-        assert list(stack.dir.glob("pool/templates/*")) == stack.cgroups() == []
+        assert list(stack.dir.glob("pool/cache/*")) == stack.cgroups() == []
 
 
 def with_fake_files(mounts, *command):
@@ -197,21 +219,48 @@ def test_every_setting_is_documented_with_its_default():
     assert sorted(settings) == sorted(re.findall(r"^\| `(\w+\.\w+)` \| `?(.*?)`? ?\|", manual, re.M))
 
 
-def test_a_full_pool_admits_nothing_and_freezes_writers_without_loss(scratch):
-    with Stack(scratch / "stack", "up.pool_gib=2", "node.pool_size=0") as stack:
-        sandbox, filler = stack.api.create(), stack.dir / "pool/filler"
+def test_a_full_pool_prunes_refuses_and_freezes_writers_without_loss(scratch):
+    with Stack(scratch / "stack", "up.pool_gib=3", "node.pool_size=0") as stack:
+        sandbox, filler = stack.api.create(rolling_snapshots={"disk_interval": "1s"}), stack.dir / "pool/filler"
+        sandbox.start_counter()
+        kept = sandbox.snapshot(durable=False)
+        sleeper = stack.api.create()
+        sleeper.sh("echo asleep > /dev/shm/note")
+        sleeper.do("suspend")
+        wait_until(lambda: sandbox.snapshots("origin=rolling"), "there is a rolling snapshot")
         writer = sandbox.start(
             "read; head -c 80M /dev/zero | tr '\\0' x | dd of=/x bs=1M conv=fsync 2> /dev/null", stdin=True
         )
-        subprocess.run(["fallocate", "-l", str(shutil.disk_usage(filler.parent).free - (20 << 20)), filler], check=True)
+
+        def leave(mib):
+            os.sync()
+            size = filler.stat().st_size if filler.exists() else 0
+            more = shutil.disk_usage(filler.parent).free - (mib << 20)
+            subprocess.run(["fallocate", "-o", str(size), "-l", str(more), filler], check=True)
+
+        leave(700)
+        wait_until(lambda: [s["id"] for s in sandbox.snapshots()] == [kept], "rolling snapshots have made way")
+        wait_until(lambda: len(list(stack.dir.glob("pool/images/snap_*"))) == 1, "cached ones have too")
+        assert stack.sql("SELECT pressure FROM nodes") == ""
+
+        leave(20)
         wait_until(lambda: stack.sql("SELECT pressure FROM nodes"), "the node says that it is full")
         stack.api.request("POST", "/v1/sandboxes").refused(503, "capacity_unavailable", "pool")
+        sleeper.post(":wake").refused(503, "capacity_unavailable", "pool")
+        for verb in ["snapshot", "suspend", "fork"]:
+            operation = sandbox.attempt(verb)
+            assert (operation["terminal_error_code"], sandbox.state) == ("capacity_unavailable", "running")
+            assert "pool is too full" in operation["terminal_error"]
         writer.write(b"\n")
         wait_until(lambda: shutil.disk_usage(filler.parent).free < 4 << 20, "the pool is full")
         time.sleep(3)
         filler.unlink()
         assert writer.ended()["exit_code"] == 0
         assert sandbox.sh("echo 3 > /proc/sys/vm/drop_caches; tr -cd x < /x | wc -c") == f"{80 << 20}\n"
+        os.sync()
+        wait_until(lambda: not stack.sql("SELECT pressure FROM nodes"), "the node has room again")
+        sandbox.do("rollback", snapshot_id=kept)
+        assert (sandbox.count(), sleeper.sh("cat /dev/shm/note")) == (0, "asleep\n")
 
 
 def test_root_does_not_trust_a_stack_that_another_user_can_write(scratch):

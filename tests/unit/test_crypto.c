@@ -49,8 +49,29 @@ static void a_box_of_format_1_opens(void **state) {
     assert_string_equal((char *)plain.data, "secret");
 }
 
+static void a_box_opens_only_whole_and_with_its_key_and_context(void **unused) {
+    for (int round = 0; round < 2000; round++) {
+        struct secret_key key, other;
+        uint8_t plain[200], box[sizeof plain + ENCRYPTED_EXTRA], copy[sizeof box];
+        size_t size = draw_below(sizeof plain);
+        draw_bytes(&key, sizeof key);
+        draw_bytes(&other, sizeof other);
+        draw_bytes(plain, size);
+        memcpy(box + ENCRYPTED_HEAD, plain, size);
+        box_encrypt(&key, TEXT_BYTES("one"), box, size);
+        assert_false(box_decrypt(&other, TEXT_BYTES("one"), memcpy(copy, box, sizeof box), size));
+        assert_false(box_decrypt(&key, TEXT_BYTES("two"), memcpy(copy, box, sizeof box), size));
+        memcpy(copy, box, sizeof box);
+        copy[draw_below(size + ENCRYPTED_EXTRA)] ^= 1 << draw_below(8);
+        assert_false(box_decrypt(&key, TEXT_BYTES("one"), copy, size));
+        assert_true(box_decrypt(&key, TEXT_BYTES("one"), box, size));
+        assert_memory_equal(box + ENCRYPTED_HEAD, plain, size);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_box_opens_only_whole_and_with_its_key_and_context),
         cmocka_unit_test(base64_round_trips_and_is_strict),
         cmocka_unit_test(a_box_opens_only_whole_and_for_its_key_and_context),
         cmocka_unit_test(a_box_of_format_1_opens),

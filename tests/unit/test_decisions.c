@@ -1,11 +1,14 @@
-/* The transition table, placement, and verdicts on reports. */
+/* The transition table, placement, verdicts on reports, retention and policies. */
 #include "test.h"
 
+#include "base/clock.h"
+#include "model/policy.h"
 #include "model/wire_error.h"
+#include "services/node/retention.h"
 #include "services/scheduler/placement.h"
 #include "services/scheduler/verdict.h"
 
-#define S(name) BERTH__STATE__STATE_##name
+#define S STATE
 
 static void every_state_can_be_deleted_and_none_comes_back(void **unused) {
     for (Berth__State state = S(CREATING); state <= S(DELETED); state++) {
@@ -14,7 +17,7 @@ static void every_state_can_be_deleted_and_none_comes_back(void **unused) {
         assert_int_equal(next == S(DELETING) ? lifecycle_next(next, TRIGGER_DONE) : next, S(DELETED));
     }
     for (enum trigger trigger = 0; trigger < TRIGGER_COUNT; trigger++)
-        for (Berth__State state = S(FAILED); state <= S(DELETED); state++)
+        for (Berth__State state = S(DELETING); state <= S(DELETED); state++)
             assert_false(lifecycle_holds_vm(lifecycle_next(state, trigger)));
     assert_int_equal(lifecycle_next((Berth__State)99, TRIGGER_DELETE), S(UNKNOWN));
 }
@@ -23,54 +26,121 @@ static void a_request_leads_to_the_state_that_it_asks_for(void **unused) {
     static const Berth__State GOALS[] = {[TRIGGER_PAUSE] = S(PAUSED),
                                          [TRIGGER_SUSPEND] = S(SUSPENDED),
                                          [TRIGGER_STOP] = S(STOPPED),
-                                         [TRIGGER_WAKE] = S(RUNNING)};
+                                         [TRIGGER_WAKE] = S(RUNNING),
+                                         [TRIGGER_DELETE] = S(DELETED)};
     for (enum trigger trigger = 0; trigger < COUNT(GOALS); trigger++) {
         assert_int_equal(lifecycle_next(GOALS[trigger], trigger), GOALS[trigger]);
         for (Berth__State state = S(CREATING); state <= S(DELETED); state++) {
             Berth__State next = lifecycle_next(state, trigger);
             if (next != S(UNKNOWN) && next != state)
-                assert_int_equal(lifecycle_next(next, TRIGGER_DONE), GOALS[trigger]);
+                assert_int_equal(lifecycle_next(next, TRIGGER_DONE) ?: next, GOALS[trigger]);
         }
     }
 }
 
-static void reports_that_are_late_or_from_another_run_change_no_state(void **unused) {
-    assert_int_equal(verdict_on_report(S(CREATING), S(RUNNING), true, FAILURE_CRASHED), VERDICT_DONE);
-    assert_int_equal(verdict_on_report(S(RUNNING), S(FAILED), true, FAILURE_CRASHED), VERDICT_LOST);
-    assert_int_equal(verdict_on_report(S(DELETING), S(RUNNING), true, FAILURE_CRASHED), VERDICT_NOTHING);
-    assert_int_equal(verdict_on_report(S(DELETED), S(RUNNING), true, FAILURE_CRASHED), VERDICT_EVICT);
-    assert_int_equal(verdict_on_report(S(FAILED), S(RUNNING), true, "start_failed"), VERDICT_EVICT);
-    /* It may have crashed since, and eviction would take its disk. */
-    assert_int_equal(verdict_on_report(S(FAILED), S(RUNNING), true, FAILURE_CRASHED), VERDICT_NOTHING);
-    for (Berth__State recorded = S(CREATING); recorded <= S(DELETED); recorded++) {
-        assert_int_equal(verdict_on_report(recorded, recorded, true, FAILURE_CRASHED), VERDICT_NOTHING);
-        for (Berth__State reported = S(CREATING); reported <= S(DELETED); reported++)
-            assert_int_equal(verdict_on_report(recorded, reported, false, FAILURE_CRASHED),
-                             reported == S(DELETED) ? VERDICT_NOTHING : VERDICT_EVICT);
+static void only_a_report_of_the_current_step_changes_the_record(void **unused) {
+    for (int round = 0; round < 100000; round++) {
+        struct recorded recorded = {{1 + draw_below(S(DELETED)), draw_below(3), draw_below(3)},
+                                    draw_below(4),
+                                    draw_below(2),
+                                    draw_below(2)};
+        static const Berth__State REPORTED[] = {S(RUNNING), S(PAUSED), S(FAILED), S(DELETED)};
+        struct standing record = recorded.standing,
+                        reported = {REPORTED[draw_below(4)], draw_below(3), draw_below(3)};
+        enum verdict verdict = verdict_on_report(recorded, reported);
+        if (verdict == VERDICT_ANSWER || verdict == VERDICT_NEWS)
+            assert_true(recorded.is_here && reported.generation == record.generation &&
+                        reported.step == record.step);
+        /* What the record counts on is never evicted, whatever its node says of it. */
+        if (recorded.is_here &&
+            (lifecycle_holds_vm(record.state) || (record.state == S(FAILED) && recorded.keeps_disk)))
+            assert_int_not_equal(verdict, VERDICT_EVICT);
+        if (!recorded.is_here || record.state == S(SUSPENDED) || record.state == S(STOPPED) ||
+            record.state == S(DELETED))
+            assert_int_equal(verdict, reported.state == S(DELETED) ? VERDICT_NOTHING : VERDICT_EVICT);
+    }
+    struct recorded deleting = {{S(DELETING), 1, 2}, true, true};
+    assert_int_equal(verdict_on_report(deleting, (struct standing){S(RUNNING), 1, 2}), VERDICT_NOTHING);
+    assert_int_equal(verdict_on_report(deleting, (struct standing){S(DELETED), 1, 2}), VERDICT_ANSWER);
+    assert_int_equal(
+        verdict_on_report((struct recorded){{S(RUNNING), 1, 2}, true}, (struct standing){S(FAILED), 1, 2}),
+        VERDICT_NEWS);
+}
+
+static void retention_is_bounded_and_reaches_far_back(void **unused) {
+    enum {
+        INTERVAL = 300,
+        PER_TIER = 4,
+        MOST = (RETENTION_TIERS + 1) * PER_TIER
+    };
+    for (int round = 0; round < 50; round++) {
+        int64_t times[MOST + 1], now = (int64_t)draw_below(1 << 30), began = now + INTERVAL;
+        size_t count = 0;
+        bool rests = round % 2, keep[MOST + 1];
+        for (int taken = 0; taken < 2000; taken++) {
+            now += INTERVAL * (rests && draw_below(10) == 0 ? 1 + (int64_t)draw_below(1000) : 1);
+            times[count++] = now;
+            retention_choose(times, count, INTERVAL, PER_TIER, keep);
+            size_t kept = 0;
+            for (size_t i = 0; i < count; i++) {
+                assert_true(keep[i] || count - i > PER_TIER);
+                times[kept] = times[i];
+                kept += keep[i];
+            }
+            assert_in_range(count = kept, 1, MOST);
+            /* The last tier's periods are 216 intervals. */
+            assert_true(rests || now - times[0] >= MIN(now - began, (PER_TIER - 1) * 216 * INTERVAL));
+        }
+    }
+}
+
+static void a_policy_changes_only_where_it_is_told(void **unused) {
+    Berth__Policy first =
+        policy_over(NULL, &(Berth__Policy){.idle_timeout_ms = NEVER, .on_crash = RECOVERY(RESUME)});
+    Berth__Policy second = policy_over(&first, &(Berth__Policy){.auto_wake = TOGGLE(OFF)});
+    assert_true(second.idle_timeout_ms == NEVER && second.on_crash == RECOVERY(RESUME) &&
+                second.auto_wake == TOGGLE(OFF));
+    assert_true(first.auto_wake == TOGGLE(ON) && second.idle_action == FATE(SUSPEND) &&
+                second.disk_interval_ms == 5 * MINUTE_MS);
+    struct error err;
+    assert_int_equal(policy_check(&second, &err), 0);
+    assert_int_equal(policy_check(&(Berth__Policy){.full_interval_ms = 999}, &err), -EINVAL);
+    assert_mentions(err.message, "full_interval");
+    for (int round = 0; round < 10000; round++) {
+        int64_t ms = (int64_t)draw_below(3000) * (int64_t[]){1, SECOND_MS, HOUR_MS, DAY_MS}[draw_below(4)],
+                parsed;
+        assert_true(duration_parse(duration_format(ms).text, &parsed) && parsed == ms);
     }
 }
 
 static bool fits(const struct candidate *node, struct demand demand) {
     return !*node->pressure && (node->kvm || !demand.require_kvm) && demand.memory_mib <= node->memory_mib &&
            node->used_mib + demand.memory_mib <= node->capacity_mib &&
-           node->used_sandboxes < node->max_sandboxes;
+           node->used_sandboxes < node->max_sandboxes &&
+           (!demand.platform || streq(demand.platform, node->platform)) &&
+           (!demand.only_there || streq(demand.node_id, node->id));
 }
 
-static void placement_takes_the_roomiest_node_that_fits(void **unused) {
+static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void **unused) {
+    static const char *const NAMES[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
     for (int round = 0; round < 50000; round++) {
         struct candidate nodes[4];
-        struct demand demand = {1 + (int64_t)draw_below(6), draw_below(4) == 0};
+        struct demand demand = {1 + (int64_t)draw_below(6), draw_below(4) == 0, draw_below(3) ? NULL : "a",
+                                NAMES[draw_below(8)], draw_below(8) == 0};
+        bool named_fits = false;
         size_t count = draw_below(COUNT(nodes) + 1);
         int64_t most_room = -1;
         for (size_t i = 0; i < count; i++) {
-            nodes[i] = (struct candidate){"n",
+            nodes[i] = (struct candidate){NAMES[i],
                                           draw_below(8) ? "" : "low",
                                           draw_below(9),
                                           draw_below(20),
                                           draw_below(12),
                                           3,
                                           draw_below(4),
-                                          draw_below(2)};
+                                          draw_below(2),
+                                          NAMES[draw_below(2)]};
+            named_fits |= fits(&nodes[i], demand) && streq(NAMES[i], demand.node_id);
             if (fits(&nodes[i], demand))
                 most_room = MAX(most_room, nodes[i].capacity_mib - nodes[i].used_mib);
         }
@@ -78,10 +148,11 @@ static void placement_takes_the_roomiest_node_that_fits(void **unused) {
         int chosen = placement_choose(nodes, count, demand, &err);
         if (most_room < 0) {
             assert_true(chosen == ERR_CAPACITY_UNAVAILABLE ||
-                        (chosen == ERR_FAILED_PRECONDITION && demand.require_kvm));
+                        (chosen == ERR_FAILED_PRECONDITION && (demand.require_kvm || demand.platform)));
         } else {
             assert_true(chosen >= 0 && fits(&nodes[chosen], demand));
-            assert_int_equal(nodes[chosen].capacity_mib - nodes[chosen].used_mib, most_room);
+            assert_true(named_fits ? streq(nodes[chosen].id, demand.node_id)
+                                   : nodes[chosen].capacity_mib - nodes[chosen].used_mib == most_room);
         }
     }
 }
@@ -100,8 +171,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_state_can_be_deleted_and_none_comes_back),
         cmocka_unit_test(a_request_leads_to_the_state_that_it_asks_for),
-        cmocka_unit_test(reports_that_are_late_or_from_another_run_change_no_state),
-        cmocka_unit_test(placement_takes_the_roomiest_node_that_fits),
+        cmocka_unit_test(only_a_report_of_the_current_step_changes_the_record),
+        cmocka_unit_test(retention_is_bounded_and_reaches_far_back),
+        cmocka_unit_test(a_policy_changes_only_where_it_is_told),
+        cmocka_unit_test(placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits),
         cmocka_unit_test(every_error_code_crosses_the_wire_unchanged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

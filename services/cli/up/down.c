@@ -20,8 +20,19 @@ static int refuse_if_live(const struct stack *stack, struct error *err) {
         return 0;
     return error_set(
         err, -EBUSY,
-        "%zu %s running, and stopping would lose %s; delete with `berth rm`, or use --purge to remove everything",
+        "%zu %s still on this machine, and the services that would suspend %s are not running; start them "
+        "with `berth up` and try again, or use --purge to remove everything",
         live, live == 1 ? "sandbox is" : "sandboxes are", live == 1 ? "it" : "them");
+}
+
+static int suspend_all(const struct stack *stack, struct error *err) {
+    AUTO_JSON json_t *status = stack_status(stack);
+    size_t live = storage_live_sandboxes(stack);
+    if (!streq(json_member_text(status, "state"), "running"))
+        return refuse_if_live(stack, err);
+    if (live)
+        cli_note("Suspending %zu %s", live, live == 1 ? "sandbox" : "sandboxes");
+    return services_vacate(stack, err) < 0 && live ? error_wrap(err, "Berth keeps running") : 0;
 }
 
 static bool await_exit(int pidfd, int ms) {
@@ -86,8 +97,8 @@ static int down(const struct arguments *arguments, struct error *err) {
     if (r < 0)
         return r == -ENOENT ? 0 : r;
 
-    /* Asked again once the services have stopped, since a sandbox may have been created meanwhile. */
-    if ((!purge && refuse_if_live(&stack, err) < 0) || stop_supervisor(&stack, err) < 0 ||
+    /* Looked at again once the services have stopped, since only then can no VM start. */
+    if ((!purge && suspend_all(&stack, err) < 0) || stop_supervisor(&stack, err) < 0 ||
         (!purge && refuse_if_live(&stack, err) < 0))
         return err->code;
     settle_postgres(&stack);
@@ -101,7 +112,7 @@ static int down(const struct arguments *arguments, struct error *err) {
 const struct command command_down = {
     .name = "down",
     .usage = "[--dir DIR] [--purge]",
-    .summary = "Stop Berth on this machine",
-    .options = {OPTION_DIR, {"purge", 0, NULL, "Also end every sandbox and remove all data"}},
+    .summary = "Suspend every sandbox, and stop Berth on this machine",
+    .options = {OPTION_DIR, {"purge", 0, NULL, "End every sandbox instead, and remove all data"}},
     .run = down,
 };

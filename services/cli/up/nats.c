@@ -45,18 +45,27 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add(publish, SUBJECT_INBOX, "node", ">");
         strings_add_words(subscribe, SUBJECT_DELIVER_COMMANDS " " SUBJECT_DELIVER_REPORTS);
         strings_add(subscribe, SUBJECT_HEARTBEAT, "*");
+        strings_add(publish, SUBJECT_COLLECT);
+    } else if (streq(user, "credential")) {
+        strings_add(publish, SUBJECT_INBOX, "node", ">");
+        strings_add(publish, SUBJECT_INBOX, "volume", ">");
+        strings_add(subscribe, SUBJECT_UNWRAP, "*");
     } else if (streq(user, "node")) {
         strings_add(publish, JETSTREAM_ACK, STREAM_ASSIGNMENTS, node);
         strings_add(publish, SUBJECT_REPORT, node);
         strings_add(publish, SUBJECT_HEARTBEAT, node);
         strings_add(publish, SUBJECT_VOLUME, node);
+        strings_add(publish, SUBJECT_UNWRAP, node);
         strings_add(publish, SUBJECT_INBOX, "edge", ">");
         strings_add(subscribe, SUBJECT_LIVENESS, node);
         strings_add(subscribe, SUBJECT_DELIVER_NODE, node);
         strings_add(subscribe, SUBJECT_RELAY, node);
     } else if (streq(user, "volume")) {
         strings_add(publish, SUBJECT_INBOX, "node", ">");
+        strings_add(publish, SUBJECT_INBOX, "scheduler", ">");
+        strings_add(publish, SUBJECT_UNWRAP, node);
         strings_add(subscribe, SUBJECT_VOLUME, node);
+        strings_add(subscribe, SUBJECT_COLLECT);
     } else {
         strings_add(publish, SUBJECT_COMMAND, user);
         strings_add(subscribe, SUBJECT_REPLY, user, "*");

@@ -11,10 +11,10 @@
 
 enum {
     VERSION_MIN = 15,
-    SPARE_CONNECTIONS = 12
+    SPARE_CONNECTIONS = 8
 };
 
-static const char *const ROLES[] = {"owner", "scheduler", "edge"};
+static const char *const ROLES[] = {"owner", "scheduler", "edge", "credential"};
 
 int postgres_find(const struct stack *stack, struct path *bin, struct error *err) {
     AUTO_FREE char *made_by = file_read_line(IN_STACK(stack, "postgres/PG_VERSION"));
@@ -70,9 +70,10 @@ int postgres_prepare(const struct stack *stack, struct launch *server, struct er
         (access(IN_STACK(stack, "postgres"), F_OK) < 0 && make_cluster(stack, err) < 0))
         return err->code;
     strings_add(&server->argv, "-D%s", IN_STACK(stack, "postgres"));
-    /* The edge's and the scheduler's, and a few for one-off jobs. Each slot costs memory, used or not. */
+    /* Those of the three services that use it, and a few for one-off jobs. Each slot costs memory, used or
+     * not. */
     strings_add(&server->argv, "--max_connections=%jd",
-                (intmax_t)(2 * setting_int("database.connections") + SPARE_CONNECTIONS));
+                (intmax_t)(3 * setting_int("database.connections") + SPARE_CONNECTIONS));
     /* Its files, and so a crash's leftovers, stay in the stack's directory rather than in /dev/shm. */
     strings_add_words(
         &server->argv,

@@ -7,18 +7,48 @@
 #include "settings/settings.h"
 #include "storage.h"
 
-int services_configure(const struct stack *stack, struct error *err) {
+/* Only berth-volume is to see it. */
+static char *s3_secret;
+
+/* A stack that was started with another store would take its snapshots for lost. */
+static int choose_store(struct stack *stack, struct error *err) {
+    const char *given = setting_given("volume.store") ? setting_text("volume.store") : "";
+    if (*given && (!skip_prefix(given, "s3://") || strlen(given) >= sizeof stack->store))
+        return error_set(err, -EINVAL,
+                         "with `berth up`, volume.store must be s3://BUCKET/PREFIX, or left out");
+    bool has_run = access(IN_STACK(stack, "stored"), F_OK) == 0;
+    if (has_run && !streq(given, stack->store))
+        return error_set(err, -EINVAL, "this stack's snapshots are in %s; %s",
+                         *stack->store ? stack->store : "its own directory",
+                         *stack->store ? "give the same volume.store, with its S3 settings"
+                                       : "leave volume.store out");
+    s3_secret = xstrdup(setting_text("volume.s3_secret_key"));
+    setting_unset("volume.s3_secret_key");
+    FORMAT(stack->store, "%s", given);
+    if (!*given && settings_set("volume.store", IN_STACK(stack, "objects"), err) < 0)
+        return err->code;
+    return has_run ? 0 : stack_save(stack, err);
+}
+
+static int grant_master_key(struct launch *launch, struct error *err) {
+    struct path file = path_of("%s/run/master.key", launch->stack->dir.text);
+    launch_add_setting(launch, "credential.master_key_file", file.text);
+    return stack_own_file(file.text, sha256_to_hex(stack_derive(launch->stack, "master key", "1")).text,
+                          launch->uid, err);
+}
+
+int services_configure(struct stack *stack, struct error *err) {
     char node_uid[24], jail_uid[24];
     FORMAT(node_uid, "%u", stack_uid(stack, USER_NODE));
     FORMAT(jail_uid, "%u", stack_uid(stack, USER_FIRST_JAIL));
     struct path pool = path_of("%s/pool", stack->dir.text), kernel = path_of("%s/kernel", stack->dir.text),
-                objects = path_of("%s/objects", stack->dir.text),
+
                 socket = path_of("%s/run/priv.sock", stack->dir.text);
     /* Those without a value differ from service to service. */
     const char *const managed[][2] = {
         {"node.pool_dir", pool.text},
         {"node.kernel_dir", kernel.text},
-        {"volume.store", objects.text},
+
         {"priv.socket", socket.text},
         {"priv.cgroup", stack->id.text},
         {"priv.node_uid", node_uid},
@@ -26,6 +56,7 @@ int services_configure(const struct stack *stack, struct error *err) {
         {"bus.url"},
         {"bus.creds"},
         {"database.url"},
+        {"credential.master_key_file"},
     };
     for (size_t i = 0; i < COUNT(managed); i++) {
         if (setting_given(managed[i][0]))
@@ -34,7 +65,7 @@ int services_configure(const struct stack *stack, struct error *err) {
         if (managed[i][1] && settings_set(managed[i][0], managed[i][1], err) < 0)
             return err->code;
     }
-    return 0;
+    return choose_store(stack, err);
 }
 
 int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], struct error *err) {
@@ -44,6 +75,7 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
         bool uses_database;
     } OURS[] = {{"edge", USER_EDGE, true},
                 {"scheduler", USER_SCHEDULER, true},
+                {"credential", USER_CREDENTIAL, true},
                 {"node", USER_NODE},
                 {"volume", USER_VOLUME},
                 {"priv"}};
@@ -68,22 +100,46 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
             postgres_grant(launch, OURS[i].name);
         if (OURS[i].user == USER_EDGE)
             launch_add_setting(launch, "edge.bootstrap_key", stack->api_key.text);
+        if (OURS[i].user == USER_VOLUME)
+            launch_add_setting(launch, "volume.s3_secret_key", s3_secret);
+        if (OURS[i].user == USER_CREDENTIAL && grant_master_key(launch, err) < 0)
+            return err->code;
         if (!is_root && nats_grant(launch, OURS[i].name, err) < 0)
             return err->code;
     }
     return 0;
 }
 
+static int run_scheduler_verb(const struct stack *stack, const char *words, struct error *err) {
+    AUTO(launch_done) struct launch verb = {.stack = stack, .uid = stack_uid(stack, USER_SCHEDULER)};
+    launch_berth_program(&verb, "scheduler");
+    postgres_grant(&verb, "scheduler");
+    strings_add_words(&verb.argv, words);
+    return launch_run(&verb, err);
+}
+
+static int copy_templates_to_s3(const struct stack *stack, struct error *err) {
+    AUTO(launch_done) struct launch import = {.stack = stack, .uid = stack_uid(stack, USER_VOLUME)};
+    launch_berth_program(&import, "volume");
+    launch_add_setting(&import, "volume.s3_secret_key", s3_secret);
+    strings_add(&import.argv, "import");
+    strings_add(&import.argv, "%s", IN_STACK(stack, "objects"));
+    return launch_run(&import, err);
+}
+
 int services_set_up_stores(const struct stack *stack, struct error *err) {
     AUTO_FREE char *digest = NULL;
     AUTO_FREE char *disk_mib = NULL;
-    if (postgres_set_up(stack, err) < 0 || storage_import(stack, &digest, &disk_mib, err) < 0)
+    if (postgres_set_up(stack, err) < 0 || storage_import(stack, &digest, &disk_mib, err) < 0 ||
+        (*stack->store && copy_templates_to_s3(stack, err) < 0) ||
+        file_replace(IN_STACK(stack, "stored"), "", 0, 0600, false, err) < 0)
         return err->code;
-    AUTO(launch_done) struct launch add = {.stack = stack, .uid = stack_uid(stack, USER_SCHEDULER)};
-    launch_berth_program(&add, "scheduler");
-    postgres_grant(&add, "scheduler");
-    strings_add_words(&add.argv, PATH("add-template base %s %s", digest, disk_mib));
-    return launch_run(&add, err);
+    return run_scheduler_verb(stack, PATH("add-template base %s %s", digest, disk_mib), err);
+}
+
+int services_vacate(const struct stack *stack, struct error *err) {
+    AUTO_JSON json_t *status = stack_status(stack);
+    return run_scheduler_verb(stack, PATH("vacate %s", json_member_text(status, "node_id")), err);
 }
 
 int services_put_away(const struct stack *stack, struct error *err) {

@@ -6,15 +6,17 @@
 enum {
     STAGE_STORES,
     STAGE_SERVICES,
-    SERVICE_COUNT = 7
+    SERVICE_COUNT = 8
 };
 
 /* Sets the settings that follow from the stack. Refuses those that the user gave and may not. */
-int services_configure(const struct stack *stack, struct error *err);
+int services_configure(struct stack *stack, struct error *err);
 /* Also writes their credentials and configuration. */
 int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], struct error *err);
 
 /* With the stores up. */
 int services_set_up_stores(const struct stack *stack, struct error *err);
+/* With the services up: suspends every sandbox. */
+int services_vacate(const struct stack *stack, struct error *err);
 /* With every service stopped: ends all VMs and unmounts the pool. */
 int services_put_away(const struct stack *stack, struct error *err);

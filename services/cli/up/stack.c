@@ -57,6 +57,7 @@ int stack_load(struct stack *stack, struct error *err) {
     stack->nats_port = json_member_int(json, "nats_port");
     FORMAT(stack->secret.text, "%s", json_member_text(json, "secret"));
     FORMAT(stack->pool, "%s", json_member_text(json, "pool"));
+    FORMAT(stack->store, "%s", json_member_text(json, "store"));
     if (!id_valid(stack->id.text, "berth-") || !text_is(stack->secret.text, HEX_DIGITS, 64, 64) ||
         stack->uid_base <= 0)
         return error_set(err, -EBADMSG, "%s is damaged", IN_STACK(stack, "stack.json"));
@@ -65,9 +66,9 @@ int stack_load(struct stack *stack, struct error *err) {
 
 int stack_save(const struct stack *stack, struct error *err) {
     AUTO_JSON json_t *json =
-        json_pack("{si ss ss ss sI sI ss}", "format", STACK_FORMAT, "id", stack->id.text, "secret",
+        json_pack("{si ss ss ss sI sI ss ss}", "format", STACK_FORMAT, "id", stack->id.text, "secret",
                   stack->secret.text, "api_key", stack->api_key.text, "uid_base", (json_int_t)stack->uid_base,
-                  "nats_port", (json_int_t)stack->nats_port, "pool", stack->pool);
+                  "nats_port", (json_int_t)stack->nats_port, "pool", stack->pool, "store", stack->store);
     AUTO_FREE char *text = json_line(json);
     return file_replace(IN_STACK(stack, "stack.json"), text, strlen(text), 0600, true, err);
 }

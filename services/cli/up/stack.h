@@ -2,6 +2,7 @@
  * A stack: everything that `berth up` runs, under one directory.
  *
  *   stack.json    what was chosen when it was made, and its secret (format 1; root only)
+ *   stored        there once its object store has been used, after which that cannot change
  *   lock          held by whoever supervises it or takes it down
  *   pool/         the node's pool, mounted from pool.img if it is btrfs
  *   objects/ kernel/ postgres/ nats/ log/
@@ -23,17 +24,20 @@ enum stack_user {
     USER_NODE,
     USER_VOLUME,
     USER_NATS,
+    USER_CREDENTIAL,
     USER_FIRST_JAIL = 100
 };
 
 struct stack {
     struct path dir;
     struct id id, api_key;
-    /* Every password and key of the stack is derived from it. */
+    /* Every password and key of the stack is derived from it, the master key too. */
     struct sha256_hex secret;
     int64_t uid_base, nats_port;
     /* "btrfs" or "directory"; empty until the pool is made. */
     char pool[16];
+    /* The S3 location of its objects; empty for its own directory. */
+    char store[640];
 };
 
 /* Sets `dir`, from the option's value if that is not NULL. The directory need not exist. */

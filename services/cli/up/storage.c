@@ -129,18 +129,23 @@ int storage_open(struct stack *stack, struct error *err) {
     const struct {
         const char *name;
         uid_t owner;
-        mode_t mode;
-    } areas[] = {{"pool/" POOL_TEMPLATES, volume, 0750},
-                 {"pool/" POOL_BASES, node, 0700},
-                 {"pool/" POOL_VMS, node, 0700},
-                 {"pool/" POOL_NODE, node, 0700},
-                 {"objects", volume, 0700}};
-    for (size_t i = 0; i < COUNT(areas); i++)
-        if (stack_own_directory(IN_STACK(stack, "%s", areas[i].name), areas[i].owner, areas[i].mode, err) < 0)
-            return err->code;
-    return chown(IN_STACK(stack, "pool/" POOL_TEMPLATES), volume, node) < 0
-               ? error_errno(err, "cannot share the templates")
-               : 0;
+        /* The one other user that may enter. */
+        gid_t guest;
+    } areas[] = {{"pool/" POOL_CACHE, volume, node},
+                 {"pool/" POOL_IMAGES, node, volume},
+                 {"pool/" POOL_VMS, node},
+                 {"pool/" POOL_NODE, node},
+                 {"objects", volume}};
+    for (size_t i = 0; i < COUNT(areas); i++) {
+        struct path path = path_of("%s/%s", stack->dir.text, areas[i].name);
+        AUTO_CLOSE int fd =
+            stack_open_directory(path.text, areas[i].owner, areas[i].guest ? 0750 : 0700, err);
+        if (fd < 0)
+            return fd;
+        if (areas[i].guest && fchown(fd, areas[i].owner, areas[i].guest) < 0)
+            return error_errno(err, "cannot share %s", path.text);
+    }
+    return 0;
 }
 
 int storage_close(const struct stack *stack, struct error *err) {

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/sock.h"
 #include "cli.h"
+#include "settings/settings.h"
 
 enum {
     START_LIMIT_MS = 300000,
@@ -53,8 +54,8 @@ static void write_status(void) {
                                               child->pid ? json_integer(child->pid) : json_null(), "state",
                                               STATE_NAMES[child->state], "restarts", child->restarts));
     AUTO_JSON json_t *status =
-        json_pack("{ss si ss ss so}", "state", PHASES[self.phase], "pid", getpid(), "url", self.plan->url,
-                  "pool", self.plan->stack->pool, "services", services);
+        json_pack("{ss si ss ss ss so}", "state", PHASES[self.phase], "pid", getpid(), "url", self.plan->url,
+                  "pool", self.plan->stack->pool, "node_id", setting_text("node.id"), "services", services);
     AUTO_FREE char *text = json_line(status);
     struct error err;
     if (file_replace(IN_STACK(self.plan->stack, "run/status.json"), text, strlen(text), 0644, false, &err) <

@@ -57,3 +57,16 @@ bool duration_parse(const char *text, int64_t *ms) {
     *ms = (int64_t)(total + 0.999);
     return true;
 }
+
+struct clock_text duration_format(int64_t ms) {
+    static const struct {
+        int64_t ms;
+        const char *name;
+    } WHOLE[] = {{DAY_MS, "d"}, {HOUR_MS, "h"}, {MINUTE_MS, "m"}, {SECOND_MS, "s"}, {1, "ms"}};
+    size_t unit = ms ? 0 : 3;
+    while (ms % WHOLE[unit].ms)
+        unit++;
+    struct clock_text out;
+    FORMAT(out.text, "%jd%s", (intmax_t)(ms / WHOLE[unit].ms), WHOLE[unit].name);
+    return out;
+}

@@ -20,3 +20,5 @@ struct clock_text clock_format(int64_t time);
 
 /* Reads "250ms", "30s", "1.5m", "2d" or "1h30m", up to ten years. */
 bool duration_parse(const char *text, int64_t *ms);
+/* In the largest unit that keeps it whole. */
+struct clock_text duration_format(int64_t ms);

@@ -42,6 +42,27 @@ int write_all(int fd, const void *data, size_t size) {
     return 0;
 }
 
+int write_at(int fd, const void *data, size_t size, uint64_t offset) {
+    for (ssize_t done = 0, written; (size_t)done < size; done += written)
+        if ((written = pwrite(fd, (const char *)data + done, size - done, (off_t)offset + done)) < 0)
+            return -errno;
+    return 0;
+}
+
+int read_at(int fd, void *data, size_t size, uint64_t offset) {
+    size_t done = 0;
+    for (ssize_t got = 1; got > 0 && done < size; done += got)
+        if ((got = pread(fd, (char *)data + done, size - done, (off_t)(offset + done))) < 0)
+            return -errno;
+    memset((char *)data + done, 0, size - done);
+    return 0;
+}
+
+int punch_hole(int fd, uint64_t offset, uint64_t size) {
+    return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size) < 0 ? -errno
+                                                                                                     : 0;
+}
+
 int file_read(const char *path, size_t limit, struct bytes *out, struct error *err) {
     /* Without O_NONBLOCK, a FIFO in the file's place would hang the caller. */
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -130,6 +151,15 @@ static int copy_data_extents(int from, int to) {
     return errno == ENXIO ? 0 : -1;
 }
 
+int file_clone_into(int from, int to) {
+    if (ioctl(to, FICLONE, from) == 0)
+        return 0;
+    /* Only where reflinks do not exist: any other failure must not turn into a slow, silent copy. */
+    if ((errno == EOPNOTSUPP || errno == EXDEV || errno == ENOTTY) && copy_data_extents(from, to) == 0)
+        return 0;
+    return -errno;
+}
+
 int file_clone(const char *from, const char *to, mode_t mode, struct error *err) {
     AUTO_CLOSE int source = open(from, O_RDONLY | O_CLOEXEC);
     if (source < 0)
@@ -137,10 +167,7 @@ int file_clone(const char *from, const char *to, mode_t mode, struct error *err)
     AUTO_CLOSE int target = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (target < 0 || fchmod(target, mode) < 0)
         return error_errno(err, "cannot create %s", to);
-    if (ioctl(target, FICLONE, source) == 0)
-        return 0;
-    /* Only where reflinks do not exist: any other failure must not turn into a slow, silent copy. */
-    if ((errno == EOPNOTSUPP || errno == EXDEV || errno == ENOTTY) && copy_data_extents(source, target) == 0)
+    if (file_clone_into(source, target) == 0)
         return 0;
     error_errno(err, "cannot copy %s to %s", from, to);
     (void)unlink(to);

@@ -23,8 +23,11 @@ DIR *dir_open_at(int parent, const char *name);
 struct dirent *dir_next(DIR *dir);
 #define DIR_FOREACH(entry, dir) for (struct dirent * entry; (entry = dir_next(dir));)
 
-/* Returns -errno. */
+/* These return -errno. Past its end, a file reads as zeros. */
 int write_all(int fd, const void *data, size_t size);
+int write_at(int fd, const void *data, size_t size, uint64_t offset);
+int read_at(int fd, void *data, size_t size, uint64_t offset);
+int punch_hole(int fd, uint64_t offset, uint64_t size);
 
 /* The whole file, followed by a NUL that `size` leaves out. -EFBIG past `limit`. */
 int file_read(const char *path, size_t limit, struct bytes *out, struct error *err);
@@ -43,6 +46,9 @@ int file_sync(const char *path, struct error *err);
 
 /* A new file with the same content: a reflink where that works, else a sparse copy. */
 int file_clone(const char *from, const char *to, mode_t mode, struct error *err);
+
+/* The same into an empty file. Returns -errno. */
+int file_clone_into(int from, int to);
 
 /* Succeeds if the directory exists. The mode is set either way, whatever the umask. */
 int dir_make(const char *path, mode_t mode, struct error *err);

@@ -3,6 +3,7 @@
 #include <nats/nats.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <unistd.h>
 #include <uthash.h>
 
 #include "base/id.h"
@@ -107,6 +108,15 @@ static void on_message_in_thread(natsConnection *connection, natsSubscription *h
     loop_post(deliver, xmemdup(&(struct delivery){subscription, message}, sizeof(struct delivery)));
 }
 
+/*
+ * cnats gives a connection up for good when the server refuses its credentials, which nats-server now
+ * and then does to the first clients of an account. Only a new process gets a new connection.
+ */
+static _Noreturn void on_closed(natsConnection *connection, void *ctx) {
+    log_error("the bus has refused this service's credentials, or closed its connection for good");
+    _exit(EXIT_FAILURE);
+}
+
 int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx, struct error *err) {
     struct subscription *subscription = NEW(struct subscription);
     *subscription = (struct subscription){.fn = fn, .ctx = ctx, .next = bus.subscriptions};
@@ -115,6 +125,8 @@ int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx,
                                                               group, on_message_in_thread, subscription)
                               : natsConnection_Subscribe(&subscription->handle, bus.connection, subject,
                                                          on_message_in_thread, subscription);
+    if (status == NATS_CONNECTION_CLOSED)
+        on_closed(NULL, NULL);
     if (status != NATS_OK)
         return error_set(err, -EIO, "cannot subscribe to %s: %s", subject, natsStatus_GetText(status));
     (void)natsSubscription_SetPendingLimits(subscription->handle, BACKLOG_BYTES_MAX / MESSAGE_OVERHEAD,
@@ -183,6 +195,19 @@ void bus_request(const char *subject, const ProtobufCMessage *message, int64_t t
                  void *ctx) {
     AUTO_BYTES struct bytes payload = pb_pack(message);
     request_bytes(subject, payload, timeout_ms, fn, ctx);
+}
+
+int bus_request_now(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms,
+                    const ProtobufCMessageDescriptor *type, void *reply, struct error *err) {
+    AUTO_BYTES struct bytes payload = pb_pack(message);
+    natsMsg *answer = NULL;
+    natsStatus status =
+        natsConnection_Request(&answer, bus.connection, subject, payload.data, (int)payload.size, timeout_ms);
+    if (status != NATS_OK)
+        return error_set(err, -EAGAIN, "no answer came over the bus: %s", natsStatus_GetText(status));
+    *(void **)reply = pb_unpack(type, natsMsg_GetData(answer), natsMsg_GetDataLength(answer));
+    natsMsg_Destroy(answer);
+    return *(void **)reply ? 0 : error_set(err, -EBADMSG, "an answer on the bus is malformed");
 }
 
 struct store {
@@ -290,7 +315,8 @@ int bus_start(const char *service, task_fn *on_connect, struct error *err) {
                             ?: natsOptions_SetRetryOnFailedConnect(options, true, on_connect_in_thread, NULL)
                             ?: natsOptions_SetReconnectedCB(options, on_connect_in_thread, NULL)
                             ?: natsOptions_SetDisconnectedCB(options, on_disconnect_in_thread, NULL)
-                            ?: natsOptions_SetErrorHandler(options, on_error_in_thread, NULL);
+                            ?: natsOptions_SetClosedCB(options, on_closed, NULL)
+ ?: natsOptions_SetErrorHandler(options, on_error_in_thread, NULL);
     if (status == NATS_OK && *creds)
         status = natsOptions_SetUserCredentialsFromFiles(options, creds, NULL);
     status = status ?: natsConnection_Connect(&bus.connection, options);

@@ -1,6 +1,6 @@
 /*
- * The process's one NATS connection. It reconnects for ever; what is published while it is down
- * is lost, as any message may be. Callbacks run on the event loop.
+ * The process's one NATS connection. It reconnects for ever, and ends the process if it is refused;
+ * what is published while it is down is lost, as any message may be. Callbacks run on the event loop.
  */
 #pragma once
 
@@ -47,6 +47,10 @@ void bus_store(const char *subject, struct bytes payload, done_fn *done, void *c
 void bus_ack(const char *reply);
 
 /* The rest block, for use on a worker. */
+/* The caller frees *reply, which is of that type. */
+int bus_request_now(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms,
+                    const ProtobufCMessageDescriptor *type, void *reply, struct error *err);
+
 struct bus_stream {
     const char *name, *subject;
     /* A work queue drops a message once it is acknowledged, and refuses new ones when it is full. */

@@ -1,5 +1,7 @@
 #include "channel/link.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -26,7 +28,7 @@ struct link {
     struct evbuffer *in, *out;
     struct watch reading, writing, timer;
     uint64_t nonce;
-    bool up;
+    bool up, held;
     int64_t hello_wait_ms, reconnect_wait_ms, connected_at, waste_since;
     size_t waste;
     /* Freeing waits while a handler runs. */
@@ -35,7 +37,8 @@ struct link {
 
 static void on_connect_due(void *arg) {
     struct link *link = arg;
-    link->handler->connect(link->ctx);
+    if (!link->held)
+        link->handler->connect(link->ctx);
 }
 
 static void hang_up(struct link *link) {
@@ -60,6 +63,8 @@ static void reconnect_later(struct link *link, const char *why) {
 /* A broken socket is left for the reading side to find. */
 static void flush(void *arg) {
     struct link *link = arg;
+    if (link->held)
+        return;
     if (evbuffer_write(link->out, link->fd) < 0 && errno != EAGAIN)
         (void)evbuffer_drain(link->out, evbuffer_get_length(link->out));
     if (evbuffer_get_length(link->out) == 0)
@@ -158,7 +163,8 @@ void link_connected(void *arg, int fd) {
     link->connected_at = clock_monotonic_ms();
     link->hello_wait_ms = HELLO_RETRY_MS;
     random_fill(&link->nonce, sizeof link->nonce);
-    watch_fd(&link->reading, fd, EV_READ, on_readable, link);
+    if (!link->held)
+        watch_fd(&link->reading, fd, EV_READ, on_readable, link);
     watch_after(&link->timer, link->hello_wait_ms, on_hello_unanswered, link);
     frame_write_hello(link->out, link->nonce);
     flush(link);
@@ -194,4 +200,23 @@ bool link_send(struct link *link, const Berth__Packet *packet) {
     if (!watch_active(&link->writing))
         flush(link);
     return true;
+}
+
+void link_hold(struct link *link, bool held) {
+    if (TAKE_AS(link->held, held) == held)
+        return;
+    if (held) {
+        watch_stop(&link->reading);
+        watch_stop(&link->writing);
+    } else if (link->fd >= 0) {
+        watch_fd(&link->reading, link->fd, EV_READ, on_readable, link);
+        flush(link);
+    } else {
+        watch_after(&link->timer, 0, on_connect_due, link);
+    }
+}
+
+bool link_drained(const struct link *link) {
+    int waiting = 0;
+    return link->fd < 0 || ioctl(link->fd, SIOCOUTQ, &waiting) < 0 || waiting == 0;
 }

@@ -31,3 +31,9 @@ void link_connected(void *link, int fd);
 
 /* False if the packet was dropped. */
 bool link_send(struct link *link, const Berth__Packet *packet);
+
+/* While it is held, nothing is read from the socket or written to it, and it does not connect. Packets wait.
+ */
+void link_hold(struct link *link, bool held);
+/* Whether the VMM has read all that was written to the socket. */
+bool link_drained(const struct link *link);

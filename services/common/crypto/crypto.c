@@ -173,3 +173,26 @@ int unseal(const struct seal_key *key, const char *context, const void *box, siz
     *out = plain;
     return 0;
 }
+
+static bool box_apply(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size,
+                      bool encrypting) {
+    assert(size < INT32_MAX);
+    uint8_t *text = box + ENCRYPTED_HEAD, *tag = text + size;
+    AUTO(EVP_CIPHER_CTX_free_at) EVP_CIPHER_CTX *cipher = checked(EVP_CIPHER_CTX_new());
+    return EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->bytes, box, encrypting) &&
+           EVP_CipherUpdate(cipher, NULL, &(int){0}, associated.data, (int)associated.size) &&
+           EVP_CipherUpdate(cipher, text, &(int){0}, text, (int)size) &&
+           (encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, SEAL_TAG, tag)) &&
+           EVP_CipherFinal_ex(cipher, tag, &(int){0}) &&
+           (!encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, SEAL_TAG, tag));
+}
+
+void box_encrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size) {
+    random_fill(box, ENCRYPTED_HEAD);
+    if (!box_apply(key, associated, box, size, true))
+        abort();
+}
+
+bool box_decrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size) {
+    return box_apply(key, associated, box, size, false);
+}

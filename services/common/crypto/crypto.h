@@ -1,4 +1,4 @@
-/* Hashes, base64 and sealed boxes, over OpenSSL. */
+/* Hashes, base64 and encryption, over OpenSSL. */
 #pragma once
 
 #include "base/base.h"
@@ -42,6 +42,19 @@ int seal(const uint8_t public_key[SEAL_KEY_SIZE], const char *context, struct by
          struct error *err);
 int unseal(const struct seal_key *key, const char *context, const void *box, size_t size, struct bytes *out,
            struct error *err);
+
+/* AES-256-GCM under a key that is used again: a random 12-byte nonce, the ciphertext, its 16-byte tag. */
+struct secret_key {
+    uint8_t bytes[32];
+};
+enum {
+    ENCRYPTED_HEAD = 12,
+    ENCRYPTED_EXTRA = ENCRYPTED_HEAD + 16
+};
+/* Both work in place: the `size` bytes of text lie ENCRYPTED_HEAD into a box of ENCRYPTED_EXTRA more. */
+void box_encrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size);
+bool box_decrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size);
+#define TEXT_BYTES(text) ((struct bytes){(uint8_t *)(text), strlen(text)})
 
 /* bytes_done() for secrets. */
 void bytes_wipe(struct bytes *bytes);

@@ -6,7 +6,7 @@
 
 enum {
     STATEMENTS_MAX = 128,
-    PARAMS_MAX = 24,
+    PARAMS_MAX = 32,
     WAITING_MAX = 8192,
     RETRY_MS = 200
 };
@@ -209,4 +209,9 @@ bool row_copy_bytes(struct row row, const char *column, void *out, size_t size) 
     memcpy(out, bytes.data, size);
     explicit_bzero(bytes.data, size);
     return true;
+}
+
+void *row_message(struct row row, const char *column, const ProtobufCMessageDescriptor *type) {
+    AUTO_BYTES struct bytes packed = row_bytes(row, column);
+    return packed.data ? pb_unpack(type, packed.data, packed.size) : NULL;
 }

@@ -10,6 +10,7 @@
 #include <libpq-fe.h>
 
 #include "base/loop.h"
+#include "base/pb.h"
 
 struct db;
 typedef void db_work_fn(struct db *db, void *ctx);
@@ -63,5 +64,7 @@ char *row_text(struct row row, const char *column);
 int64_t row_int(struct row row, const char *column);
 bool row_bool(struct row row, const char *column);
 struct bytes row_bytes(struct row row, const char *column);
+/* The message in a column of bytes, for the caller to free; NULL if the column is. */
+void *row_message(struct row row, const char *column, const ProtobufCMessageDescriptor *type);
 /* False unless the value has exactly that size. */
 bool row_copy_bytes(struct row row, const char *column, void *out, size_t size);

@@ -14,6 +14,8 @@ Berth__Operation *operation_from_row(struct row row) {
     operation.kind = row_text(row, "kind");
     operation.state = row_text(row, "state");
     operation.sandbox_id = row_text(row, "sandbox_id");
+    operation.snapshot_id = row_text(row, "snapshot_id");
+    operation.cause = row_text(row, "cause");
     operation.error = row_is_null(row, "error_code") ? NULL : &error;
     operation.result_json = row_text(row, "result");
     operation.created_at = row_int(row, "created_at");

@@ -4,8 +4,11 @@
 #include "base/pb.h"
 #include "common.pb-c.h"
 
-/* The one failure_code of a sandbox that had been running. */
+#define STATE(name) BERTH__STATE__STATE_##name
+
+/* The one failure_code of a sandbox whose node still has its disk. */
 #define FAILURE_CRASHED "vm_crashed"
+#define FAILURE_LOST "vm_lost"
 
 enum trigger {
     /* Requests. */
@@ -14,6 +17,9 @@ enum trigger {
     TRIGGER_STOP,
     TRIGGER_WAKE,
     TRIGGER_DELETE,
+    /* A rollback or a recovery, from a full snapshot or from a disk. */
+    TRIGGER_LOAD,
+    TRIGGER_BOOT,
     /* The work that the present state stands for has succeeded. */
     TRIGGER_DONE,
     /* The guest is gone, or never came. */
@@ -24,6 +30,8 @@ enum trigger {
 /* STATE_UNKNOWN if the trigger cannot happen in that state; `from` if it has nothing to do. */
 Berth__State lifecycle_next(Berth__State from, enum trigger trigger);
 
+/* Whether it has been put to sleep, or is on its way there. */
+bool lifecycle_sleeps(Berth__State state);
 /* Whether a sandbox in this state counts against its node's capacity. */
 bool lifecycle_holds_vm(Berth__State state);
 

@@ -1,6 +1,7 @@
 #include "model/spec.h"
 
 #include "base/text.h"
+#include "model/policy.h"
 #include "model/wire_error.h"
 
 bool digest_valid(const char *text) {
@@ -38,12 +39,18 @@ int template_ref_parse(const char *text, struct template_ref *out, struct error 
     return 0;
 }
 
-Berth__Resources resources_with_defaults(const Berth__Resources *asked) {
+Berth__Resources resources_over(const Berth__Resources *old, const Berth__Resources *asked) {
     Berth__Resources full = BERTH__RESOURCES__INIT;
-    full.vcpu = asked && asked->vcpu ? asked->vcpu : VCPU_DEFAULT;
-    full.memory_mib = asked && asked->memory_mib ? asked->memory_mib : MEMORY_MIB_DEFAULT;
-    full.disk_mib = asked && asked->disk_mib ? asked->disk_mib : DISK_MIB_DEFAULT;
+    full.vcpu = asked && asked->vcpu ? asked->vcpu : old->vcpu;
+    full.memory_mib = asked && asked->memory_mib ? asked->memory_mib : old->memory_mib;
+    full.disk_mib = asked && asked->disk_mib ? asked->disk_mib : old->disk_mib;
     return full;
+}
+
+Berth__Resources resources_with_defaults(const Berth__Resources *asked) {
+    static const Berth__Resources DEFAULTS = {
+        .vcpu = VCPU_DEFAULT, .memory_mib = MEMORY_MIB_DEFAULT, .disk_mib = DISK_MIB_DEFAULT};
+    return resources_over(&DEFAULTS, asked);
 }
 
 bool resources_equal(const Berth__Resources *a, const Berth__Resources *b) {
@@ -85,33 +92,77 @@ static bool text_fits(const char *text, size_t min, size_t max) {
     return length >= min && length <= max && utf8_valid(text, length);
 }
 
-static int check_name(const char *name, struct error *err) {
-    AUTO_FREE char *printable = text_printable(name);
-    if (!text_fits(name, 0, SANDBOX_NAME_MAX) || !streq(name, printable))
-        return error_set(err, -EINVAL, "name must be at most %d bytes of UTF-8 without control characters",
-                         SANDBOX_NAME_MAX);
-    /* Or a name could be taken for another sandbox's id. */
-    if (skip_prefix(name, "sbx_"))
-        return error_set(err, -EINVAL, "name must not start with \"sbx_\"");
+static int check_line(const char *field, const char *text, size_t max, struct error *err) {
+    AUTO_FREE char *printable = text_printable(text);
+    if (!text_fits(text, 0, max) || !streq(text, printable))
+        return error_set(err, -EINVAL, "%s must be at most %zu bytes of UTF-8 without control characters",
+                         field, max);
     return 0;
 }
 
-int create_check(const Berth__CreateSandbox *create, struct error *err) {
-    Berth__Resources resources = resources_with_defaults(create->resources);
-    if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
-        resources_check(&resources, err) < 0 || check_name(create->name, err) < 0)
-        return err->code;
-    if (create->n_metadata > METADATA_COUNT_MAX)
+static int check_name(const char *name, struct error *err) {
+    /* Or a name could be taken for an id. */
+    if (skip_prefix(name, "sbx_") || skip_prefix(name, SNAPSHOT_ID_PREFIX))
+        return error_set(err, -EINVAL, "name must not start with \"sbx_\" or \"" SNAPSHOT_ID_PREFIX "\"");
+    return check_line("name", name, SANDBOX_NAME_MAX, err);
+}
+
+int metadata_check(Berth__Pair *const *pairs, size_t count, struct error *err) {
+    if (count > METADATA_COUNT_MAX)
         return error_set(err, -EINVAL, "metadata has more than %d keys", METADATA_COUNT_MAX);
-    for (size_t i = 0; i < create->n_metadata; i++) {
-        const Berth__Pair *pair = create->metadata[i];
-        if (!text_fits(pair->key, 1, METADATA_KEY_MAX))
+    for (size_t i = 0; i < count; i++) {
+        if (!text_fits(pairs[i]->key, 1, METADATA_KEY_MAX))
             return error_set(err, -EINVAL, "a metadata key must be 1 to %d bytes of UTF-8", METADATA_KEY_MAX);
-        if (!text_fits(pair->value, 0, METADATA_VALUE_MAX))
-            return error_set(err, -EINVAL, "metadata.%s must be at most %d bytes of UTF-8", pair->key,
+        if (!text_fits(pairs[i]->value, 0, METADATA_VALUE_MAX))
+            return error_set(err, -EINVAL, "metadata.%s must be at most %d bytes of UTF-8", pairs[i]->key,
                              METADATA_VALUE_MAX);
     }
     return 0;
+}
+
+static int check_size(const Berth__Resources *asked, struct error *err) {
+    Berth__Resources resources = resources_with_defaults(asked);
+    return resources_check(&resources, err);
+}
+
+static int check_create(const Berth__CreateSandbox *create, struct error *err) {
+    if (*create->snapshot_id && *create->template_)
+        return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
+    if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
+        check_size(create->resources, err) < 0 || check_name(create->name, err) < 0 ||
+        policy_check(create->policy, err) < 0)
+        return err->code;
+    return metadata_check(create->metadata, create->n_metadata, err);
+}
+
+static int check_fork(const Berth__ForkSandbox *fork, struct error *err) {
+    if (fork->n_children < 1 || fork->n_children > CHILDREN_MAX)
+        return error_set(err, -EINVAL, "a fork must have 1 to %d children", CHILDREN_MAX);
+    for (size_t i = 0; i < fork->n_children; i++) {
+        const Berth__Child *child = fork->children[i];
+        if (check_name(child->name, err) < 0 || metadata_check(child->metadata, child->n_metadata, err) < 0)
+            return error_wrap(err, "children[%zu]", i);
+    }
+    return policy_check(&(Berth__Policy){.ttl_ms = fork->ttl_ms}, err);
+}
+
+int command_check(const Berth__Command *command, struct error *err) {
+    switch (command->action_case) {
+    case BERTH__COMMAND__ACTION_CREATE:
+        return check_create(command->create, err);
+    case BERTH__COMMAND__ACTION_FORK:
+        return check_fork(command->fork, err);
+    case BERTH__COMMAND__ACTION_SNAPSHOT:
+        if (command->snapshot->kind != KIND(FULL) && command->snapshot->kind != KIND(DISK))
+            return error_set(err, -EINVAL, "kind must be full or disk");
+        return check_line("label", command->snapshot->label, LABEL_MAX, err);
+    case BERTH__COMMAND__ACTION_UPDATE:
+        if (check_size(command->update->resources, err) < 0 || policy_check(command->update->policy, err) < 0)
+            return err->code;
+        return metadata_check(command->update->metadata, command->update->n_metadata, err);
+    default:
+        return 0;
+    }
 }
 
 struct hostname hostname_of(const char *sandbox_id) {

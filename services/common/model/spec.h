@@ -1,11 +1,14 @@
 /* What a sandbox may be asked to be. The same rules hold over HTTP and on the bus. */
 #pragma once
 
-#include "base/base.h"
+#include "base/pb.h"
 #include "bus.pb-c.h"
 
 #define DEFAULT_TEMPLATE "base"
 #define DEFAULT_TAG "latest"
+#define SNAPSHOT_ID_PREFIX "snap_"
+/* Whose data key encrypts base snapshots. */
+#define SHARED_ORGANIZATION "org_shared"
 
 enum {
     VCPU_DEFAULT = 1,
@@ -19,9 +22,16 @@ enum {
     METADATA_COUNT_MAX = 64,
     METADATA_KEY_MAX = 128,
     METADATA_VALUE_MAX = 4096,
+    LABEL_MAX = 256,
+    CHILDREN_MAX = 100,
     ENV_COUNT_MAX = 1024,
     ENV_BYTES_MAX = 96 * 1024,
 };
+
+#define KIND(name) BERTH__KIND__KIND_##name
+#define ORIGIN(name) BERTH__ORIGIN__ORIGIN_##name
+#define KIND_NAME(kind) (pb_enum_name(&berth__kind__descriptor, kind).text)
+#define ORIGIN_NAME(origin) (pb_enum_name(&berth__origin__descriptor, origin).text)
 
 /* Exactly one of `tag` and `digest` is set. */
 struct template_ref {
@@ -37,12 +47,14 @@ int api_key_check(const char *key, struct error *err);
 
 /* `asked` may be NULL. */
 Berth__Resources resources_with_defaults(const Berth__Resources *asked);
+Berth__Resources resources_over(const Berth__Resources *old, const Berth__Resources *asked);
 bool resources_equal(const Berth__Resources *a, const Berth__Resources *b);
 
 int resources_check(const Berth__Resources *resources, struct error *err);
 int environment_check(const Berth__Environment *env, struct error *err);
-/* All but what needs the record, and the sealed environment. */
-int create_check(const Berth__CreateSandbox *create, struct error *err);
+int metadata_check(Berth__Pair *const *pairs, size_t count, struct error *err);
+/* All but what needs the record, and sealed environments. */
+int command_check(const Berth__Command *command, struct error *err);
 
 /* A host name made from a sandbox's id. */
 struct hostname {

@@ -3,6 +3,8 @@
 
 #define JAIL_DISK "/vm/disk"
 #define JAIL_MEMORY "/vm/memory"
+#define JAIL_FREED "/vm/freed"
+#define JAIL_STATE "/vm/state"
 #define JAIL_KERNEL "/vm/vmlinux"
 #define JAIL_INITRAMFS "/vm/initramfs"
 #define JAIL_FIRMWARE "/usr/share"

@@ -3,6 +3,7 @@
 #include <btrfsutil.h>
 
 #include "base/pb.h"
+#include "base/text.h"
 #include "settings/settings.h"
 
 struct path pool_path(const char *area, const char *id, const char *file) {
@@ -16,16 +17,41 @@ int pool_make_directory(const char *path, mode_t mode, struct error *err) {
     return dir_make(path, mode, err);
 }
 
-int record_read(const char *path, Berth__SandboxRecord **out, struct error *err) {
+/* Every record has its format as its first field. */
+static int read_versioned(const char *path, const ProtobufCMessageDescriptor *type, void **out,
+                          struct error *err) {
     AUTO_BYTES struct bytes content = {0};
     if (file_read(path, MIB, &content, err) < 0)
         return err->code;
-    AUTO_PB Berth__SandboxRecord *record =
-        pb_unpack(&berth__sandbox_record__descriptor, content.data, content.size);
-    if (record && record->format > RECORD_FORMAT)
+    AUTO_PB void *record = pb_unpack(type, content.data, content.size);
+    uint32_t format = record ? *(const uint32_t *)((const char *)record + type->fields[0].offset) : 0;
+    if (format > RECORD_FORMAT)
         return error_set(err, -EPROTO, "%s was written by a newer Berth", path);
-    if (!record || record->format == 0 || !record->spec || !record->spec->resources)
+    *out = format ? TAKE(record) : NULL;
+    return 0;
+}
+
+int record_read(const char *path, Berth__SandboxRecord **out, struct error *err) {
+    AUTO_PB Berth__SandboxRecord *record = NULL;
+    if (read_versioned(path, &berth__sandbox_record__descriptor, (void **)&record, err) < 0)
+        return err->code;
+    if (!record || !record->spec || !record->spec->resources)
         return error_set(err, -EBADMSG, "%s is damaged", path);
+    *out = TAKE(record);
+    return 0;
+}
+
+bool image_name_valid(const char *name) {
+    return text_is(name, LOWER DIGITS "_", 1, 63);
+}
+
+int image_record_read(const char *name, Berth__ImageRecord **out, struct error *err) {
+    struct path path = pool_path(POOL_IMAGES, name, POOL_RECORD);
+    AUTO_PB Berth__ImageRecord *record = NULL;
+    if (read_versioned(path.text, &berth__image_record__descriptor, (void **)&record, err) < 0)
+        return err->code;
+    if (!record || !record->image || !record->image->resources)
+        return error_set(err, -EBADMSG, "%s is damaged", path.text);
     *out = TAKE(record);
     return 0;
 }

@@ -1,14 +1,20 @@
 /*
  * A node's storage pool, which several programs share. Format 1:
  *
- *   templates/<hex>/disk     a template, by digest; berth-volume writes it
- *   bases/<id>/              a base snapshot: disk, memory, state; never changed once it has this name
- *   vms/<id>/                one VM: disk, sockets, memory while it boots, and `record` once it
- *                            serves a sandbox
+ *   cache/<hex>/disk         a template, by digest
+ *   cache/<id>/memory        the memory of a base snapshot that came from the object store
+ *   images/<name>/           a snapshot: disk; memory, state and `changed` if it is full; and its
+ *                            `record`, after which those files never change. A name is used once.
+ *   vms/<id>/                one VM: disk, sockets, `freed`, the state that it last saved, an empty
+ *                            memory file if it was booted, and `record` once it serves a sandbox
  *   node/key                 the node's private key
  *   runtime/<fingerprint>/   the VMM's program and libraries
  *
- * berth-volume owns the first, berth-priv the last, and berth-node the rest.
+ * berth-volume owns the first, berth-priv the last, and berth-node the rest. berth-volume may also
+ * read images, and fill those that the node has made for it.
+ *
+ * `changed` and `freed` are sets of pages (pool/pages.h): where memory may differ from the base
+ * snapshot's, and what the guest has given back at any time since its VM was launched.
  */
 #pragma once
 
@@ -16,8 +22,8 @@
 #include "pool/jail.h"
 #include "stored.pb-c.h"
 
-#define POOL_TEMPLATES "templates"
-#define POOL_BASES "bases"
+#define POOL_CACHE "cache"
+#define POOL_IMAGES "images"
 #define POOL_VMS "vms"
 #define POOL_NODE "node"
 #define POOL_RUNTIME "runtime"
@@ -25,6 +31,8 @@
 #define POOL_DISK "disk"
 #define POOL_MEMORY "memory"
 #define POOL_STATE "state"
+#define POOL_CHANGED "changed"
+#define POOL_FREED "freed"
 #define POOL_RECORD "record"
 
 #define VM_ID_PREFIX "vm_"
@@ -37,6 +45,10 @@ struct path pool_path(const char *area, const char *id, const char *file);
 
 /* A subvolume on btrfs, and a directory elsewhere. tree_remove() removes either. */
 int pool_make_directory(const char *path, mode_t mode, struct error *err);
+
+bool image_name_valid(const char *name);
+/* -ENOENT if the image is unfinished. The caller frees *out. */
+int image_record_read(const char *name, Berth__ImageRecord **out, struct error *err);
 
 /* -ENOENT if the VM serves no sandbox. The caller frees *out. */
 int record_read(const char *path, Berth__SandboxRecord **out, struct error *err);

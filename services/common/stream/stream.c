@@ -140,7 +140,7 @@ static void flush(struct stream *stream) {
         stream->handler->writable(stream->ctx);
 }
 
-static void resync(struct stream *stream) {
+void stream_resync(struct stream *stream) {
     stream->unsent = stream->queue;
     send_status(stream, false, true);
     flush(stream);
@@ -223,7 +223,7 @@ void stream_table_receive(struct stream_table *table, const Berth__Packet *packe
         error_from_wire(&err, packet->error);
         end_with(stream, packet->error || stream->is_caller ? &err : NULL);
     } else if (packet->resync) {
-        resync(stream);
+        stream_resync(stream);
     } else {
         receive(stream, packet);
     }
@@ -250,12 +250,17 @@ void stream_table_flush(struct stream_table *table) {
 }
 
 void stream_table_resync(struct stream_table *table) {
-    for_each(table, resync);
+    for_each(table, stream_resync);
 }
 
 void stream_table_fail(struct stream_table *table, const struct error *err) {
     while (table->streams)
         end_with(table->streams, err);
+}
+
+void stream_fail_others(struct stream *stream, const struct error *err) {
+    for (struct stream *first; (first = stream->table->streams) != stream || stream->hh.next;)
+        end_with(first != stream ? first : stream->hh.next, err);
 }
 
 static void tick(struct stream *stream) {
@@ -325,6 +330,18 @@ void stream_hold(struct stream *stream, bool held) {
 
 bool stream_quiet(const struct stream *stream) {
     return stream->silent_ticks >= STREAM_QUIET_TICKS;
+}
+
+bool stream_silent(const struct stream *stream) {
+    return stream->silent_ticks >= 2;
+}
+
+bool stream_heard(const struct stream *stream) {
+    return stream->heard;
+}
+
+void stream_excuse(struct stream *stream) {
+    stream->silent_ticks = 0;
 }
 
 void stream_close(struct stream *stream) {

@@ -62,6 +62,8 @@ void stream_table_flush(struct stream_table *table);
 void stream_table_resync(struct stream_table *table);
 /* Closes every stream with that error, and tells no peer. */
 void stream_table_fail(struct stream_table *table, const struct error *err);
+/* The same for all but one. */
+void stream_fail_others(struct stream *stream, const struct error *err);
 /* The table's own timer calls this. */
 void stream_table_tick(struct stream_table *table);
 
@@ -76,6 +78,14 @@ bool stream_writable(const struct stream *stream);
 void stream_hold(struct stream *stream, bool held);
 /* Whether the other end has been silent for STREAM_QUIET_TICKS. */
 bool stream_quiet(const struct stream *stream);
+
+/* Whether it has let a probe go unanswered, and whether it has ever answered. */
+bool stream_silent(const struct stream *stream);
+bool stream_heard(const struct stream *stream);
+/* Its silence so far has a reason, and does not count. */
+void stream_excuse(struct stream *stream);
+/* As stream_table_resync(). It may call the handler. */
+void stream_resync(struct stream *stream);
 
 /* After either, the handler hears nothing more and the pointer is dead. Both take NULL. */
 /* The caller has finished, or lost interest. What it has queued may be lost. */

@@ -1,0 +1,220 @@
+#include "lifecycle.h"
+
+#include "command.h"
+#include "fields.h"
+#include "model/policy.h"
+#include "model/spec.h"
+#include "sandboxes.h"
+
+#define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action on_crash rolling_snapshots"
+/* Fields of the API that need parts which Berth does not have. They are refused, never ignored. */
+#define UNSUPPORTED_FIELDS "network_policy credentials queue_timeout inherit_credentials"
+
+static struct fields open_body(const struct call *call, const char *known, struct error *err) {
+    struct fields fields = fields_open(call->body, known, err);
+    AUTO(strings_done) struct strings names = {0};
+    strings_add_words(&names, UNSUPPORTED_FIELDS);
+    for (size_t i = 0; i < names.count; i++)
+        if (field(&fields, names.items[i]))
+            field_refuse(&fields, names.items[i], "is not supported by this version of Berth");
+    return fields;
+}
+
+/* "0s" is never. So is null, where that cannot be meant as the default. */
+static int64_t read_limit(const struct fields *fields, const char *key, bool null_is_never) {
+    bool given = null_is_never ? json_object_get(fields->object, key) : field(fields, key);
+    return given ? field_duration(fields, key) ?: NEVER : 0;
+}
+
+static int read_word(const struct fields *fields, const char *key, const char *words,
+                     const ProtobufCEnumDescriptor *type) {
+    (void)field_choice(fields, key, words);
+    return MAX(pb_enum_value(type, field_text(fields, key, 64)), 0);
+}
+
+static Berth__Policy read_policy(const struct fields *fields, bool is_update) {
+    struct fields rolling =
+        fields_nested(fields, "rolling_snapshots", "disk_interval full_interval durable_interval");
+    Berth__Policy policy = BERTH__POLICY__INIT;
+    policy.idle_timeout_ms = read_limit(fields, "idle_timeout", is_update);
+    policy.idle_action = read_word(fields, "idle_action", "suspend pause delete", &berth__fate__descriptor);
+    if (field(fields, "auto_wake"))
+        policy.auto_wake = field_bool(fields, "auto_wake", true) ? TOGGLE(ON) : TOGGLE(OFF);
+    policy.ttl_ms = read_limit(fields, "ttl", is_update);
+    policy.ttl_action = read_word(fields, "ttl_action", "delete suspend", &berth__fate__descriptor);
+    policy.on_crash = read_word(fields, "on_crash", "reboot resume", &berth__recovery__descriptor);
+    policy.disk_interval_ms = read_limit(&rolling, "disk_interval", is_update);
+    policy.full_interval_ms = read_limit(&rolling, "full_interval", is_update);
+    policy.durable_interval_ms = read_limit(&rolling, "durable_interval", is_update);
+    return policy;
+}
+
+static Berth__Resources read_resources(const struct fields *fields) {
+    struct fields size = fields_nested(fields, "resources", "vcpu memory_mib disk_mib");
+    Berth__Resources resources = BERTH__RESOURCES__INIT;
+    resources.vcpu = field_int(&size, "vcpu", 1, VCPU_MAX, 0);
+    resources.memory_mib = field_int(&size, "memory_mib", MEMORY_MIB_MIN, MEMORY_MIB_MAX, 0);
+    resources.disk_mib = field_int(&size, "disk_mib", 1, DISK_MIB_MAX, 0);
+    return resources;
+}
+
+/* The caller frees the result. */
+static struct bytes read_env(const struct call *call, const struct fields *fields) {
+    AUTO(pairs_done) struct pairs variables = field_pairs(fields, "env");
+    Berth__Environment env = field_environment(fields, variables);
+    struct bytes sealed = {0};
+    if (fields->err->code == 0)
+        (void)command_seal_env(call, &env, &sealed, fields->err);
+    return sealed;
+}
+
+/* `err` is that of reading the body. */
+static void submit(struct call *call, Berth__Command *command, call_fn *then, struct error *err) {
+    if (err->code < 0 || command_check(command, err) < 0)
+        call_fail(call, err);
+    else
+        command_submit(call, command, then);
+}
+
+void serve_create(struct call *call) {
+    struct error err;
+    struct fields fields = open_body(call,
+                                     "template snapshot_id name env metadata resources runtime require_kvm "
+                                     "network_policy credentials queue_timeout " POLICY_FIELDS,
+                                     &err);
+    Berth__Resources resources = read_resources(&fields);
+    Berth__Policy policy = read_policy(&fields, false);
+    /* Only a preference, and a node has one VMM. */
+    (void)field_choice(&fields, "runtime", "auto qemu firecracker fc");
+    AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
+    AUTO_BYTES struct bytes env = read_env(call, &fields);
+    Berth__CreateSandbox create = BERTH__CREATE_SANDBOX__INIT;
+    create.template_ = field_text(&fields, "template", 256);
+    create.snapshot_id = field_text(&fields, "snapshot_id", 63);
+    create.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
+    create.require_kvm = field_bool(&fields, "require_kvm", false);
+    create.resources = &resources;
+    create.policy = &policy;
+    create.metadata = metadata.items;
+    create.n_metadata = metadata.count;
+    create.sealed_env = pb_bytes(env.data, env.size);
+    submit(call, COMMAND(CREATE, create, &create), NULL, &err);
+}
+
+void serve_update(struct call *call) {
+    struct error err;
+    struct fields fields = open_body(call, "metadata resources credentials " POLICY_FIELDS, &err);
+    Berth__Resources resources = read_resources(&fields);
+    Berth__Policy policy = read_policy(&fields, true);
+    AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
+    Berth__UpdateSandbox update = BERTH__UPDATE_SANDBOX__INIT;
+    update.sandbox_id = call->sandbox_id.text;
+    update.resources = &resources;
+    update.policy = &policy;
+    update.replace_metadata = json_object_get(call->body, "metadata") != NULL;
+    update.metadata = metadata.items;
+    update.n_metadata = metadata.count;
+    submit(call, COMMAND(UPDATE, update, &update), serve_get, &err);
+}
+
+void serve_delete(struct call *call) {
+    Berth__DeleteSandbox action = BERTH__DELETE_SANDBOX__INIT;
+    action.sandbox_id = call->sandbox_id.text;
+    command_submit(call, COMMAND(DELETE, delete_, &action), NULL);
+}
+
+static void submit_bare(struct call *call, Berth__Command__ActionCase action) {
+    struct error err;
+    (void)fields_open(call->body, "", &err);
+    Berth__SandboxRef sandbox = BERTH__SANDBOX_REF__INIT;
+    sandbox.sandbox_id = call->sandbox_id.text;
+    /* The three share their type, and their place in the union. */
+    Berth__Command *command = COMMAND(PAUSE, pause, &sandbox);
+    command->action_case = action;
+    submit(call, command, NULL, &err);
+}
+
+void serve_pause(struct call *call) {
+    submit_bare(call, BERTH__COMMAND__ACTION_PAUSE);
+}
+
+void serve_suspend(struct call *call) {
+    submit_bare(call, BERTH__COMMAND__ACTION_SUSPEND);
+}
+
+void serve_stop(struct call *call) {
+    submit_bare(call, BERTH__COMMAND__ACTION_STOP);
+}
+
+void serve_wake(struct call *call) {
+    struct error err;
+    (void)fields_open(call->body, "", &err);
+    Berth__WakeSandbox wake = BERTH__WAKE_SANDBOX__INIT;
+    wake.sandbox_id = call->sandbox_id.text;
+    submit(call, COMMAND(WAKE, wake, &wake), NULL, &err);
+}
+
+void serve_snapshot(struct call *call) {
+    struct error err;
+    struct fields fields = fields_open(call->body, "kind label durable", &err);
+    Berth__SnapshotSandbox snapshot = BERTH__SNAPSHOT_SANDBOX__INIT;
+    snapshot.sandbox_id = call->sandbox_id.text;
+    snapshot.kind = read_word(&fields, "kind", "full disk", &berth__kind__descriptor);
+    snapshot.label = field_text(&fields, "label", LABEL_MAX);
+    snapshot.local = !field_bool(&fields, "durable", true);
+    submit(call, COMMAND(SNAPSHOT, snapshot, &snapshot), NULL, &err);
+}
+
+void serve_rollback(struct call *call) {
+    struct error err;
+    struct fields fields = fields_open(call->body, "snapshot_id", &err);
+    field_require(&fields, "snapshot_id");
+    Berth__RollbackSandbox rollback = BERTH__ROLLBACK_SANDBOX__INIT;
+    rollback.sandbox_id = call->sandbox_id.text;
+    rollback.snapshot_id = field_text(&fields, "snapshot_id", 63);
+    submit(call, COMMAND(ROLLBACK, rollback, &rollback), NULL, &err);
+}
+
+void serve_delete_snapshot(struct call *call) {
+    Berth__DeleteSnapshot action = BERTH__DELETE_SNAPSHOT__INIT;
+    struct id id = call->path_id;
+    action.snapshot_id = id.text;
+    command_submit(call, COMMAND(DELETE_SNAPSHOT, delete_snapshot, &action), NULL);
+}
+
+/* The caller frees the result. `item` may be NULL. */
+static Berth__Child *read_child(const struct call *call, const struct fields *parent, const json_t *item,
+                                size_t index) {
+    struct fields fields = fields_item(parent, "children", item, index, "name env metadata");
+    AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
+    AUTO_BYTES struct bytes env = read_env(call, &fields);
+    Berth__Child child = BERTH__CHILD__INIT;
+    child.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
+    child.metadata = metadata.items;
+    child.n_metadata = metadata.count;
+    child.sealed_env = pb_bytes(env.data, env.size);
+    return pb_copy(&child.base);
+}
+
+void serve_fork(struct call *call) {
+    struct error err;
+    struct fields fields = open_body(call, "count children ttl queue_timeout inherit_credentials", &err);
+    const json_t *list = field(&fields, "children");
+    if (list && (json_array_size(list) < 1 || json_array_size(list) > CHILDREN_MAX))
+        field_refuse(&fields, "children", "must be a list of 1 to %d objects", CHILDREN_MAX);
+    size_t count = field_int(&fields, "count", 1, CHILDREN_MAX, list ? (int64_t)json_array_size(list) : 1);
+    if (list && count != json_array_size(list))
+        field_refuse(&fields, "count", "differs from the number of children");
+
+    Berth__Child *children[CHILDREN_MAX];
+    Berth__ForkSandbox fork = BERTH__FORK_SANDBOX__INIT;
+    fork.sandbox_id = call->sandbox_id.text;
+    fork.ttl_ms = read_limit(&fields, "ttl", false);
+    fork.children = children;
+    for (; err.code == 0 && fork.n_children < count; fork.n_children++)
+        children[fork.n_children] =
+            read_child(call, &fields, json_array_get(list, fork.n_children), fork.n_children);
+    submit(call, COMMAND(FORK, fork, &fork), NULL, &err);
+    while (fork.n_children)
+        pb_free(children[--fork.n_children]);
+}

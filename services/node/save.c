@@ -1,0 +1,146 @@
+#include "save.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "model/wire_error.h"
+#include "settings/settings.h"
+#include "upkeep.h"
+
+static const Berth__Save *order(const struct work *work) {
+    return work->assignment->save;
+}
+
+static void on_flushed(void *arg, const struct error *err) {
+    struct sandbox *sandbox = arg;
+    if (err)
+        log_warning("%s has not flushed its files: %s", sandbox->id.text, err->message);
+    sandbox->work->outcome.unflushed = err != NULL;
+    work_resume(sandbox, NULL);
+}
+
+/* A paused guest has flushed before it was frozen. */
+void stage_flush(struct work *work) {
+    if (work->sandbox->state == STATE(RUNNING))
+        vm_call(work->sandbox->vm, GUEST_REQUEST(FLUSH, flush, PB_EMPTY),
+                setting_int("node.flush_timeout_s") * SECOND_MS, on_flushed);
+    else
+        work_next(work, NULL);
+}
+
+void stage_shut(struct work *work) {
+    work->sandbox->vm->relay.shut = true;
+    work_next(work, NULL);
+}
+
+void stage_freeze(struct work *work) {
+    struct sandbox *sandbox = work->sandbox;
+    if (sandbox->state == STATE(RUNNING))
+        vm_freeze(sandbox->vm, work_next, work);
+    else
+        work_next(work, NULL);
+}
+
+void save_capture(struct work *work, const char *id, Berth__Kind kind, Berth__Origin origin,
+                  Berth__Tenure tenure, image_fn *done) {
+    struct sandbox *sandbox = work->sandbox;
+    Berth__Image about = BERTH__IMAGE__INIT;
+    about.id = (char *)id;
+    about.kind = kind;
+    about.origin = origin;
+    about.sandbox_id = sandbox->id.text;
+    about.template_digest = sandbox->spec->template_digest;
+    about.resources = sandbox->spec->resources;
+    sandbox->vm->was_frozen_us = 0;
+    capture_start(&work->capture, sandbox->vm, &about, tenure, done, work);
+}
+
+static void on_captured(void *arg, struct image *image, const struct error *err) {
+    struct work *work = arg;
+    work->image = image;
+    work->outcome.frozen_us = work->sandbox->vm->was_frozen_us;
+    work_next(work, err);
+}
+
+static void capture(struct work *work) {
+    const Berth__Save *save = order(work);
+    bool is_local = save->origin == ORIGIN(REQUEST) && save->n_uploads == 0;
+    if (!id_valid(save->image_id, SNAPSHOT_ID_PREFIX))
+        work_next(work, &(struct error){ERR_INVALID_REQUEST, "the assignment is malformed"});
+    else
+        save_capture(work, save->image_id, save->kind, save->origin,
+                     is_local ? TENURE(OWNED) : TENURE(PASSING), on_captured);
+}
+
+static void upload(struct work *work);
+
+static void on_uploaded(void *arg, const Berth__TransferReply *reply, const struct error *err) {
+    struct work *work = arg;
+    Berth__Outcome *outcome = &work->outcome;
+    image_release(&work->want.image);
+    if (err || !reply->receipt || !reply->receipt->stored) {
+        work_next(work, err ?: &(struct error){-EPROTO, "berth-volume gave no receipt"});
+        return;
+    }
+    outcome->receipts = xrealloc(outcome->receipts, outcome->n_receipts + 1, sizeof(void *));
+    outcome->receipts[outcome->n_receipts++] = pb_copy(&reply->receipt->base);
+    upload(work);
+}
+
+static void upload(struct work *work) {
+    const Berth__Save *save = order(work);
+    Berth__Transfer request = BERTH__TRANSFER__INIT;
+    /* An older snapshot that has been deleted meanwhile is passed over. */
+    while (!work->want.image && work->uploads_begun < save->n_uploads) {
+        request.upload = save->uploads[work->uploads_begun++];
+        work->want.image = image_hold_id(request.upload->image_id);
+    }
+    if (!work->want.image) {
+        work_next(work, NULL);
+        return;
+    }
+    request.organization_id = work->sandbox->spec->organization_id;
+    request.directory = work->want.image->name.text;
+    request.work_case = BERTH__TRANSFER__WORK_UPLOAD;
+    ask_transfer(&work->ask, &request, on_uploaded, work);
+}
+
+static void shelve(struct work *work) {
+    struct sandbox *sandbox = work->sandbox;
+    const Berth__Save *save = order(work);
+
+    if (!work->image) {
+        work_next(work, NULL);
+        return;
+    }
+    if (save->origin == ORIGIN(FORK))
+        sandbox->forked = image_hold(work->image);
+    else if (save->n_uploads)
+        image_set_tenure(work->image, TENURE(CACHED));
+    if (save->kind == KIND(FULL))
+        sandbox_set_resume_point(sandbox, image_hold(work->image));
+    if (save->origin == ORIGIN(INTERVAL))
+        upkeep_note_durable(sandbox);
+    work_next(work, NULL);
+}
+
+/* A slow upload must not leave the guest's clock behind for as long as it takes. */
+static void retime_if_slow(struct work *work) {
+    if (order(work)->n_uploads)
+        stage_retime(work);
+    else
+        work_next(work, NULL);
+}
+
+void save_plan(struct work *work) {
+    static stage_fn *const UPLOAD[] = {upload, shelve, NULL};
+    static stage_fn *const FULL[] = {capture, retime_if_slow, upload, shelve, NULL};
+    static stage_fn *const DISK[] = {stage_flush, capture, retime_if_slow, upload, shelve, NULL};
+    /* The flush lets a suspended sandbox be stopped, and booted from its disk. It stays frozen until it is
+     * evicted, so that what is stored is the last that it did. */
+    static stage_fn *const LEAVE[] = {stage_shut, stage_flush, stage_freeze, capture, upload, shelve, NULL};
+    const Berth__Save *save = order(work);
+    bool leaves = save->origin == ORIGIN(SUSPEND) || save->origin == ORIGIN(STOP);
+    work->stage = !*save->image_id ? UPLOAD : leaves ? LEAVE : save->kind == KIND(FULL) ? FULL : DISK;
+    if (leaves && work->sandbox->state == STATE(RUNNING))
+        work->goal = STATE(PAUSED);
+}

@@ -1,0 +1,17 @@
+/* The work of taking a sandbox's snapshot and storing it, and the stages that other work shares with it. */
+#pragma once
+
+#include "work.h"
+
+/* Sets the stages for the assignment's Save. */
+void save_plan(struct work *work);
+
+/* Stops serving, so that no caller hears of a write that a flush has missed. */
+stage_fn stage_shut;
+/* Asks a running guest to write its files to the disk. One that is too slow fails nothing. */
+stage_fn stage_flush;
+stage_fn stage_freeze;
+
+/* `done` gets the work. */
+void save_capture(struct work *work, const char *id, Berth__Kind kind, Berth__Origin origin,
+                  Berth__Tenure tenure, image_fn *done);

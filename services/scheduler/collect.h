@@ -1,0 +1,8 @@
+/*
+ * Removes from the object store what no snapshot needs. Only a deleted row ever names something to
+ * remove: the store is never listed, so nothing that the database does not know can be taken. A row
+ * joins `needs` only by copying from one that is held at that moment, so what nothing needs stays so.
+ */
+#pragma once
+
+void collect_start(void);

@@ -1,0 +1,20 @@
+/* The operations that give a sandbox a VM: wake and rollback here, and what create and fork share with them.
+ */
+#pragma once
+
+#include "operations.h"
+#include "placement.h"
+#include "snapshots.h"
+
+/* What a sandbox of that size needs of a node to start from the snapshot, which may be NULL. It borrows from
+ * that. */
+struct demand demand_for(const Berth__Resources *resources, bool require_kvm, const struct snapshot *snapshot,
+                         bool boot);
+
+/* Starts a new generation on the sandbox's node. `load` needs only its flags; `snapshot` may be NULL. */
+void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load, const struct snapshot *snapshot);
+/* The node has it running. */
+void load_finish(struct txn *txn, struct sandbox *sandbox);
+
+int check_snapshot_size(const struct snapshot *snapshot, const Berth__Resources *resources, bool boot,
+                        struct error *err);

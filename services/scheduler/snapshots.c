@@ -1,0 +1,322 @@
+#include "snapshots.h"
+
+#include "base/text.h"
+#include "model/wire_error.h"
+#include "subjects.h"
+#include "json/json.h"
+
+enum {
+    /* Of one sandbox, on its node. They are all in each of its reports. */
+    LOCAL_MAX = 256,
+    PEERS_MAX = 4,
+    UPLOADS_MAX = 32
+};
+
+#define SNAPSHOT_COLUMNS                                                                                     \
+    "id, image_id, sandbox_id, family_id, node_id, kind, manifest_sha256, vcpu, memory_mib, disk_mib, "      \
+    "template, template_digest, platform, sealed_env"
+
+/* What a snapshot takes from its sandbox `s` and node `n`. */
+#define INHERITED                                                                                            \
+    "organization_id, project_id, sandbox_id, family_id, node_id, template, template_digest, sealed_env, platform"
+#define FROM_SANDBOX                                                                                         \
+    "s.organization_id, s.project_id, s.id, s.family_id, n.id, s.template, s.template_digest, s.sealed_env, n.platform"
+
+#define MARK_DELETED                                                                                         \
+    "UPDATE snapshots SET state = 'deleted', sealed_env = NULL, label = NULL, collect_at = now()"
+
+void snapshot_done(struct snapshot *snapshot) {
+    bytes_done(&snapshot->sealed_env);
+}
+
+Berth__Resources resources_from_row(struct row row) {
+    Berth__Resources resources = BERTH__RESOURCES__INIT;
+    resources.vcpu = row_int(row, "vcpu");
+    resources.memory_mib = row_int(row, "memory_mib");
+    resources.disk_mib = row_int(row, "disk_mib");
+    return resources;
+}
+
+char *id_array(char *const *ids, size_t count) {
+    AUTO_BUFFER struct evbuffer *list = checked(evbuffer_new());
+    for (size_t i = 0; i < count; i++)
+        if (id_valid(ids[i], SNAPSHOT_ID_PREFIX))
+            (void)evbuffer_add_printf(list, "%s%s", evbuffer_get_length(list) ? "," : "", ids[i]);
+    return xasprintf("{%.*s}", (int)evbuffer_get_length(list), (const char *)evbuffer_pullup(list, -1) ?: "");
+}
+
+static void from_row(struct row row, struct snapshot *out) {
+    *out = (struct snapshot){.id = id_from(row_text(row, "id")),
+                             .image_id = id_from(row_text(row, "image_id")),
+                             .sandbox_id = id_from(row_text(row, "sandbox_id")),
+                             .family_id = id_from(row_text(row, "family_id")),
+                             .node_id = id_from(row_text(row, "node_id")),
+                             .kind = streq(row_text(row, "kind"), "full") ? KIND(FULL) : KIND(DISK),
+                             .resources = resources_from_row(row),
+                             .sealed_env = row_bytes(row, "sealed_env")};
+    out->durable = row_copy_bytes(row, "manifest_sha256", &out->manifest_sha256, sizeof out->manifest_sha256);
+    FORMAT(out->template, "%s", row_text(row, "template"));
+    FORMAT(out->digest, "%s", row_text(row, "template_digest"));
+    FORMAT(out->platform, "%s", row_text(row, "platform"));
+}
+
+static int refuse_unknown(const char *id, struct error *err) {
+    return error_set(err, ERR_NOT_FOUND, "there is no snapshot with the id \"%.64s\"", id);
+}
+
+int snapshot_find(struct txn *txn, const char *project_id, const char *id, struct snapshot *out,
+                  struct error *err) {
+    if (!id_valid(id, SNAPSHOT_ID_PREFIX))
+        return refuse_unknown(id, err);
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db,
+                 "SELECT " SNAPSHOT_COLUMNS
+                 " FROM snapshots WHERE id = $1 AND project_id = $2 AND state = 'ready' FOR SHARE",
+                 DB_TEXT(id), DB_TEXT(project_id));
+    if (!row_exists(FIRST_ROW(rows)))
+        return refuse_unknown(id, err);
+    from_row(FIRST_ROW(rows), out);
+    return 0;
+}
+
+int snapshot_find_anchor(struct txn *txn, const struct sandbox *sandbox, struct snapshot *out,
+                         struct error *err) {
+    AUTO_ROWS PGresult *rows = db_query(txn->db, "SELECT " SNAPSHOT_COLUMNS " FROM snapshots WHERE id = $1",
+                                        DB_TEXT(sandbox->anchor_id.text));
+    if (!row_exists(FIRST_ROW(rows)))
+        return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox has no stored snapshot");
+    from_row(FIRST_ROW(rows), out);
+    return 0;
+}
+
+/* ---- Making one ---- */
+
+int snapshot_begin(struct txn *txn, struct sandbox *sandbox, const Berth__SnapshotSandbox *asked,
+                   Berth__Origin origin, struct error *err) {
+    struct id id = id_new(SNAPSHOT_ID_PREFIX);
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "INSERT INTO snapshots (id, image_id, state, origin, kind, label, vcpu, memory_mib, disk_mib, " INHERITED
+        ")"
+        " SELECT $1, $1, 'pending', $2, $3, nullif($4, ''), s.vcpu, s.memory_mib, s.disk_mib, " FROM_SANDBOX
+        " FROM sandboxes s, nodes n WHERE s.id = $5 AND n.id = $6 AND (NOT $7 OR $8 > ("
+        "   SELECT count(*) FROM snapshots WHERE sandbox_id = $5 AND state = 'ready' AND manifest_sha256 IS NULL))"
+        " RETURNING id",
+        DB_TEXT(id.text), DB_TEXT(ORIGIN_NAME(origin)), DB_TEXT(KIND_NAME(asked->kind)),
+        DB_TEXT(asked->label), DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text),
+        DB_BOOL(asked->local), DB_INT(LOCAL_MAX));
+    if (!row_exists(FIRST_ROW(rows)))
+        return error_set(err, ERR_QUOTA_EXCEEDED, "the sandbox already has %d snapshots that are not durable",
+                         LOCAL_MAX);
+    sandbox->working_id = id;
+    return 0;
+}
+
+struct id snapshot_repeat(struct txn *txn, const struct sandbox *sandbox,
+                          const Berth__SnapshotSandbox *asked) {
+    struct id id = id_new(SNAPSHOT_ID_PREFIX);
+    db_exec(
+        txn->db,
+        "INSERT INTO snapshots (id, image_id, state, origin, kind, label, vcpu, memory_mib, disk_mib,"
+        "  manifest_sha256, needs, " INHERITED ")"
+        " SELECT $1, n.image_id, 'ready', 'request', $2, nullif($3, ''), n.vcpu, n.memory_mib, n.disk_mib,"
+        "  n.manifest_sha256, n.needs, s.organization_id, s.project_id, s.id, s.family_id, n.node_id, s.template,"
+        "  s.template_digest, s.sealed_env, n.platform FROM sandboxes s, snapshots n WHERE s.id = $4 AND n.id = $5",
+        DB_TEXT(id.text), DB_TEXT(KIND_NAME(asked->kind)), DB_TEXT(asked->label), DB_TEXT(sandbox->id.text),
+        DB_TEXT(sandbox->anchor_id.text));
+    return id;
+}
+
+/* A base that has been collected gets a new id, so that its upload cannot meet the removal of the old one. */
+static struct id hold_base(struct txn *txn, const char *base_id) {
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db,
+                 "INSERT INTO snapshots (id, image_id, state, origin, kind, sweeps, collect_at)"
+                 " VALUES ($1, $2, 'pending', 'base', 'full', 2, now() + interval '1 day')"
+                 " ON CONFLICT (image_id) WHERE origin = 'base' AND state <> 'deleted'"
+                 " DO UPDATE SET collect_at = excluded.collect_at RETURNING id",
+                 DB_TEXT(id_new(SNAPSHOT_ID_PREFIX).text), DB_TEXT(base_id));
+    return id_from(row_text(FIRST_ROW(rows), "id"));
+}
+
+/* The sandbox's own newest, and its family's. The lock keeps each from being deleted until its needs are
+ * copied. */
+static PGresult *select_peers(struct txn *txn, const struct sandbox *sandbox) {
+    return db_query(
+        txn->db,
+        "SELECT id, image_id, manifest_sha256 FROM snapshots WHERE state = 'ready' AND id = ANY (ARRAY("
+        "  SELECT id FROM snapshots WHERE family_id = $2 AND state = 'ready' AND manifest_sha256 IS NOT NULL"
+        "  ORDER BY position DESC LIMIT $3) || $1::text) FOR SHARE SKIP LOCKED",
+        DB_TEXT(sandbox->anchor_id.text), DB_TEXT(sandbox->family_id.text), DB_INT(PEERS_MAX));
+}
+
+Berth__Save *snapshots_plan_uploads(struct txn *txn, const struct sandbox *sandbox) {
+    AUTO_ROWS PGresult *due =
+        db_query(txn->db,
+                 "SELECT id, kind FROM snapshots WHERE sandbox_id = $1 AND manifest_sha256 IS NULL"
+                 " AND (state = 'pending' OR (state = 'ready' AND origin = 'crash'))"
+                 " ORDER BY state = 'pending' DESC, position LIMIT $2 FOR UPDATE",
+                 DB_TEXT(sandbox->id.text), DB_INT(UPLOADS_MAX));
+    AUTO_ROWS PGresult *found = select_peers(txn, sandbox);
+    struct sha256 hashes[PEERS_MAX + 1];
+    Berth__Stored peers[PEERS_MAX + 1], *peer_list[PEERS_MAX + 1];
+    char *peer_ids[PEERS_MAX + 1];
+    ROW_FOREACH (row, found) {
+        int i = row.index;
+        (void)row_copy_bytes(row, "manifest_sha256", &hashes[i], sizeof hashes[i]);
+        *(peer_list[i] = &peers[i]) = (Berth__Stored)BERTH__STORED__INIT;
+        peers[i].id = row_text(row, "image_id");
+        peers[i].manifest_sha256 = pb_bytes(&hashes[i], sizeof hashes[i]);
+        peer_ids[i] = row_text(row, "id");
+    }
+    AUTO_FREE char *peer_array = id_array(peer_ids, PQntuples(found));
+
+    struct id base = {0};
+    Berth__Upload uploads[UPLOADS_MAX], *upload_list[UPLOADS_MAX];
+    Berth__Save save = BERTH__SAVE__INIT;
+    save.uploads = upload_list;
+    save.n_uploads = PQntuples(due);
+    ROW_FOREACH (row, due) {
+        bool has_base = streq(row_text(row, "kind"), "full") && *sandbox->base_id.text;
+        base = has_base ? hold_base(txn, sandbox->base_id.text) : base;
+        /* The pending one goes last. */
+        Berth__Upload *upload = upload_list[save.n_uploads - 1 - row.index] = &uploads[row.index];
+        *upload = (Berth__Upload)BERTH__UPLOAD__INIT;
+        upload->image_id = row_text(row, "id");
+        upload->base_id = has_base ? base.text : "";
+        upload->peers = peer_list;
+        upload->n_peers = PQntuples(found);
+        db_exec(
+            txn->db,
+            "UPDATE snapshots SET sweeps = 2, needs = ARRAY("
+            "  SELECT unnest(needs) FROM snapshots WHERE id = ANY ($2) UNION SELECT $1 UNION SELECT $3 WHERE $3 <> '')"
+            " WHERE id = $1",
+            DB_TEXT(upload->image_id), DB_TEXT(peer_array), DB_TEXT(upload->base_id));
+    }
+    return pb_copy(&save.base);
+}
+
+/* A receipt can only narrow what the upload was allowed to use. */
+static bool take_receipt(struct txn *txn, const struct sandbox *sandbox, const Berth__Receipt *receipt) {
+    const Berth__Stored *stored = receipt->stored;
+    if (!stored || !id_valid(stored->id, SNAPSHOT_ID_PREFIX) ||
+        stored->manifest_sha256.len != sizeof(struct sha256))
+        return false;
+    AUTO_FREE char *needs = id_array(receipt->needs, receipt->n_needs);
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "UPDATE snapshots SET manifest_sha256 = $3, stored_bytes = $4, sweeps = 1, needs = array_append($5, id)"
+        " WHERE id = $1 AND sandbox_id = $2 AND state <> 'deleted' AND sweeps = 2 AND needs @> $5 RETURNING id",
+        DB_TEXT(stored->id), DB_TEXT(sandbox->id.text),
+        DB_BYTES(stored->manifest_sha256.data, stored->manifest_sha256.len),
+        DB_INT(receipt->stored_bytes & INT64_MAX), DB_TEXT(needs));
+    return row_exists(FIRST_ROW(rows));
+}
+
+bool snapshots_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Outcome *outcome,
+                       bool durable) {
+    bool confirmed = false;
+    for (size_t i = 0; i < outcome->n_receipts; i++)
+        confirmed |= take_receipt(txn, sandbox, outcome->receipts[i]) &&
+                     streq(outcome->receipts[i]->stored->id, sandbox->working_id.text);
+    if (!*sandbox->working_id.text || (durable && !confirmed))
+        return !*sandbox->working_id.text;
+    db_exec(txn->db, "UPDATE snapshots SET state = 'ready' WHERE id = $1", DB_TEXT(sandbox->working_id.text));
+    if (durable) {
+        db_exec(
+            txn->db,
+            MARK_DELETED
+            " WHERE sandbox_id = $1 AND id <> $2 AND state = 'ready' AND origin IN ('suspend', 'stop', 'interval')",
+            DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->working_id.text));
+        sandbox->anchor_id = sandbox->working_id;
+    }
+    sandbox->working_id = id_from("");
+    return true;
+}
+
+/* ---- Ending ---- */
+
+void snapshot_abandon(struct txn *txn, struct sandbox *sandbox) {
+    if (*sandbox->working_id.text)
+        db_exec(txn->db, MARK_DELETED " WHERE id = $1 AND state = 'pending'",
+                DB_TEXT(sandbox->working_id.text));
+    sandbox->working_id = id_from("");
+}
+
+void snapshots_drop_automatic(struct txn *txn, struct sandbox *sandbox) {
+    db_exec(txn->db,
+            MARK_DELETED
+            " WHERE sandbox_id = $1 AND state <> 'deleted' AND (origin <> 'request' OR state = 'pending')",
+            DB_TEXT(sandbox->id.text));
+    sandbox->anchor_id = sandbox->working_id = id_from("");
+}
+
+void snapshot_discard_from_node(struct txn *txn, const char *node_id, const char *image_id) {
+    outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, node_id), &ASSIGNMENT(DISCARD, discard, (char *)image_id)->base);
+}
+
+int snapshot_delete(struct txn *txn, const char *project_id, const char *id, struct id *sandbox_id,
+                    struct error *err) {
+    if (!id_valid(id, SNAPSHOT_ID_PREFIX))
+        return refuse_unknown(id, err);
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        MARK_DELETED
+        " WHERE id = $1 AND project_id = $2 AND state = 'ready' RETURNING sandbox_id, node_id, manifest_sha256",
+        DB_TEXT(id), DB_TEXT(project_id));
+    struct row row = FIRST_ROW(rows);
+    if (!row_exists(row))
+        return refuse_unknown(id, err);
+    if (row_is_null(row, "manifest_sha256"))
+        snapshot_discard_from_node(txn, row_text(row, "node_id"), id);
+    *sandbox_id = id_from(row_text(row, "sandbox_id"));
+    return 0;
+}
+
+/* ---- Local ones ---- */
+
+static char *images_json(Berth__Image *const *images, size_t count) {
+    AUTO_JSON json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        const Berth__Image *image = images[i];
+        if (id_valid(image->id, SNAPSHOT_ID_PREFIX) &&
+            resources_check(image->resources, &(struct error){0}) == 0 &&
+            (image->origin == ORIGIN(ROLLING) || image->origin == ORIGIN(CRASH) ||
+             image->origin == ORIGIN(REQUEST)))
+            (void)json_array_append_new(
+                list,
+                json_pack("{ss ss ss sI si si si}", "id", image->id, "kind", KIND_NAME(image->kind), "origin",
+                          ORIGIN_NAME(image->origin), "at", (json_int_t)(image->created_at & INT64_MAX >> 8),
+                          "vcpu", image->resources->vcpu, "memory_mib", image->resources->memory_mib,
+                          "disk_mib", image->resources->disk_mib));
+    }
+    return json_line(list);
+}
+
+/*
+ * A row that was deleted stays for as long as its node lists it, or the next report would bring it
+ * back. One that was requested has had its row from the start, so one without is not wanted either.
+ */
+void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth__Image *const *images,
+                          size_t count) {
+    AUTO_FREE char *listed = images_json(images, count);
+    AUTO_ROWS PGresult *unwanted = db_query(
+        txn->db,
+        "WITH listed AS (SELECT * FROM jsonb_to_recordset($3) AS l ("
+        "    id text, kind text, origin text, at bigint, vcpu integer, memory_mib integer, disk_mib integer)),"
+        " gone AS (SELECT id, sweeps FROM snapshots WHERE sandbox_id = $1 AND state <> 'pending'"
+        "    AND manifest_sha256 IS NULL AND id NOT IN (SELECT id FROM listed)),"
+        " removed AS (DELETE FROM snapshots WHERE id IN (SELECT id FROM gone WHERE sweeps = 0)),"
+        " half_stored AS (" MARK_DELETED
+        " WHERE state = 'ready' AND id IN (SELECT id FROM gone WHERE sweeps > 0)),"
+        " added AS (INSERT INTO snapshots (id, image_id, state, origin, kind, created_at, vcpu, memory_mib, disk_mib, " INHERITED
+        ")"
+        "    SELECT l.id, l.id, 'ready', l.origin, l.kind, to_timestamp(l.at / 1e6), l.vcpu, l.memory_mib, l.disk_mib, " FROM_SANDBOX
+        "    FROM listed l, sandboxes s, nodes n WHERE s.id = $1 AND n.id = $2 AND l.origin <> 'request'"
+        "    AND NOT EXISTS (SELECT FROM snapshots WHERE id = l.id) ORDER BY l.at ON CONFLICT DO NOTHING)"
+        " SELECT l.id FROM listed l LEFT JOIN snapshots k USING (id)"
+        " WHERE k.state = 'deleted' OR k.manifest_sha256 IS NOT NULL OR (k.id IS NULL AND l.origin = 'request')",
+        DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text), DB_TEXT(listed));
+    ROW_FOREACH (row, unwanted)
+        snapshot_discard_from_node(txn, sandbox->node_id.text, row_text(row, "id"));
+}

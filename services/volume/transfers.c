@@ -1,0 +1,221 @@
+#include "transfers.h"
+
+#include <uthash.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/workers.h"
+#include "bus/bus.h"
+#include "cache.h"
+#include "crew.h"
+#include "fetch.h"
+#include "keys.h"
+#include "model/spec.h"
+#include "model/wire_error.h"
+#include "pool/pool.h"
+#include "settings/settings.h"
+#include "store.h"
+#include "subjects.h"
+#include "template.h"
+#include "upload.h"
+
+enum {
+    /* Of each kind, so that a create never waits behind wakes, nor a wake behind suspends. */
+    TRANSFERS_AT_ONCE = 3,
+    TRANSFERS_MAX = 8192,
+    PENDING_MS = 1000,
+    UNWANTED_MS = 30000,
+    TRIM_MS = 5000,
+};
+
+struct transfer {
+    Berth__Transfer *request;
+    /* Where the latest repeat wants its answer; empty once it has had one. */
+    struct subject asker;
+    struct watch pending, unwanted;
+    atomic_bool cancelled;
+    bool finished;
+    struct error failure;
+    Berth__Receipt *receipt;
+    Berth__Image *image;
+    UT_hash_handle hh;
+};
+
+static struct workers *templates, *inbound, *outbound, *janitor;
+static struct transfer *transfers;
+
+static void reply(const char *subject, Berth__TransferReply message, const struct error *err) {
+    Berth__Error reason;
+    if (err) {
+        reason = wire_error(err);
+        message.error = &reason;
+    }
+    (void)bus_publish(subject, NULL, &message.base);
+}
+
+static void answer(void *arg) {
+    struct transfer *transfer = arg;
+    Berth__TransferReply message = BERTH__TRANSFER_REPLY__INIT;
+    message.pending = !transfer->finished;
+    message.receipt = transfer->finished ? transfer->receipt : NULL;
+    message.image = transfer->finished ? transfer->image : NULL;
+    reply(transfer->asker.text, message, transfer->failure.code < 0 ? &transfer->failure : NULL);
+    transfer->asker.text[0] = '\0';
+    watch_stop(&transfer->pending);
+}
+
+static void on_unwanted(void *arg) {
+    struct transfer *transfer = arg;
+    transfer->cancelled = true;
+    if (!transfer->finished)
+        return;
+    HASH_DEL(transfers, transfer);
+    pb_free(transfer->request);
+    pb_free(transfer->receipt);
+    pb_free(transfer->image);
+    free(transfer);
+}
+
+static int perform(struct transfer *transfer, struct error *err) {
+    const Berth__Transfer *request = transfer->request;
+    if (request->work_case == BERTH__TRANSFER__WORK_UPLOAD)
+        return upload_image(request, &transfer->receipt, err);
+    if (request->work_case == BERTH__TRANSFER__WORK_FETCH)
+        return fetch_image(request, &transfer->image, err);
+    AUTO_CLOSE int fd = template_open(request->template_, err);
+    return MIN(fd, 0);
+}
+
+static int transfer_in_thread(void *arg, struct error *err) {
+    struct transfer *transfer = arg;
+    store_heed(&transfer->cancelled);
+    int r = store_check_wanted(err) ?: perform(transfer, err);
+    store_heed(NULL);
+    return r;
+}
+
+static void on_transferred(void *arg, const struct error *err) {
+    struct transfer *transfer = arg;
+    transfer->finished = true;
+    if (err) {
+        log_warning("%s", err->message);
+        transfer->failure = *err;
+        transfer->failure.code = err->code == -EAGAIN || err->code == ERR_FORBIDDEN ? err->code
+                                 : err->code == -ENOSPC                             ? ERR_CAPACITY_UNAVAILABLE
+                                                                                    : ERR_OPERATION_FAILED;
+    }
+    answer(transfer);
+    watch_after(&transfer->unwanted, UNWANTED_MS, on_unwanted, transfer);
+}
+
+/* An upload that a newer one replaces, or whose snapshot is deleted, must write nothing more. */
+static void cancel_uploads(const char *image_id) {
+    for (struct transfer *other = transfers; other; other = other->hh.next)
+        if (other->request->work_case == BERTH__TRANSFER__WORK_UPLOAD &&
+            streq(other->request->upload->image_id, image_id))
+            other->cancelled = true;
+}
+
+static bool well_formed(const Berth__Transfer *request) {
+    if (!request || !id_valid(request->id, ""))
+        return false;
+    if (request->work_case == BERTH__TRANSFER__WORK_TEMPLATE)
+        return digest_valid(request->template_);
+    return id_valid(request->organization_id, "org_") && image_name_valid(request->directory) &&
+           (request->work_case == BERTH__TRANSFER__WORK_FETCH ||
+            (request->work_case == BERTH__TRANSFER__WORK_UPLOAD &&
+             id_valid(request->upload->image_id, SNAPSHOT_ID_PREFIX)));
+}
+
+static void dispatch_node(void *ctx, const struct bus_message *message) {
+    static const Berth__TransferReply EMPTY = BERTH__TRANSFER_REPLY__INIT;
+    AUTO_PB Berth__Transfer *request = pb_unpack(&berth__transfer__descriptor, message->data, message->size);
+    if (!well_formed(request)) {
+        reply(message->reply, EMPTY, &(struct error){ERR_INVALID_REQUEST, "the request is malformed"});
+        return;
+    }
+    struct transfer *transfer;
+    HASH_FIND_STR(transfers, request->id, transfer);
+    if (!transfer && HASH_COUNT(transfers) >= TRANSFERS_MAX) {
+        reply(message->reply, EMPTY,
+              &(struct error){ERR_SERVICE_UNAVAILABLE, "too many transfers are waiting"});
+        return;
+    }
+    if (!transfer) {
+        bool is_upload = request->work_case == BERTH__TRANSFER__WORK_UPLOAD;
+        if (is_upload)
+            cancel_uploads(request->upload->image_id);
+        transfer = NEW(struct transfer);
+        transfer->request = TAKE(request);
+        HASH_ADD_KEYPTR(hh, transfers, transfer->request->id, strlen(transfer->request->id), transfer);
+        workers_run(is_upload                                                     ? outbound
+                    : transfer->request->work_case == BERTH__TRANSFER__WORK_FETCH ? inbound
+                                                                                  : templates,
+                    transfer_in_thread, on_transferred, transfer);
+    }
+    transfer->asker = subject_of("%s", message->reply);
+    watch_after(&transfer->pending, transfer->finished ? 0 : PENDING_MS, answer, transfer);
+    watch_after(&transfer->unwanted, UNWANTED_MS, on_unwanted, transfer);
+}
+
+/* ---- Collection ---- */
+
+struct collection {
+    Berth__Collect *request;
+    struct subject asker;
+};
+
+static int remove_one(void *request, size_t index, uint8_t *scratch, struct error *err) {
+    const char *id = ((Berth__Collect *)request)->ids[index];
+    return id_valid(id, SNAPSHOT_ID_PREFIX) ? remove_stored(id, err)
+                                            : error_set(err, -EINVAL, "an id is malformed");
+}
+
+static int collect_in_thread(void *arg, struct error *err) {
+    Berth__Collect *request = ((struct collection *)arg)->request;
+    return crew_run(request->n_ids, remove_one, request, err);
+}
+
+static void on_collected(void *arg, const struct error *err) {
+    AUTO_FREE struct collection *collection = arg;
+    reply(collection->asker.text, (Berth__TransferReply)BERTH__TRANSFER_REPLY__INIT, err);
+    pb_free(collection->request);
+}
+
+static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
+    struct collection collection = {pb_unpack(&berth__collect__descriptor, message->data, message->size),
+                                    subject_of("%s", message->reply)};
+    if (!collection.request)
+        return;
+    for (size_t i = 0; i < collection.request->n_ids; i++)
+        cancel_uploads(collection.request->ids[i]);
+    workers_run(janitor, collect_in_thread, on_collected, xmemdup(&collection, sizeof collection));
+}
+
+static int trim_in_thread(void *ctx, struct error *err) {
+    cache_trim();
+    return 0;
+}
+
+static void on_trim_due(void *ctx);
+
+static void on_trimmed(void *ctx, const struct error *err) {
+    static struct watch timer;
+    watch_after(&timer, TRIM_MS, on_trim_due, NULL);
+}
+
+static void on_trim_due(void *ctx) {
+    workers_run(janitor, trim_in_thread, on_trimmed, NULL);
+}
+
+int transfers_listen(struct error *err) {
+    templates = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
+    inbound = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
+    outbound = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
+    janitor = workers_new(1, 16);
+    crew_hire(2 * TRANSFERS_AT_ONCE);
+    keys_start();
+    on_trimmed(NULL, NULL);
+    return bus_subscribe(SUBJECT(SUBJECT_VOLUME, setting_text("node.id")), NULL, dispatch_node, NULL, err)
+               ?: bus_subscribe(SUBJECT_COLLECT, "volume", dispatch_scheduler, NULL, err);
+}

@@ -1,0 +1,182 @@
+#include "upload.h"
+
+#include "base/log.h"
+#include "base/pb.h"
+#include "base/text.h"
+#include "encode.h"
+#include "extents.h"
+#include "keys.h"
+#include "model/spec.h"
+#include "pool/pool.h"
+#include "store.h"
+#include "template.h"
+#include "turns.h"
+
+struct job {
+    const char *organization_id, *id;
+    Berth__Image *image;
+    /* In the order of manifest_file(). */
+    struct source files[MANIFEST_FILE_COUNT];
+    struct peers peers;
+    Berth__Stored *stored_base;
+
+    /* The results. */
+    struct manifest written;
+    uint64_t pack_size;
+    struct strings needs;
+};
+
+static struct job job_new(const char *organization_id, const char *id, Berth__Image *image) {
+    return (struct job){organization_id, id, image, {SOURCE_NONE, SOURCE_NONE, SOURCE_NONE}};
+}
+
+static void job_done(struct job *job) {
+    for (size_t i = 0; i < MANIFEST_FILE_COUNT; i++)
+        source_done(&job->files[i]);
+    peers_done(&job->peers);
+    strings_done(&job->needs);
+}
+
+static int write_manifest(struct job *job, struct id key_id, struct error *err) {
+    Berth__Pack own = BERTH__PACK__INIT;
+    own.id = (char *)job->id;
+    own.key_id = key_id.text;
+    own.size = job->pack_size;
+    Berth__Manifest manifest = BERTH__MANIFEST__INIT;
+    manifest.image = job->image;
+    manifest.stored_base = job->stored_base;
+    manifest.packs = xmemdup(&(Berth__Pack *){&own}, sizeof(void *));
+    manifest.n_packs = 1;
+    Berth__StoredFile **slots[] = {&manifest.disk, &manifest.memory, &manifest.state};
+    for (size_t i = 0; i < MANIFEST_FILE_COUNT; i++) {
+        *slots[i] = job->files[i].fd >= 0 ? &job->files[i].stored : NULL;
+        encode_list_packs(&job->files[i], &manifest);
+    }
+    AUTO_FREE Berth__Pack **packs = manifest.packs;
+    for (size_t i = 1; i < manifest.n_packs; i++)
+        strings_add(&job->needs, "%s", packs[i]->id);
+    if (job->stored_base)
+        strings_add(&job->needs, "%s", job->stored_base->id);
+    return manifest_write(job->organization_id, &manifest, &job->written, err);
+}
+
+static int store_files(struct job *job, struct error *err) {
+    uint64_t most_bytes = 0;
+    for (size_t i = 0; i < MANIFEST_FILE_COUNT; i++)
+        most_bytes += pages_total(&job->files[i].suspects) * PAGE_BYTES;
+    AUTO(pack_done) struct pack pack;
+    pack_init(&pack, PACK_KEY(job->id), most_bytes);
+    struct id key_id = {0};
+    struct secret_key key;
+    int r = snapshot_key(job->organization_id, &key_id, job->id, &key, err);
+    for (size_t i = 0; r == 0 && i < MANIFEST_FILE_COUNT; i++)
+        r = job->files[i].fd < 0 ? 0 : encode(&job->files[i], &job->peers, &key, &pack, err);
+    explicit_bzero(&key, sizeof key);
+    job->pack_size = pack.size;
+    return r ?: pack_finish(&pack, err) ?: store_check_wanted(err) ?: write_manifest(job, key_id, err);
+}
+
+static int open_whole(struct source *source, const char *directory, const char *file, struct error *err) {
+    return source_open(source, POOL_PATH(POOL_IMAGES, directory, file), err)
+               ?: pages_add_data(&source->suspects, source->fd, err);
+}
+
+static int open_disk(struct source *source, const char *directory, const char *digest, struct error *err) {
+    if (open_whole(source, directory, POOL_DISK, err) < 0 ||
+        (source->origin_fd = template_open(digest, err)) < 0 ||
+        pages_add_data(&source->suspects, source->origin_fd, err) < 0)
+        return err->code;
+    extents_drop_shared(&source->suspects, source->fd, source->origin_fd);
+    return 0;
+}
+
+static int open_memory(struct source *source, const char *directory, bool has_base, struct error *err) {
+    if (!has_base)
+        return open_whole(source, directory, POOL_MEMORY, err);
+    source->origin_unseen = true;
+    return source_open(source, POOL_PATH(POOL_IMAGES, directory, POOL_MEMORY), err)
+               ?: pages_read(&source->suspects, POOL_PATH(POOL_IMAGES, directory, POOL_CHANGED), err);
+}
+
+static int check_pack(const Berth__Pack *pack, struct error *err) {
+    uint64_t size = 0;
+    if (store->size(PACK_KEY(pack->id), &size, err) < 0)
+        return err->code;
+    return size == pack->size ? 0 : error_set(err, -EBADMSG, "the stored data of %s is damaged", pack->id);
+}
+
+/* Only its memory: a disk is stored as its difference from the template. -ENOENT if it is neither stored nor
+ * here. */
+static int ensure_base(const char *id, const char *base_id, struct sha256 *hash, struct error *err) {
+    AUTO_TURN struct turn *turn = turn_take(id);
+    AUTO(manifest_done) struct manifest existing = {0};
+    int r = manifest_read(SHARED_ORGANIZATION, &(Berth__Stored){.id = (char *)id}, &existing, err);
+    *hash = existing.hash;
+    /* Other snapshots know a stored base by its hash, so a damaged one is never written again. */
+    if (r != -ENOENT)
+        return r ?: check_pack(existing.content->packs[0], err);
+
+    AUTO_PB Berth__ImageRecord *record = NULL;
+    if (image_record_read(base_id, &record, err) < 0)
+        return err->code;
+    AUTO(job_done) struct job job = job_new(SHARED_ORGANIZATION, id, record->image);
+    if (open_whole(&job.files[1], base_id, POOL_MEMORY, err) < 0 || store_files(&job, err) < 0)
+        return err->code;
+    *hash = job.written.hash;
+    return 0;
+}
+
+static Berth__Stored stored_as(const char *id, const struct sha256 *hash) {
+    Berth__Stored stored = BERTH__STORED__INIT;
+    stored.id = (char *)id;
+    stored.manifest_sha256 = pb_bytes(hash, sizeof *hash);
+    return stored;
+}
+
+int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct error *err) {
+    const Berth__Upload *upload = transfer->upload;
+    const char *directory = transfer->directory;
+    AUTO_TURN struct turn *turn = turn_take(upload->image_id);
+    AUTO_PB Berth__ImageRecord *record = NULL;
+    if (image_record_read(directory, &record, err) < 0)
+        return err->code;
+    Berth__Image *image = record->image;
+    AUTO(job_done) struct job job = job_new(transfer->organization_id, upload->image_id, image);
+
+    struct sha256 base_hash;
+    Berth__Stored base = stored_as(upload->base_id, &base_hash);
+    if (image->kind == KIND(FULL) && id_valid(upload->base_id, SNAPSHOT_ID_PREFIX) &&
+        image_name_valid(image->base_id)) {
+        int r = ensure_base(upload->base_id, image->base_id, &base_hash, err);
+        if (r == -ENOENT || r == -EBADMSG)
+            log_warning("storing all the memory of %s: %s", image->id, err->message);
+        else if (r < 0)
+            return r;
+        job.stored_base = r == 0 ? &base : NULL;
+    }
+    /* Whoever fetches it gets no list of changes from a base that the manifest does not name. */
+    Berth__Image described = *image;
+    described.base_id = job.stored_base ? image->base_id : "";
+    job.image = &described;
+
+    if (open_disk(&job.files[0], directory, image->template_digest, err) < 0 ||
+        (image->kind == KIND(FULL) && (open_memory(&job.files[1], directory, job.stored_base, err) < 0 ||
+                                       open_whole(&job.files[2], directory, POOL_STATE, err) < 0)) ||
+        peers_load(&job.peers, job.organization_id, upload->peers, upload->n_peers, err) < 0 ||
+        store_files(&job, err) < 0)
+        return err->code;
+
+    Berth__Stored stored = stored_as(upload->image_id, &job.written.hash);
+    Berth__Receipt receipt = BERTH__RECEIPT__INIT;
+    receipt.stored = &stored;
+    receipt.stored_bytes = job.pack_size + job.written.size;
+    receipt.needs = job.needs.items;
+    receipt.n_needs = job.needs.count;
+    *out = pb_copy(&receipt.base);
+    return 0;
+}
+
+int remove_stored(const char *id, struct error *err) {
+    AUTO_TURN struct turn *turn = turn_take(id);
+    return store->remove(MANIFEST_KEY(id), err) ?: store->remove(PACK_KEY(id), err);
+}
