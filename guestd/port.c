@@ -1,9 +1,8 @@
 #include "port.h"
 
-#include <glob.h>
-
 #include "base/fs.h"
 #include "channel/frame.h"
+#include "device.h"
 #include "dispatch.h"
 
 enum {
@@ -12,7 +11,6 @@ enum {
     BACKLOG_FULL = 128 * 1024,
     BACKLOG_MAX = 4 * 1024 * 1024,
     READ_SIZE = 128 * 1024,
-    PORT_WAIT_MS = 30000,
 };
 
 static bool transmit(void *unused, const Berth__Packet *packet);
@@ -24,7 +22,8 @@ static struct {
     uint64_t nonce;
     bool greeted, refused;
     struct stream_table streams;
-} channel = {.streams = {.transmit = transmit, .accept = dispatch_accept, .max_accepted = STREAMS_MAX}};
+} channel = {.fd = -1,
+             .streams = {.transmit = transmit, .accept = dispatch_accept, .max_accepted = STREAMS_MAX}};
 
 static void write_out(void) {
     struct evbuffer_iovec part;
@@ -100,27 +99,20 @@ static void on_port(void *ctx) {
     }
 }
 
-/* The device appears a moment after its driver is loaded, and nothing here would be told. */
-static int open_port(struct error *err) {
-    for (int waited = 0; waited < PORT_WAIT_MS; waited++) {
-        glob_t found = {0};
-        int fd = glob("/dev/vport*p1", 0, NULL, &found) == 0
-                     ? open(found.gl_pathv[0], O_RDWR | O_NONBLOCK | O_CLOEXEC)
-                     : -1;
-        globfree(&found);
-        if (fd >= 0)
-            return fd;
-        (void)usleep(1000);
-    }
-    return error_set(err, -ENODEV, "there is no virtio-serial port");
+/* Whatever became of the last connection, the host greets anew on this one. */
+static void on_connection(int fd) {
+    watch_stop(&channel.watch);
+    close_at(&channel.fd);
+    channel.fd = fd;
+    channel.greeted = false;
+    (void)evbuffer_drain(channel.in, evbuffer_get_length(channel.in));
+    (void)evbuffer_drain(channel.out, evbuffer_get_length(channel.out));
+    /* Edge-triggered: with no host connected it is for ever ready, with nothing to read. */
+    watch_fd(&channel.watch, channel.fd, EV_READ | EV_WRITE | EV_ET, on_port, NULL);
 }
 
 int port_start(struct error *err) {
-    if ((channel.fd = open_port(err)) < 0)
-        return err->code;
     channel.in = checked(evbuffer_new());
     channel.out = checked(evbuffer_new());
-    /* Edge-triggered: with no host connected the port is for ever ready, with nothing to read. */
-    watch_fd(&channel.watch, channel.fd, EV_READ | EV_WRITE | EV_ET, on_port, NULL);
-    return 0;
+    return device_open(on_connection, err);
 }

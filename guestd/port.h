@@ -1,4 +1,4 @@
-/* The guest's end of the channel: a virtio-serial port. */
+/* The guest's end of the channel. */
 #pragma once
 
 #include "base/base.h"

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "cgroup.h"
 #include "channel/message.h"
+#include "identity.h"
 #include "model/wire_error.h"
 #include "spawn.h"
 #include "stream/stream.h"
@@ -383,6 +384,7 @@ int process_start(const Berth__Guest__Start *start, struct process **out, struct
                                 .cgroup = cgroup,
                                 .outlets = {{process, child.out}, {process, child.err}},
                                 .has_terminal = start->terminal,
+                                .hidden = !*identity()->sandbox_id,
                                 .input = checked(evbuffer_new()),
                                 .input_fd = child.in};
     free(child.cwd);

@@ -47,6 +47,8 @@ struct process {
     struct cgroup *cgroup;
     struct outlet outlets[2];
     bool has_terminal, throttled;
+    /* It began before the VM had a sandbox, whose user is not shown it. */
+    bool hidden;
     /* How much output the observers have been told of. */
     uint64_t announced;
     struct watch timer, throttle_timer, gather_timer;

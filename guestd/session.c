@@ -164,7 +164,8 @@ int serve_get_process(struct stream *stream, const Berth__Guest__Request *reques
 
 int serve_list_processes(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     for (struct process *process = processes_running(); process; process = process->next)
-        respond(stream, GUEST_RESPONSE(PROCESS, process, process->info));
+        if (!process->hidden)
+            respond(stream, GUEST_RESPONSE(PROCESS, process, process->info));
     return respond_end(stream, NULL);
 }
 

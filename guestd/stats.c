@@ -66,7 +66,7 @@ int serve_stats(struct stream *stream, const Berth__Guest__Request *request, str
     stats.network_received = network_counter("rx");
     stats.network_sent = network_counter("tx");
     for (const struct process *process = processes_running(); process; process = process->next)
-        stats.running_commands++;
+        stats.running_commands += !process->hidden;
     respond(stream, GUEST_RESPONSE(STATS, stats, &stats));
     stream_finish(stream);
     return 0;

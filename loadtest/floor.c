@@ -197,7 +197,8 @@ int main(int argc, char **argv) {
     bare.scratch = argv[2];
     bare.kvm = streq(argv[3], "kvm");
     must(settings_load("", NULL, &bare.err));
-    must(host_find_qemu(&bare.qemu, &bare.err));
+    if (!(bare.qemu = program_find(setting_text("priv.qemu"))))
+        fail("there is no QEMU");
     /* One tap, made outside the timing, serves every restore. */
     must(unshare(CLONE_NEWNET));
     bare.tap = must(open("/dev/net/tun", O_RDWR | O_CLOEXEC));

@@ -198,7 +198,9 @@ paths:
               type: object
               required: [snapshot_id]
               additionalProperties: false
-              properties: {snapshot_id: {type: string}}
+              properties:
+                snapshot_id: {type: string}
+                boot: &boot {type: boolean, description: "Boot the disk of a full snapshot, and leave its memory."}
       responses: *begun
   /v1/sandboxes/{id}/snapshots:
     parameters: [*id]
@@ -782,6 +784,7 @@ components:
         ttl: {$ref: "#/components/schemas/Duration"}
         template: {type: string, default: base, description: "NAME, NAME:TAG or NAME@sha256:HEX."}
         snapshot_id: {type: string, description: In place of a template. Its size and env are then the defaults.}
+        boot: *boot
         name: {type: string, maxLength: 128, description: Unique among the project's sandboxes that are not deleted.}
         env: {$ref: "#/components/schemas/Strings"}
         metadata: {$ref: "#/components/schemas/Strings"}

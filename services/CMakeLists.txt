@@ -17,14 +17,15 @@ berth_target(STATIC common
   FOLDERS common/bus common/crypto common/db common/host common/http common/json common/pool common/service
           common/settings
   LINK portable ${LLHTTP} Threads::Threads PkgConfig::libprotobuf-c PkgConfig::libevent_core PkgConfig::libnats
-       PkgConfig::libpq PkgConfig::jansson PkgConfig::inih PkgConfig::libcrypto PkgConfig::libbtrfsutil)
+       PkgConfig::libpq PkgConfig::jansson PkgConfig::inih PkgConfig::libcrypto PkgConfig::libbtrfsutil
+       PkgConfig::libseccomp)
 
 berth_target(PROGRAM berth-edge FOLDERS edge LINK common)
 berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
 berth_target(PROGRAM berth-credential FOLDERS credential LINK common)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
 berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd PkgConfig::libcurl)
-berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libseccomp)
+berth_target(PROGRAM berth-priv FOLDERS priv LINK common)
 berth_target(PROGRAM berth FOLDERS cli cli/up LINK common PkgConfig::libcurl PkgConfig::libarchive)
 target_include_directories(berth PRIVATE cli)
 

@@ -27,9 +27,11 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"disk-interval", 0, "DURATION", "Between rolling disk snapshots (5m)"},     \
     {"full-interval", 0, "DURATION", "Between rolling full snapshots (30m)"},    \
     {"durable-interval", 0, "DURATION", "Between snapshots to the object store (never)"}
+#define OPTION_BOOT {"boot", 0, NULL, "Boot the snapshot's disk, and leave its memory"}
 #define OPTIONS_OF_A_SANDBOX                                                     \
     {"template", 't', "NAME", "The template (base)"},                            \
     {"snapshot", 's', "SNAPSHOT", "Start from this snapshot instead"},           \
+    OPTION_BOOT,                                                                 \
     {"name", 0, "NAME", "A name to call it by"},                                 \
     OPTIONS_OF_A_SIZE,                                                           \
     {"metadata", 'm', "KEY=VALUE", "Attach a label"},                            \

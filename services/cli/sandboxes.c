@@ -74,7 +74,8 @@ int set_settings(json_t *body, const struct arguments *arguments, struct error *
 }
 
 int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err) {
-    AUTO_JSON json_t *body = json_pack("{sb}", "require_kvm", !!option(arguments, "require-kvm"));
+    AUTO_JSON json_t *body = json_pack("{sb sb}", "require_kvm", !!option(arguments, "require-kvm"), "boot",
+                                       !!option(arguments, "boot"));
     const char *source = option(arguments, "snapshot");
     struct id snapshot;
     if (set_texts(body, "template name", arguments, err) < 0 || set_settings(body, arguments, err) < 0 ||

@@ -100,7 +100,8 @@ static int roll_back(const struct arguments *arguments, struct error *err) {
     if (sandbox_resolve(arguments->words.items[0], &sandbox, err) < 0 ||
         snapshot_resolve(arguments->words.items[1], sandbox.text, &snapshot, err) < 0)
         return err->code;
-    AUTO_JSON json_t *body = json_pack("{ss}", "snapshot_id", snapshot.text);
+    AUTO_JSON json_t *body =
+        json_pack("{ss sb}", "snapshot_id", snapshot.text, "boot", !!option(arguments, "boot"));
     if (sandbox_operate(sandbox.text, "rollback", body, &operation, err) < 0)
         return err->code;
     if (!option(arguments, "json"))
@@ -113,9 +114,9 @@ static int roll_back(const struct arguments *arguments, struct error *err) {
 
 const struct command command_rollback = {
     .name = "rollback",
-    .usage = "[--json] SANDBOX SNAPSHOT",
+    .usage = "[OPTION]... SANDBOX SNAPSHOT",
     .summary = "Take a sandbox back to one of its snapshots",
-    .options = {OPTION_JSON},
+    .options = {OPTION_BOOT, OPTION_JSON},
     .min_words = 2,
     .max_words = 2,
     .run = roll_back,

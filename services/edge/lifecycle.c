@@ -78,10 +78,11 @@ static void submit(struct call *call, Berth__Command *command, call_fn *then, st
 
 void serve_create(struct call *call) {
     struct error err;
-    struct fields fields = open_body(call,
-                                     "template snapshot_id name env metadata resources runtime require_kvm "
-                                     "network_policy credentials queue_timeout " POLICY_FIELDS,
-                                     &err);
+    struct fields fields =
+        open_body(call,
+                  "template snapshot_id boot name env metadata resources runtime require_kvm "
+                  "network_policy credentials queue_timeout " POLICY_FIELDS,
+                  &err);
     Berth__Resources resources = read_resources(&fields);
     Berth__Policy policy = read_policy(&fields, false);
     /* Only a preference, and a node has one VMM. */
@@ -93,6 +94,9 @@ void serve_create(struct call *call) {
     create.snapshot_id = field_text(&fields, "snapshot_id", 63);
     create.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
     create.require_kvm = field_bool(&fields, "require_kvm", false);
+    create.boot = field_bool(&fields, "boot", false);
+    if (create.boot && !*create.snapshot_id)
+        field_refuse(&fields, "boot", "needs a snapshot_id");
     create.resources = &resources;
     create.policy = &policy;
     create.metadata = metadata.items;
@@ -167,11 +171,12 @@ void serve_snapshot(struct call *call) {
 
 void serve_rollback(struct call *call) {
     struct error err;
-    struct fields fields = fields_open(call->body, "snapshot_id", &err);
+    struct fields fields = fields_open(call->body, "snapshot_id boot", &err);
     field_require(&fields, "snapshot_id");
     Berth__RollbackSandbox rollback = BERTH__ROLLBACK_SANDBOX__INIT;
     rollback.sandbox_id = call->sandbox_id.text;
     rollback.snapshot_id = field_text(&fields, "snapshot_id", 63);
+    rollback.boot = field_bool(&fields, "boot", false);
     submit(call, COMMAND(ROLLBACK, rollback, &rollback), NULL, &err);
 }
 

@@ -3,7 +3,7 @@
  *
  * All that can be done beforehand is: the files are made, the memory file that the VM maps is
  * reflinked, and the disk is flushed. The guest is then frozen while its state is saved, its disk
- * cloned and its dirty pages read. Up to 64 MiB of those wait in memory until it runs again.
+ * cloned and its dirty pages secured.
  *
  * A disk snapshot freezes nothing where reflinks work, and can be taken of a VM that has ended.
  */

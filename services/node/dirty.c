@@ -4,14 +4,17 @@
 #include <sys/ioctl.h>
 
 #include "base/fs.h"
+#include "base/text.h"
 #include "pool/pool.h"
 
 enum {
     MAPS,
     PAGEMAP,
     MEM,
+    STATM,
     BATCH = 8192,
-    MAPS_LINES_MAX = 100000
+    REGIONS_MAX = 8,
+    MAPS_LINES_MAX = 1 << 20
 };
 
 /* Documentation/admin-guide/mm/pagemap.rst. Debian 12's headers lack the ioctl, which came with Linux 6.7. */
@@ -34,26 +37,50 @@ struct scan {
 
 DEFINE_CLEANUP(FILE, fclose)
 
-int dirty_locate(struct dirty *dirty, struct error *err) {
-    AUTO(fclose_at)
-    FILE *maps = dirty->files.count > MEM ? fdopen(TAKE_FD(dirty->files.items[MAPS]), "r") : NULL;
+struct mapping {
+    /* Where the file's first byte would be. */
+    uint64_t address;
+    struct run pages;
+};
+
+static FILE *open_maps(struct dirty *dirty) {
+    return dirty->files.count > MEM ? fdopen(TAKE_FD(dirty->files.items[MAPS]), "r") : NULL;
+}
+
+/* The next private, writable mapping of the memory file. `lines` counts down. */
+static bool next_mapping(FILE *maps, int *lines, struct mapping *out) {
     char line[PATH_MAX];
-    for (int i = 0; maps && i < MAPS_LINES_MAX && fgets(line, sizeof line, maps); i++) {
+    while (maps && --*lines > 0 && fgets(line, sizeof line, maps)) {
+        char *at;
+        uint64_t start = strtoull(line, &at, 16), end = strtoull(at + 1, &at, 16);
+        const char *rest = skip_prefix(at, " rw-p ");
         /* "(deleted)" may follow. */
-        if (strstr(line, " rw-p 00000000 ") && strstr(line, "/" POOL_MEMORY)) {
-            dirty->address = strtoull(line, NULL, 16);
+        if (!rest || !strstr(rest, "/" POOL_MEMORY))
+            continue;
+        uint64_t offset = strtoull(rest, NULL, 16);
+        *out = (struct mapping){start - offset, {offset / PAGE_BYTES, (end - start) / PAGE_BYTES}};
+        return true;
+    }
+    return false;
+}
+
+int dirty_locate(struct dirty *dirty, struct error *err) {
+    AUTO(fclose_at) FILE *maps = open_maps(dirty);
+    struct mapping mapping;
+    for (int lines = MAPS_LINES_MAX; next_mapping(maps, &lines, &mapping);) {
+        dirty->address = mapping.address;
+        if (mapping.pages.first == 0)
             return 0;
-        }
     }
     return error_set(err, -EIO, "the VMM has not mapped its memory file");
 }
 
 /* Its cost follows the pages that are mapped, not the size of the guest. */
-static int scan_regions(const struct dirty *dirty, struct pages *pages) {
+static int scan_regions(const struct dirty *dirty, struct run range, struct pages *pages) {
     AUTO_FREE struct region *regions = xcalloc(BATCH, sizeof *regions);
     struct scan scan = {.size = sizeof scan,
-                        .start = dirty->address,
-                        .end = dirty->address + pages->count * PAGE_BYTES,
+                        .start = dirty->address + range.first * PAGE_BYTES,
+                        .end = dirty->address + (range.first + range.count) * PAGE_BYTES,
                         .regions = (uintptr_t)regions,
                         .region_count = BATCH,
                         .inverted = IS_FILE,
@@ -79,12 +106,12 @@ static int read_exactly(int fd, void *out, size_t size, uint64_t offset, struct 
     return 0;
 }
 
-int dirty_find(const struct dirty *dirty, struct pages *pages, struct error *err) {
+static int find_in(const struct dirty *dirty, struct run range, struct pages *pages, struct error *err) {
     AUTO_FREE uint64_t *entries = xcalloc(BATCH, sizeof *entries);
     /* After a scan one entry is read all the same, which shows that the VMM was alive throughout. */
-    size_t total = scan_regions(dirty, pages) == 0 ? 1 : pages->count;
-    for (size_t first = 0, count; first < total; first += count) {
-        count = MIN(total - first, BATCH);
+    size_t end = range.first + (scan_regions(dirty, range, pages) == 0 ? 1 : range.count);
+    for (size_t first = range.first, count; first < end; first += count) {
+        count = MIN(end - first, BATCH);
         if (read_exactly(dirty->files.items[PAGEMAP], entries, count * sizeof *entries,
                          (dirty->address / PAGE_BYTES + first) * sizeof *entries, err) < 0)
             return err->code;
@@ -93,6 +120,65 @@ int dirty_find(const struct dirty *dirty, struct pages *pages, struct error *err
                 pages_add(pages, first + i, 1);
     }
     return 0;
+}
+
+int dirty_find(const struct dirty *dirty, struct pages *pages, struct error *err) {
+    return find_in(dirty, (struct run){0, pages->count}, pages, err);
+}
+
+/* Between the first and the last mapping of one region, a page's address is certain. */
+static int find_absent(struct dirty *dirty, struct mapping region, struct pages *absent, struct error *err) {
+    if (region.pages.first >= absent->count)
+        return 0;
+    AUTO_PAGES struct pages present = pages_new(absent->count * PAGE_BYTES);
+    region.pages.count = MIN(region.pages.count, absent->count - region.pages.first);
+    dirty->address = region.address;
+    if (region.pages.count > 0 && find_in(dirty, region.pages, &present, err) < 0)
+        return err->code;
+    pages_add(absent, region.pages.first, region.pages.count);
+    pages_subtract(absent, &present);
+    return 0;
+}
+
+int dirty_find_unmapped(struct dirty *dirty, struct pages *unmapped, struct pages *absent,
+                        struct error *err) {
+    AUTO(fclose_at) FILE *maps = open_maps(dirty);
+    AUTO_PAGES struct pages mapped = pages_new(unmapped->count * PAGE_BYTES);
+    struct mapping regions[REGIONS_MAX], mapping;
+    size_t count = 0;
+    int lines = MAPS_LINES_MAX;
+    while (next_mapping(maps, &lines, &mapping)) {
+        pages_add(&mapped, mapping.pages.first, mapping.pages.count);
+        struct mapping *last = count > 0 ? &regions[count - 1] : NULL;
+        if (last && last->address == mapping.address)
+            last->pages.count = mapping.pages.first + mapping.pages.count - last->pages.first;
+        else if (count < REGIONS_MAX)
+            regions[count++] = mapping;
+        else
+            lines = 0;
+    }
+    /* A list that was cut short must not pass for memory that has been freed. */
+    uint64_t entry;
+    if (!maps || lines <= 0 || ferror(maps))
+        return error_set(err, -EIO, "cannot list the VMM's mappings");
+    if (read_exactly(dirty->files.items[PAGEMAP], &entry, sizeof entry, 0, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < count; i++)
+        if (find_absent(dirty, regions[i], absent, err) < 0)
+            return err->code;
+    pages_add(unmapped, 0, unmapped->count);
+    pages_subtract(unmapped, &mapped);
+    pages_intersect(absent, unmapped);
+    return 0;
+}
+
+size_t dirty_estimate(const struct dirty *dirty) {
+    char text[128] = "", *at = text;
+    if (dirty->files.count > STATM)
+        (void)!pread(dirty->files.items[STATM], text, sizeof text - 1, 0);
+    (void)strtoull(at, &at, 10);
+    size_t resident = strtoull(at, &at, 10), shared = strtoull(at, &at, 10);
+    return resident - MIN(shared, resident);
 }
 
 int dirty_read(const struct dirty *dirty, struct run run, void *out, struct error *err) {

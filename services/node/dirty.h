@@ -8,7 +8,7 @@
 #include "pool/pages.h"
 
 struct dirty {
-    /* The VMM's maps, pagemap and mem in /proc. */
+    /* The VMM's maps, pagemap, mem and statm in /proc. */
     struct sock_fds files;
     uint64_t address;
 };
@@ -18,3 +18,11 @@ int dirty_locate(struct dirty *dirty, struct error *err);
 /* `pages` has the size of the guest's memory. */
 int dirty_find(const struct dirty *dirty, struct pages *pages, struct error *err);
 int dirty_read(const struct dirty *dirty, struct run run, void *out, struct error *err);
+
+/* About how many pages it has of its own. */
+size_t dirty_estimate(const struct dirty *dirty);
+/*
+ * For a VMM that maps anonymous memory over parts of the file. `unmapped` gets the pages that are no longer
+ * the file's, and `absent` those of them that are known not to be in memory either.
+ */
+int dirty_find_unmapped(struct dirty *dirty, struct pages *unmapped, struct pages *absent, struct error *err);

@@ -10,6 +10,15 @@
 #include "base/loop.h"
 #include "common.pb-c.h"
 
+#define GUEST_KERNEL_ARGUMENTS                                                                               \
+    "console=ttyS0 quiet panic=-1 pci=off i8042.noaux i8042.nokbd cryptomgr.notests audit=0 nowatchdog transparent_hugepage=madvise"
+#define GUEST_MAC "02:00:00:00:00:02"
+
+/* Per second. Zero is no limit. */
+struct rate_limits {
+    int64_t disk_mib, disk_ops, network_mib;
+};
+
 /* A driver's own state for one VMM. */
 struct machine;
 
@@ -19,6 +28,7 @@ struct machine_spec {
     const char *image;
     const Berth__Resources *resources;
     bool background;
+    struct rate_limits limits;
 };
 
 /* The caller owns `fd`, which is negative if the guest cannot be reached just now. */
@@ -29,6 +39,8 @@ struct driver {
     const char *name;
     /* Raised whenever the virtual hardware changes, since older snapshots then do not load. */
     int layout;
+    const struct harvester *harvester;
+    bool saving_breaks_channel;
 
     /* `spec` must outlive the machine. `ended` says that the VMM or its guest is gone, and why. */
     struct machine *(*create)(const struct machine_spec *spec, done_fn *ended, void *ctx);
@@ -45,11 +57,12 @@ struct driver {
     /* One of these three at a time. */
     void (*pause)(struct machine *machine, done_fn *done);
     void (*resume)(struct machine *machine, done_fn *done);
-    /* Writes a paused VM's state, without its memory, to JAIL_STATE. */
-    void (*save)(struct machine *machine, done_fn *done);
+    /* Writes a paused VM's state to JAIL_STATE, and whatever its harvester needs for some or `whole` memory.
+     */
+    void (*save)(struct machine *machine, bool whole, done_fn *done);
 
-    /* May call back at once. */
+    /* May call back at once. Ends any attempt before. */
     void (*connect_guest)(struct machine *machine, connected_fn *connected, void *ctx);
 };
 
-extern const struct driver qemu_driver;
+extern const struct driver qemu_driver, firecracker_driver;

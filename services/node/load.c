@@ -1,6 +1,7 @@
 #include "load.h"
 
 #include "base/log.h"
+#include "model/platform.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "node.h"
@@ -73,9 +74,10 @@ static void authorize(struct work *work) {
     struct error err;
     if (!is_snapshot(image)) {
         work_next(work, NULL);
-    } else if (!work->boots && !streq(image->about->platform, node.platform)) {
-        error_set(&err, ERR_FAILED_PRECONDITION, "the snapshot needs \"%s\", and the node is \"%s\"",
-                  image->about->platform, node.platform);
+    } else if (!work->boots && !platform_can_load(node.platform, image->about->platform)) {
+        error_set(&err, ERR_FAILED_PRECONDITION,
+                  "the node cannot load the snapshot's memory, which needs \"%s\"; " PLATFORM_ADVICE,
+                  image->about->platform);
         fail_or_reboot(work, &err);
     } else {
         ask_unwrap(&work->ask, order(work)->spec->organization_id, on_authorized, work);

@@ -9,7 +9,10 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "host/host.h"
+#include "host/vmm.h"
+#include "model/platform.h"
 #include "model/wire_error.h"
+#include "pool/pages.h"
 #include "pool/pool.h"
 #include "settings/settings.h"
 
@@ -73,7 +76,43 @@ static bool try_reflink(void) {
     return ioctl(to, FICLONE, from) == 0;
 }
 
+/* With a page of zeros, which some would turn into a hole. */
+static bool try_holes(void) {
+    static const uint8_t PAGE[PAGE_BYTES];
+    const off_t start = 17 * PAGE_BYTES, end = 18 * PAGE_BYTES;
+    AUTO_CLOSE int fd = open(POOL_PATH(POOL_NODE, "", ""), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    return ftruncate(fd, 4 * MIB) == 0 && write_at(fd, PAGE, sizeof PAGE, start) == 0 && fsync(fd) == 0 &&
+           lseek(fd, 0, SEEK_DATA) == start && lseek(fd, start, SEEK_HOLE) == end;
+}
+
+/* An emulated guest sees none of the host's CPU. */
+static void describe_cpu(struct platform *platform) {
+    enum {
+        OSXSAVE = 1 << 27,
+        OSPKE = 1 << 4
+    };
+    unsigned unused, features[4] = {0};
+    if (!platform->kvm)
+        return;
+    (void)__get_cpuid(1, &platform->cpu, &unused, &features[0], &unused);
+    (void)__get_cpuid_count(7, 0, &unused, &features[1], &features[2], &unused);
+    (void)__get_cpuid(0x80000001, &unused, &unused, &features[3], &unused);
+    /* These say what the host's kernel has turned on, and whether it is itself a guest. */
+    features[0] &= ~(OSXSAVE | 1U << 31);
+    features[2] &= ~OSPKE;
+    memcpy(platform->features, features, sizeof features);
+}
+
+const struct driver *node_driver_for(const char *platform) {
+    return platform_has_vmm(platform, VMM_FIRECRACKER) ? &firecracker_driver : &qemu_driver;
+}
+
 int node_init(const Berth__Priv__Description *description, struct error *err) {
+    const struct driver *driver =
+        streq(description->vmm, VMM_FIRECRACKER) ? &firecracker_driver : &qemu_driver;
+    if (!description->kvm && driver == &firecracker_driver)
+        return error_set(err, -ENOTSUP,
+                         "KVM does not work here and priv.vmm is firecracker; see `berth doctor`");
     if (!description->kvm && !setting_bool("node.allow_emulation"))
         return error_set(err, -ENOTSUP,
                          "KVM does not work here and node.allow_emulation is false; see `berth doctor`");
@@ -81,17 +120,20 @@ int node_init(const Berth__Priv__Description *description, struct error *err) {
     if (!kernel)
         return error_set(err, -ENOENT, "%s holds no kernel bundle", setting_text("node.kernel_dir"));
 
-    unsigned signature = 0, unused;
-    (void)__get_cpuid(1, &signature, &unused, &unused, &unused);
+    struct platform platform = {driver->name,       driver->layout,     description->snapshot_format,
+                                description->major, description->minor, description->kvm};
+    describe_cpu(&platform);
     node = (struct node){.id = setting_text("node.id"),
-                         .driver = &qemu_driver,
+                         .driver = driver,
+                         .platform = xstrdup(platform_describe(&platform).text),
                          .kvm = description->kvm,
                          .tsc_khz = measure_tsc_khz(),
                          .has_reflinks = try_reflink(),
+                         .has_exact_holes = try_holes(),
+                         .limits = {setting_int("node.disk_mib_per_s"), setting_int("node.disk_ops_per_s"),
+                                    setting_int("node.network_mib_per_s")},
                          .files = workers_new(FILE_THREADS, FILE_JOBS_MAX),
                          .captures = workers_new(CAPTURE_THREADS, FILE_JOBS_MAX)};
-    node.platform =
-        xasprintf("%s/%d kvm=%d cpu=%x", node.driver->name, node.driver->layout, node.kvm, signature);
     node.build = xasprintf("%s vmm=%s kernel=%s tsc=%ju", node.platform, description->vmm_fingerprint, kernel,
                            (uintmax_t)(node.tsc_khz + 5000) / 10000);
     log_info("platform: %s", node.build);

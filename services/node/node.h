@@ -11,16 +11,21 @@ struct node {
     const struct driver *driver;
     bool kvm;
     uint64_t tsc_khz;
-    /* What loading a snapshot depends on: the virtual hardware and the CPU. */
+    /* See model/platform.h. */
     char *platform;
     /* What a new base snapshot depends on beside that: the VMM's program, the kernel bundle and the clock. */
     char *build;
     bool has_reflinks;
+    /* The pool's file system tells, to the page, what has been written in a sparse file. */
+    bool has_exact_holes;
+    struct rate_limits limits;
     struct seal_key key;
     /* For the pool's files. Snapshots have their own, so that a large one holds up no create. */
     struct workers *files, *captures;
 };
 extern struct node node;
+
+const struct driver *node_driver_for(const char *platform);
 
 int node_init(const Berth__Priv__Description *description, struct error *err);
 

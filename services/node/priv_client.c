@@ -120,6 +120,18 @@ void priv_call(Berth__Priv__Request *request, struct sock_fds *fds, priv_fn *fn,
     pump(NULL);
 }
 
+void priv_launch(const struct machine_spec *spec, const struct strings *arguments, struct sock_fds *fds,
+                 priv_fn *fn, void *ctx) {
+    Berth__Priv__Launch request = BERTH__PRIV__LAUNCH__INIT;
+    request.vm_id = (char *)spec->vm_id;
+    request.image = (char *)spec->image;
+    request.resources = (Berth__Resources *)spec->resources;
+    request.background = spec->background;
+    request.arguments = arguments->items;
+    request.n_arguments = arguments->count;
+    priv_call(PRIV_REQUEST(LAUNCH, launch, &request), fds, fn, ctx);
+}
+
 void priv_forget(const void *ctx) {
     struct call *call;
     DL_FOREACH (client.calls, call)

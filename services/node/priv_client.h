@@ -2,7 +2,9 @@
 #pragma once
 
 #include "base/sock.h"
+#include "base/text.h"
 #include "channel/message.h"
+#include "driver.h"
 #include "priv.pb-c.h"
 
 #define PRIV_REQUEST(KIND, member, value)                                                                    \
@@ -17,5 +19,7 @@ typedef void priv_fn(void *ctx, const Berth__Priv__Response *response, struct so
 
 /* Takes the descriptors over. `fds` and `fn` may be NULL; `fn` runs later, once. */
 void priv_call(Berth__Priv__Request *request, struct sock_fds *fds, priv_fn *fn, void *ctx);
+void priv_launch(const struct machine_spec *spec, const struct strings *arguments, struct sock_fds *fds,
+                 priv_fn *fn, void *ctx);
 /* The requests made with this context still go, but nobody is told how. */
 void priv_forget(const void *ctx);

@@ -1,5 +1,8 @@
 /* The driver for QEMU's `microvm`. The node makes QEMU's sockets, so it can connect without waiting. */
+#include "console.h"
 #include "driver.h"
+#include "harvest.h"
+#include "host/vmm.h"
 #include "node.h"
 #include "pool/pool.h"
 #include "priv_client.h"
@@ -11,8 +14,6 @@
 
 enum {
     QUOTED_MAX = 300,
-    CONSOLE_SIZE = 8192,
-
     FULL_RETRY_MS = 1000
 };
 
@@ -63,16 +64,14 @@ static void on_monitor_closed(void *arg) {
 }
 
 static void on_console(void *machine, const json_t *result, const struct error *err) {
-    const char *text = json_string_value(result) ?: "";
-    const char *cause = strstr(text, "error guestd: ") ?: strstr(text, "Kernel panic");
-    AUTO_FREE char *line = cause ? xmemdup(cause, strcspn(cause, "\r\n")) : xstrdup("");
-    end(machine, "the guest stopped", line);
+    AUTO_FREE char *cause = console_cause(json_string_value(result) ?: "");
+    end(machine, "the guest stopped", cause ?: "");
 }
 
 static void on_guest_stopped(struct machine *machine) {
     if (!TAKE_AS(machine->guest_stopped, true))
         qmp_execute(machine->qmp, "ringbuf-read",
-                    json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_SIZE), on_console);
+                    json_pack("{ss si}", "device", QEMU_CONSOLE, "size", CONSOLE_KEPT), on_console);
 }
 
 static void ask_status(struct machine *machine);
@@ -133,6 +132,9 @@ static void adopt(struct machine *machine) {
 static int prepare(struct machine *machine, struct error *err) {
     const struct machine_spec *spec = machine->spec;
     struct sock_fds *fds = &machine->to_pass;
+    if (jail_file_make(spec->vm_id, POOL_STATE, (struct bytes){0}, err) < 0 ||
+        jail_file_make(spec->vm_id, POOL_FREED, (struct bytes){0}, err) < 0)
+        return err->code;
     int log[2];
     if (pipe2(log, O_CLOEXEC | O_NONBLOCK) < 0)
         return error_errno(err, "cannot make a pipe");
@@ -161,15 +163,8 @@ static void on_launched(void *arg, const Berth__Priv__Response *response, struct
 static void launch(struct machine *machine, task_fn *started) {
     AUTO(strings_done) struct strings arguments = {0};
     qemu_command(&arguments, machine->spec, node.kvm, node.tsc_khz);
-    Berth__Priv__Launch request = BERTH__PRIV__LAUNCH__INIT;
-    request.vm_id = (char *)machine->spec->vm_id;
-    request.image = (char *)machine->spec->image;
-    request.resources = (Berth__Resources *)machine->spec->resources;
-    request.background = machine->spec->background;
-    request.arguments = arguments.items;
-    request.n_arguments = arguments.count;
     machine->started = started;
-    priv_call(PRIV_REQUEST(LAUNCH, launch, &request), &machine->to_pass, on_launched, machine);
+    priv_launch(machine->spec, &arguments, &machine->to_pass, on_launched, machine);
 }
 
 static void on_command_done(void *arg, const json_t *result, const struct error *err) {
@@ -198,7 +193,7 @@ static void resume_guest(struct machine *machine, done_fn *done) {
 }
 
 /* Despite its name the command needs no Xen. It is the only one that leaves out the guest's memory. */
-static void save(struct machine *machine, done_fn *done) {
+static void save(struct machine *machine, bool whole, done_fn *done) {
     run(machine, "xen-save-devices-state", json_pack("{ss sb}", "filename", JAIL_STATE, "live", false), done);
 }
 
@@ -207,8 +202,9 @@ static void connect_guest(struct machine *machine, connected_fn *connected, void
 }
 
 const struct driver qemu_driver = {
-    .name = "qemu",
+    .name = VMM_QEMU,
     .layout = QEMU_LAYOUT,
+    .harvester = &mapped_harvester,
     .create = create,
     .destroy = destroy,
     .prepare = prepare,

@@ -8,10 +8,7 @@ static void add_boot(struct strings *out, bool kvm, uint64_t tsc_khz) {
     char timer[64] = "";
     if (!kvm)
         FORMAT(timer, " tsc_early_khz=%ju tsc=reliable no_timer_check mitigations=off", (uintmax_t)tsc_khz);
-    strings_add(out,
-                "console=ttyS0 quiet panic=-1 reboot=t pci=off i8042.noaux i8042.nokbd cryptomgr.notests "
-                "audit=0 nowatchdog transparent_hugepage=madvise page_reporting.page_reporting_order=5%s",
-                timer);
+    strings_add(out, GUEST_KERNEL_ARGUMENTS " reboot=t page_reporting.page_reporting_order=5%s", timer);
 }
 
 void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm, uint64_t tsc_khz) {
@@ -31,14 +28,16 @@ void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm
         ",share=off "
         "-chardev socket,id=monitor,fd=%d,server=on,wait=off -mon chardev=monitor,mode=control "
         "-chardev ringbuf,id=" QEMU_CONSOLE ",size=8192 -serial chardev:" QEMU_CONSOLE " "
-        "-drive id=disk,if=none,format=raw,file=" JAIL_DISK ",file.locking=off,discard=unmap,werror=enospc "
+        "-drive id=disk,if=none,format=raw,file=" JAIL_DISK ",file.locking=off,discard=unmap,werror=enospc,"
+        "throttling.bps-total=%jd,throttling.iops-total=%jd "
         "-device virtio-blk-device,drive=disk "
         "-chardev socket,id=channel,fd=%d,server=on,wait=off -device virtio-serial-device,max_ports=2 "
         "-device virtserialport,chardev=channel,name=" CHANNEL_PORT_NAME " "
-        "-netdev tap,id=net,fd=%d -device virtio-net-device,netdev=net,mac=02:00:00:00:00:02 "
+        "-netdev tap,id=net,fd=%d -device virtio-net-device,netdev=net,mac=" GUEST_MAC " "
         "-device virtio-balloon-device,free-page-reporting=on",
         spec->vm_id, spec->resources->vcpu, spec->resources->memory_mib, spec->resources->memory_mib,
-        QEMU_MONITOR_FD, QEMU_CHANNEL_FD, JAIL_TAP_FD);
+        QEMU_MONITOR_FD, (intmax_t)(spec->limits.disk_mib * MIB), (intmax_t)spec->limits.disk_ops,
+        QEMU_CHANNEL_FD, JAIL_TAP_FD);
     strings_add_words(out, devices);
 
     if (boot) {

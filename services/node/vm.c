@@ -40,7 +40,7 @@ static void disconnect(struct vm *vm, const struct error *why) {
     link_free(TAKE(vm->link));
     /* A worker may be using it; on_job_done() then comes back here. */
     if (vm->machine && !vm->preparing)
-        node.driver->destroy(TAKE(vm->machine));
+        vm->driver->destroy(TAKE(vm->machine));
 }
 
 static void lose(void *arg, const struct error *err) {
@@ -100,7 +100,7 @@ void vm_work(struct vm *vm, vm_work_fn *work, void *data, done_fn *done) {
 
 static void on_link_connect(void *arg) {
     struct vm *vm = arg;
-    node.driver->connect_guest(vm->machine, link_connected, vm->link);
+    vm->driver->connect_guest(vm->machine, link_connected, vm->link);
 }
 
 static void on_link_up(void *arg) {
@@ -242,19 +242,24 @@ void vm_exercise(struct vm *vm, const char *script, done_fn *done) {
 
 /* ---- Starting ---- */
 
-static struct vm *vm_new(const char *id, const char *image_name, const struct vm_owner *owner, void *ctx) {
+static struct vm *vm_new(const char *id, const char *platform, const char *image_name,
+                         const struct vm_owner *owner, void *ctx) {
     struct vm *vm = NEW(struct vm);
     *vm = (struct vm){.id = id_from(id),
                       .image_name = id_from(image_name),
                       .image = image_hold_name(image_name),
+                      .driver = node_driver_for(platform),
+                      .platform = xstrdup(platform),
                       .owner = owner,
                       .ctx = ctx,
                       .relay.shut = true,
                       .calls.transmit = transmit};
-    vm->spec = (struct machine_spec){
-        .vm_id = vm->id.text, .image = vm->image_name.text, .resources = &vm->resources};
+    vm->spec = (struct machine_spec){.vm_id = vm->id.text,
+                                     .image = vm->image_name.text,
+                                     .resources = &vm->resources,
+                                     .limits = node.limits};
     vm->active_at = clock_now();
-    vm->machine = node.driver->create(&vm->spec, lose, vm);
+    vm->machine = vm->driver->create(&vm->spec, lose, vm);
     return vm;
 }
 
@@ -271,8 +276,8 @@ static int prepare_files(const struct vm *vm, const void *unused, struct error *
     if (pool_make_directory(POOL_PATH(POOL_VMS, vm->id.text, ""), 0700, err) < 0 ||
         file_clone(vm->source_disk, disk.text, 0660, err) < 0)
         return err->code;
-    if (size_file(POOL_PATH(POOL_VMS, vm->id.text, POOL_FREED), 0, err) < 0 ||
-        size_file(POOL_PATH(POOL_VMS, vm->id.text, POOL_STATE), 0, err) < 0)
+    if (jail_file_make(vm->id.text, POOL_PLATFORM,
+                       (struct bytes){(uint8_t *)vm->platform, strlen(vm->platform)}, err) < 0)
         return err->code;
     /* Cut first, since the end of the disk may hold the output of an earlier guest's commands. */
     if (!*vm->image_name.text &&
@@ -280,7 +285,7 @@ static int prepare_files(const struct vm *vm, const void *unused, struct error *
          size_file(disk.text, vm->resources.disk_mib + GUEST_JOURNAL_MIB, err) < 0 ||
          size_file(POOL_PATH(POOL_VMS, vm->id.text, POOL_MEMORY), vm->resources.memory_mib, err) < 0))
         return err->code;
-    return node.driver->prepare(vm->machine, err);
+    return vm->driver->prepare(vm->machine, err);
 }
 
 static void on_files_prepared(void *arg, const struct error *err) {
@@ -290,7 +295,7 @@ static void on_files_prepared(void *arg, const struct error *err) {
         return;
     }
     watch_after(&vm->deadline, GUEST_TIMEOUT_MS, on_deadline, vm);
-    node.driver->launch(vm->machine, open_link);
+    vm->driver->launch(vm->machine, open_link);
 }
 
 static void start(struct vm *vm) {
@@ -325,7 +330,7 @@ static void leave_queue(struct vm *vm) {
 
 struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const struct vm_owner *owner,
                    void *ctx) {
-    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, "", owner, ctx);
+    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, node.platform, "", owner, ctx);
     vm->source_disk = xstrdup(disk);
     vm->resources = resources_with_defaults(resources);
     join_queue(vm, &waiting_to_boot);
@@ -334,7 +339,7 @@ struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const st
 }
 
 struct vm *vm_load(struct image *image, bool background, const struct vm_owner *owner, void *ctx) {
-    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, image->name.text, owner, ctx);
+    struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, node.platform, image->name.text, owner, ctx);
     vm->source_disk = xstrdup(POOL_PATH(POOL_IMAGES, image->name.text, POOL_DISK));
     vm->resources = resources_with_defaults(image->about->resources);
     vm->spec.background = background;
@@ -356,14 +361,15 @@ static void promote(struct vm *vm) {
 
 struct vm *vm_adopt(const char *vm_id, const char *image_name, bool alive, const struct vm_owner *owner,
                     void *ctx) {
-    struct vm *vm = vm_new(vm_id, image_name, owner, ctx);
+    AUTO_FREE char *platform = file_read_line(POOL_PATH(POOL_VMS, vm_id, POOL_PLATFORM));
+    struct vm *vm = vm_new(vm_id, platform ?: node.platform, image_name, owner, ctx);
     if (!alive) {
         disconnect(vm, NULL);
         return vm;
     }
     /* No deadline: a guest that is slow to answer has not failed. */
     vm->state = VM_RUNNING;
-    node.driver->adopt(vm->machine);
+    vm->driver->adopt(vm->machine);
     open_link(vm);
     promote(vm);
     return vm;
@@ -424,7 +430,7 @@ static void stop_once_drained(void *arg) {
         return;
     }
     vm->frozen_at = clock_now();
-    node.driver->pause(vm->machine, on_stopped);
+    vm->driver->pause(vm->machine, on_stopped);
 }
 
 /*
@@ -439,11 +445,15 @@ void vm_freeze(struct vm *vm, done_fn *done, void *ctx) {
 }
 
 void vm_thaw(struct vm *vm, done_fn *done, void *ctx) {
-    node.driver->resume(await_machine(vm, done, ctx), on_thawed);
+    vm->driver->resume(await_machine(vm, done, ctx), on_thawed);
 }
 
-void vm_save(struct vm *vm, done_fn *done, void *ctx) {
-    node.driver->save(await_machine(vm, done, ctx), on_machine_done);
+void vm_save(struct vm *vm, bool whole, done_fn *done, void *ctx) {
+    if (vm->driver->saving_breaks_channel) {
+        link_hold(vm->link, true);
+        link_break(vm->link);
+    }
+    vm->driver->save(await_machine(vm, done, ctx), whole, on_machine_done);
 }
 
 /* ---- Ending ---- */
@@ -470,6 +480,7 @@ static void on_files_removed(void *arg, const struct error *err) {
     pb_free(vm->response);
     pb_free(vm->identity);
     free(vm->source_disk);
+    free(vm->platform);
     free(vm);
 }
 

@@ -43,6 +43,9 @@ struct vm {
     struct image *image;
     Berth__Resources resources;
     struct machine_spec spec;
+    /* The node's, unless it has been given another VMM since this one was launched. */
+    const struct driver *driver;
+    char *platform;
     enum vm_state state;
     const struct vm_owner *owner;
     void *ctx;
@@ -99,8 +102,8 @@ void vm_configure(struct vm *vm, const Berth__Guest__Configure *identity, int64_
 void vm_exercise(struct vm *vm, const char *script, done_fn *done);
 void vm_freeze(struct vm *vm, done_fn *done, void *ctx);
 void vm_thaw(struct vm *vm, done_fn *done, void *ctx);
-/* Writes the file `state` in its directory. */
-void vm_save(struct vm *vm, done_fn *done, void *ctx);
+/* Writes the file `state` in its directory; see the driver's save(). */
+void vm_save(struct vm *vm, bool whole, done_fn *done, void *ctx);
 
 /* The base snapshot that its memory descends from, or "". */
 const char *vm_base_id(const struct vm *vm);

@@ -107,7 +107,17 @@ int cgroup_remove(const char *vm_id, struct error *err) {
 }
 
 pid_t cgroup_first_process(const char *vm_id) {
-    return (pid_t)MAX(file_read_field(PATH("%s/cgroup.procs", directory(MEMORY, vm_id).text), ""), 0);
+    AUTO_BYTES struct bytes list = {0};
+    (void)file_read(PATH("%s/cgroup.procs", directory(MEMORY, vm_id).text), 64 * KIB, &list,
+                    &(struct error){0});
+    int64_t pid;
+    /* KVM puts a kernel thread there too, which is a child of process 2 and has no memory. */
+    for (char *rest = (char *)list.data, *line; (line = strsep(&rest, "\n"));)
+        if (text_to_int(line, 1, INT_MAX, &pid) &&
+            (file_read_field(PATH("/proc/%s/status", line), "PPid:") != 2 ||
+             file_read_field(PATH("/proc/%s/status", line), "VmSize:") >= 0))
+            return (pid_t)pid;
+    return 0;
 }
 
 int cgroup_open_for_clone(const char *vm_id) {

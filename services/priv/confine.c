@@ -7,17 +7,17 @@
 #include <linux/openat2.h>
 #include <linux/sched.h>
 #include <sched.h>
-#include <seccomp.h>
+
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
+
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 
 #include "cgroups.h"
 #include "channel/message.h"
+#include "host/filter.h"
 #include "pool/pool.h"
 #include "runtime.h"
 #include "settings/settings.h"
@@ -36,45 +36,32 @@ struct attachment {
     const char *target;
 };
 
-static scmp_filter_ctx filter;
+static struct bytes filter;
 
-/* QEMU's own filter comes on top. This one holds even if QEMU is taken over before it sets that. */
+/* The VMM's own filter comes on top. This one holds even if it has none, or is taken over before it sets
+ * that. */
 int confine_prepare(struct error *err) {
-    static const char DENIED[] =
-        "acct add_key bpf chroot delete_module fanotify_init finit_module fsconfig fsmount fsopen fspick "
-        "init_module io_uring_enter io_uring_register io_uring_setup ioperm iopl kcmp kexec_file_load kexec_load "
-        "keyctl mknod mknodat modify_ldt mount mount_setattr move_mount name_to_handle_at open_by_handle_at "
-        "open_tree perf_event_open personality pidfd_getfd pivot_root process_vm_readv process_vm_writev ptrace "
-        "quotactl reboot request_key setns socket swapoff swapon syslog umount2 unshare userfaultfd vmsplice";
-    AUTO(strings_done) struct strings names = {0};
-    strings_add_words(&names, DENIED);
-    filter = checked(seccomp_init(SCMP_ACT_ALLOW));
-    /* A filter cannot see clone3's flags. Without it glibc uses clone, which may then make only threads. */
-    int r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0)
-                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
-                                    SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, 0))
-                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(fork), 0)
-                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(vfork), 0)
-                /* Room past a file's end escapes the limit on its size. */
-                ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), 1,
-                                    SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, FALLOC_FL_KEEP_SIZE));
-    for (size_t i = 0; r == 0 && i < names.count; i++)
-        r = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), seccomp_syscall_resolve_name(names.items[i]), 0);
-    return r < 0 ? error_set(err, r, "cannot build the seccomp filter: %s", strerror(-r)) : 0;
+    /* Firecracker makes its own sockets. In its namespaces there is nothing for one to reach. */
+    return filter_compile(&(struct filter_extras){"execve", {runtime_is_qemu() ? 0 : AF_UNIX}}, &filter, err);
 }
 
-static int make_tap(struct error *err) {
+/* Firecracker opens it anew, so it is left in place for that user, and *out stays -1. */
+static int make_tap(uid_t uid, int *out, struct error *err) {
     if (unshare(CLONE_NEWNET) < 0)
         return error_errno(err, "cannot make a network namespace");
     /* Or the tap would give itself a link-local address, and the host's kernel would answer on it. */
     (void)file_put("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1", err);
     AUTO_CLOSE int tap = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
     AUTO_CLOSE int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq create = {.ifr_name = "tap0", .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
-    struct ifreq up = {.ifr_name = "tap0", .ifr_flags = IFF_UP};
+    struct ifreq create = {.ifr_name = JAIL_TAP, .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
+    struct ifreq up = {.ifr_name = JAIL_TAP, .ifr_flags = IFF_UP};
     if (tap < 0 || ioctl(tap, TUNSETIFF, &create) < 0 || ioctl(control, SIOCSIFFLAGS, &up) < 0)
         return error_errno(err, "cannot make a tap with /dev/net/tun");
-    return TAKE_FD(tap);
+    if (runtime_is_qemu())
+        *out = TAKE_FD(tap);
+    else if (ioctl(tap, TUNSETOWNER, uid) < 0 || ioctl(tap, TUNSETPERSIST, 1) < 0)
+        return error_errno(err, "cannot give the tap to user %u", uid);
+    return 0;
 }
 
 /* A detached mount of one file or directory. */
@@ -117,8 +104,9 @@ static int collect_mounts(const Berth__Priv__Launch *launch, uid_t uid, struct a
     mounts[count++] = (struct attachment){detach_trusted(runtime_directory(), 0, err), JAIL_RUNTIME};
     mounts[count++] =
         (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_DISK, uid, err), JAIL_DISK};
-    mounts[count++] =
-        (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_FREED, uid, err), JAIL_FREED};
+    mounts[count++] = (struct attachment){
+        detach_from_pool(POOL_VMS, launch->vm_id, runtime_is_qemu() ? POOL_FREED : POOL_DIFF, uid, err),
+        runtime_is_qemu() ? JAIL_FREED : JAIL_DIFF};
     mounts[count++] =
         (struct attachment){detach_from_pool(POOL_VMS, launch->vm_id, POOL_STATE, uid, err), JAIL_STATE};
     if (*launch->image) {
@@ -139,13 +127,26 @@ static int collect_mounts(const Berth__Priv__Launch *launch, uid_t uid, struct a
     return count;
 }
 
-/* Paths in the working directory, which is the new root. */
-static int populate(const struct attachment *mounts, int count, bool kvm) {
-    if (mkdir("vm", 0755) < 0 || mkdir("dev", 0755) < 0 || symlink("usr/lib", "lib") < 0 ||
-        symlink("usr/lib", "lib64") < 0 || mknod("dev/urandom", S_IFCHR | 0444, makedev(1, 9)) < 0)
-        return -1;
+/* Paths are in the working directory, which is the new root. */
+static int copy_device(const char *path, mode_t mode) {
     struct stat device;
-    if (kvm && (stat("/dev/kvm", &device) < 0 || mknod("dev/kvm", S_IFCHR | 0666, device.st_rdev) < 0))
+    return stat(path, &device) < 0 ? -1 : mknod(path + 1, S_IFCHR | mode, device.st_rdev);
+}
+
+/* The one directory that it can write is a few entries in memory, where no link is followed. */
+static int furnish_for_firecracker(uid_t uid) {
+    const char *sockets = &JAIL_SOCKETS[1];
+    if (mkdir("dev/net", 0755) < 0 || copy_device("/dev/net/tun", 0666) < 0 || mkdir(sockets, 0755) < 0)
+        return -1;
+    return mount("sockets", sockets, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOSYMFOLLOW,
+                 PATH("mode=711,size=4k,nr_inodes=8,uid=%u,gid=%u", uid, uid));
+}
+
+static int populate(const struct attachment *mounts, int count, uid_t uid, bool kvm) {
+    if (mkdir("vm", 0755) < 0 || mkdir("dev", 0755) < 0 || symlink("usr/lib", "lib") < 0 ||
+        symlink("usr/lib", "lib64") < 0 || copy_device("/dev/urandom", 0444) < 0 ||
+        (kvm && copy_device("/dev/kvm", 0666) < 0) ||
+        (!runtime_is_qemu() && furnish_for_firecracker(uid) < 0))
         return -1;
     for (const struct attachment *m = mounts; m < mounts + count; m++)
         if ((streq(m->target, JAIL_RUNTIME) ? mkdir(m->target + 1, 0755) : mknod(m->target + 1, S_IFREG, 0)) <
@@ -164,7 +165,7 @@ static int change_root(const Berth__Priv__Launch *launch, uid_t uid, bool kvm, s
         return count;
     umask(0);
     if (mount("jail", NEW_ROOT, "tmpfs", MS_NOSUID | MS_NOEXEC, "mode=755,size=64k") < 0 ||
-        chdir(NEW_ROOT) < 0 || populate(mounts, count, kvm) < 0)
+        chdir(NEW_ROOT) < 0 || populate(mounts, count, uid, kvm) < 0)
         return error_errno(err, "cannot build the jail's root");
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
         mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NOEXEC, NULL) < 0)
@@ -191,16 +192,17 @@ static int place_descriptors(const struct sock_fds *fds, int tap, int *report, s
 }
 
 static int drop_privilege(uid_t uid, const Berth__Resources *resources, struct error *err) {
-    rlim_t file_size = (resources->disk_mib + GUEST_JOURNAL_MIB) * MIB;
-    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0; capability++)
-        continue;
+    /* Firecracker writes a snapshot of the guest's memory. */
+    rlim_t file_size =
+        MAX(resources->disk_mib + GUEST_JOURNAL_MIB, runtime_is_qemu() ? 0 : resources->memory_mib) * MIB;
+    if (capabilities_drop(true, err) < 0)
+        return err->code;
     if (setsid() < 0 || sethostname("jail", 4) < 0 || setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) < 0 ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){VMM_FILES_MAX, VMM_FILES_MAX}) < 0 ||
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){file_size, file_size}) < 0 || setgroups(0, NULL) < 0 ||
         setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0)
         return error_errno(err, "cannot become user %u", uid);
-    int r = seccomp_load(filter);
-    return r < 0 ? error_set(err, r, "cannot load the seccomp filter: %s", strerror(-r)) : 0;
+    return filter_enter(filter, err);
 }
 
 static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fds *fds, uid_t uid, bool kvm,
@@ -209,17 +211,19 @@ static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fd
         return err->code;
     /* Should the host run out of memory, a VM goes before a service does. */
     (void)file_put("/proc/self/oom_score_adj", "500", err);
-    int tap = make_tap(err);
-    if (tap < 0 || change_root(launch, uid, kvm, err) < 0 || place_descriptors(fds, tap, report, err) < 0 ||
-        drop_privilege(uid, launch->resources, err) < 0)
+    if (unshare(CLONE_NEWCGROUP) < 0)
+        return error_errno(err, "cannot make a cgroup namespace");
+    int tap = -1;
+    if (make_tap(uid, &tap, err) < 0 || change_root(launch, uid, kvm, err) < 0 ||
+        place_descriptors(fds, tap, report, err) < 0 || drop_privilege(uid, launch->resources, err) < 0)
         return err->code;
 
     char **argv = xcalloc(launch->n_arguments + 2, sizeof *argv);
-    argv[0] = JAIL_PROGRAM;
+    argv[0] = (char *)runtime_program();
     for (size_t i = 0; i < launch->n_arguments; i++)
         argv[i + 1] = launch->arguments[i];
     char *env[] = {"QEMU_MODULE_DIR=" JAIL_LIBRARIES, "LD_PRELOAD=" SHIM_NAME, NULL};
-    (void)execve(JAIL_PROGRAM, argv, env);
+    (void)execve(argv[0], argv, runtime_is_qemu() ? env : (char *[]){NULL});
     return error_errno(err, "cannot run the VMM");
 }
 

@@ -89,10 +89,10 @@ static void reap(void *ctx) {
 }
 
 int jails_start(struct error *err) {
-    if (cgroups_find(err) < 0 || cgroups_prepare(err) < 0 || runtime_prepare(err) < 0 ||
+    have_kvm = host_check_kvm(&(struct error){0}) == 0;
+    if (cgroups_find(err) < 0 || cgroups_prepare(err) < 0 || runtime_prepare(have_kvm, err) < 0 ||
         confine_prepare(err) < 0)
         return err->code;
-    have_kvm = host_check_kvm(&(struct error){0}) == 0;
     adopt_all();
     watch_signal(&child_signal, SIGCHLD, reap, NULL);
     return 0;
@@ -207,8 +207,8 @@ int jail_promote(const char *vm_id, struct error *err) {
     return find(vm_id) ? cgroup_promote(vm_id, err) : error_set(err, -ENOENT, "there is no jail %s", vm_id);
 }
 
-int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err) {
-    static const char *const FILES[] = {"maps", "pagemap", "mem"};
+/* The VMM's directory in /proc. */
+static int open_process(const char *vm_id, struct error *err) {
     const struct jail *jail = find(vm_id);
     /* Until it has started, the process is a copy of this one. */
     if (!jail || jail->report_fd >= 0)
@@ -218,8 +218,30 @@ int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err) {
     /* If the VMM is alive now, its number was its own when the directory was opened. */
     if (process < 0 || pidfd_send_signal(jail->pidfd, 0, NULL, 0) < 0)
         return error_errno(err, "cannot find the VMM of %s", vm_id);
+    /* One that was adopted may be still starting. The directory is root's until its program runs. */
+    struct stat status;
+    if (fstatat(process, "maps", &status, 0) < 0 || status.st_uid < setting_int("priv.jail_uid_base"))
+        return error_set(err, -ESRCH, "the VMM of %s is not running", vm_id);
+    return TAKE_FD(process);
+}
+
+int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err) {
+    static const char *const FILES[] = {"maps", "pagemap", "mem", "statm"};
+    AUTO_CLOSE int process = open_process(vm_id, err);
+    if (process < 0)
+        return process;
     for (size_t i = 0; i < COUNT(FILES); i++)
         if ((out->items[out->count++] = openat(process, FILES[i], O_RDONLY | O_CLOEXEC)) < 0)
             return error_errno(err, "cannot open the VMM's %s", FILES[i]);
     return 0;
+}
+
+int jail_open_sockets(const char *vm_id, struct sock_fds *out, struct error *err) {
+    AUTO_CLOSE int process = open_process(vm_id, err);
+    if (process < 0)
+        return process;
+    /* The VMM can change neither its root nor any name in it. */
+    out->items[out->count++] =
+        openat(process, "root" JAIL_SOCKETS, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return out->items[0] < 0 ? error_errno(err, "cannot open the VMM's sockets") : 0;
 }

@@ -23,5 +23,5 @@ static int sweep(char **arguments, struct error *err) {
 int main(int argc, char **argv) {
     static const struct service_verb VERBS[] = {
         {"sweep", "  (end every VMM, and remove the cgroups)", 0, sweep}, {0}};
-    return service_main(&(struct service){"priv", start, VERBS}, argc, argv);
+    return service_main(&(struct service){"priv", start, VERBS, .privileged = true}, argc, argv);
 }

@@ -1,5 +1,7 @@
 #include "runtime.h"
 
+#include <elf.h>
+
 #include "crypto/crypto.h"
 #include "host/host.h"
 #include "pool/pool.h"
@@ -8,6 +10,7 @@
 #define LOADER "/lib64/ld-linux-x86-64.so.2"
 
 static struct {
+    struct vmm vmm;
     char fingerprint[33];
     struct path directory;
 } runtime;
@@ -31,6 +34,20 @@ static void add(struct manifest *manifest, const char *source, const char *folde
     strings_add(&manifest->targets, "%s", target.text);
 }
 
+/* Firecracker's own releases are static. */
+static bool names_a_loader(const char *program) {
+    AUTO_CLOSE int fd = open(program, O_RDONLY | O_CLOEXEC);
+    Elf64_Ehdr header;
+    Elf64_Phdr segment;
+    if (read_at(fd, &header, sizeof header, 0) < 0 || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return true;
+    for (size_t i = 0; i < header.e_phnum; i++)
+        if (read_at(fd, &segment, sizeof segment, header.e_phoff + i * sizeof segment) < 0 ||
+            segment.p_type == PT_INTERP)
+            return true;
+    return false;
+}
+
 /* The dynamic loader is the authority on what a program needs. */
 static int add_libraries(struct manifest *manifest, const char *program, struct error *err) {
     AUTO_BYTES struct bytes listing = {0};
@@ -46,20 +63,22 @@ static int add_libraries(struct manifest *manifest, const char *program, struct 
 }
 
 static int list_files(struct manifest *manifest, struct error *err) {
-    AUTO_FREE char *qemu = NULL;
-    if (host_find_qemu(&qemu, err) < 0 || add_libraries(manifest, qemu, err) < 0)
+    const char *program = runtime.vmm.program.text;
+    if (names_a_loader(program) && add_libraries(manifest, program, err) < 0)
         return err->code;
-    add(manifest, qemu, "bin", strrchr(JAIL_PROGRAM, '/') + 1);
+    add(manifest, program, "bin", strrchr(runtime_program(), '/') + 1);
+    if (!runtime_is_qemu())
+        return 0;
     add(manifest, host_installed("lib/berth/" SHIM_NAME).text, "lib", NULL);
 
     /* Relative to QEMU's own folder. Its emulator is a module in some builds. */
-    int prefix = (int)(strrchr(qemu, '/') - qemu);
+    int prefix = (int)(strrchr(program, '/') - program);
     static const char *const OPTIONAL[][2] = {{"lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so", "lib"},
                                               {"share/qemu/qboot.rom", "share"},
                                               {"share/qemu/pvh.bin", "share"},
                                               {"share/qemu/kvmvapic.bin", "share"}};
     for (size_t i = 0; i < COUNT(OPTIONAL); i++) {
-        struct path source = path_of("%.*s/../%s", prefix, qemu, OPTIONAL[i][0]);
+        struct path source = path_of("%.*s/../%s", prefix, program, OPTIONAL[i][0]);
         if (access(source.text, R_OK) == 0)
             add(manifest, source.text, OPTIONAL[i][1], NULL);
     }
@@ -100,9 +119,10 @@ static int copy_files(const struct manifest *manifest, struct error *err) {
     return 0;
 }
 
-int runtime_prepare(struct error *err) {
+int runtime_prepare(bool kvm, struct error *err) {
     AUTO(manifest_done) struct manifest manifest = {0};
-    if (list_files(&manifest, err) < 0 || take_fingerprint(&manifest, err) < 0)
+    if (vmm_choose(kvm, &runtime.vmm, err) < 0 || list_files(&manifest, err) < 0 ||
+        take_fingerprint(&manifest, err) < 0)
         return err->code;
     runtime.directory = pool_path(POOL_RUNTIME, runtime.fingerprint, "");
     return access(runtime.directory.text, F_OK) == 0 ? 0 : copy_files(&manifest, err);
@@ -114,4 +134,16 @@ const char *runtime_directory(void) {
 
 const char *runtime_fingerprint(void) {
     return runtime.fingerprint;
+}
+
+const struct vmm *runtime_vmm(void) {
+    return &runtime.vmm;
+}
+
+bool runtime_is_qemu(void) {
+    return streq(runtime.vmm.name, VMM_QEMU);
+}
+
+const char *runtime_program(void) {
+    return runtime_is_qemu() ? JAIL_RUNTIME "/bin/qemu-system-x86_64" : JAIL_RUNTIME "/bin/firecracker";
 }

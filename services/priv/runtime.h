@@ -5,14 +5,18 @@
  */
 #pragma once
 
-#include "base/base.h"
+#include "host/vmm.h"
 
 #define JAIL_RUNTIME "/usr"
-#define JAIL_PROGRAM "/usr/bin/qemu-system-x86_64"
+
 #define JAIL_LIBRARIES "/usr/lib"
 #define SHIM_NAME "libberth-shim.so"
 
 /* Copies the files unless the copy is current. */
-int runtime_prepare(struct error *err);
+int runtime_prepare(bool kvm, struct error *err);
+const struct vmm *runtime_vmm(void);
+bool runtime_is_qemu(void);
+/* Its path in a jail. */
+const char *runtime_program(void);
 const char *runtime_directory(void);
 const char *runtime_fingerprint(void);

@@ -63,6 +63,10 @@ static int handle_describe(const Berth__Priv__Request *request, const struct soc
     Berth__Priv__Description description = BERTH__PRIV__DESCRIPTION__INIT;
     description.vmm_fingerprint = (char *)runtime_fingerprint();
     description.kvm = jails_have_kvm();
+    description.vmm = (char *)runtime_vmm()->name;
+    description.major = runtime_vmm()->version.major;
+    description.minor = runtime_vmm()->version.minor;
+    description.snapshot_format = runtime_vmm()->format;
     Berth__Priv__Response response = BERTH__PRIV__RESPONSE__INIT;
     response.description = &description;
     answer(pending, &response, NULL);
@@ -119,6 +123,16 @@ static int handle_inspect(const Berth__Priv__Request *request, const struct sock
     return 0;
 }
 
+static int handle_sockets(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                          struct pending *pending, struct error *err) {
+    AUTO(sock_fds_done) struct sock_fds opened = {0};
+    if (check_vm_id(request->sockets->vm_id, err) < 0 ||
+        jail_open_sockets(request->sockets->vm_id, &opened, err) < 0)
+        return err->code;
+    answer(pending, &(Berth__Priv__Response)BERTH__PRIV__RESPONSE__INIT, &opened);
+    return 0;
+}
+
 static handler_fn *const HANDLERS[] = {
     [BERTH__PRIV__REQUEST__KIND_DESCRIBE] = handle_describe,
     [BERTH__PRIV__REQUEST__KIND_LIST] = handle_list,
@@ -126,6 +140,7 @@ static handler_fn *const HANDLERS[] = {
     [BERTH__PRIV__REQUEST__KIND_DESTROY] = handle_destroy,
     [BERTH__PRIV__REQUEST__KIND_PROMOTE] = handle_promote,
     [BERTH__PRIV__REQUEST__KIND_INSPECT] = handle_inspect,
+    [BERTH__PRIV__REQUEST__KIND_SOCKETS] = handle_sockets,
 };
 
 static void dispatch_node(void *ctx) {

@@ -158,7 +158,7 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
                           .asked = &asked,
                           .metadata_json = metadata,
                           .snapshot = *asked.snapshot_id ? &snapshot : NULL,
-                          .boot = snapshot.kind == KIND(DISK)};
+                          .boot = *asked.snapshot_id && (asked.boot || snapshot.kind == KIND(DISK))};
     return sandbox_create(txn, &birth, operation, err);
 }
 

@@ -73,28 +73,27 @@ void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load,
 void load_finish(struct txn *txn, struct sandbox *sandbox) {
     if (*sandbox->working_id.text)
         sandbox->anchor_id = sandbox->working_id;
+    /* It is in a new VM, of whatever kind its node now makes. */
+    if (sandbox->state != STATE(CREATING) && sandbox->state != STATE(RESUMING))
+        db_exec(
+            txn->db,
+            "UPDATE sandboxes s SET (vmm, kvm) = (n.vmm, n.kvm) FROM nodes n WHERE s.id = $1 AND n.id = $2",
+            DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text));
     sandbox_enter(txn, sandbox, STATE(RUNNING));
 }
 
 /* One that is still on a node stays there. */
 static int place(struct txn *txn, struct sandbox *sandbox, const struct snapshot *snapshot, bool boot,
                  struct error *err) {
-    if (sandbox->reserved)
-        return 0;
     struct demand demand = demand_for(&sandbox->resources, sandbox->require_kvm, snapshot, boot);
     struct id node_id = sandbox->node_id;
     if (sandbox->state == STATE(FAILED) && streq(sandbox->failure_code, FAILURE_CRASHED)) {
         demand.node_id = node_id.text;
         demand.only_there = true;
     }
-    if (node_reserve(txn->db, demand, &sandbox->node_id, err) < 0)
+    if (!sandbox->reserved && node_reserve(txn->db, demand, &sandbox->node_id, err) < 0)
         return err->code;
     sandbox->reserved = true;
-    if (!streq(node_id.text, sandbox->node_id.text))
-        db_exec(
-            txn->db,
-            "UPDATE sandboxes s SET (vmm, kvm) = (n.vmm, n.kvm) FROM nodes n WHERE s.id = $1 AND n.id = $2",
-            DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text));
     return 0;
 }
 
@@ -138,7 +137,7 @@ static int start_rollback(struct txn *txn, struct sandbox *sandbox, struct op *o
         return error_set(err, ERR_FAILED_PRECONDITION,
                          "%s is a snapshot of %s; create a sandbox from it instead", snapshot.id.text,
                          snapshot.sandbox_id.text);
-    bool boot = snapshot.kind == KIND(DISK);
+    bool boot = op->command->rollback->boot || snapshot.kind == KIND(DISK);
     if (check_snapshot_size(&snapshot, &sandbox->resources, boot, err) < 0 ||
         place(txn, sandbox, &snapshot, boot, err) < 0)
         return err->code;

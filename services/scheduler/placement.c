@@ -1,6 +1,7 @@
 #include "placement.h"
 
 #include "base/text.h"
+#include "model/platform.h"
 #include "model/wire_error.h"
 
 /* How many of the conditions a node meets before the first that it does not. */
@@ -29,9 +30,9 @@ static enum fit fit(const struct candidate *node, struct demand demand, struct e
         error_set(err, ERR_FAILED_PRECONDITION, "require_kvm is set, and no node has working KVM");
         return FIT_PLACE;
     }
-    if (demand.platform && *demand.platform && !streq(demand.platform, node->platform)) {
+    if (demand.platform && *demand.platform && !platform_can_load(node->platform, demand.platform)) {
         error_set(err, ERR_FAILED_PRECONDITION,
-                  "no node can load the snapshot's memory, which needs \"%s\"; its disk can still be booted",
+                  "no node can load the snapshot's memory, which needs \"%s\"; " PLATFORM_ADVICE,
                   demand.platform);
         return FIT_KVM;
     }

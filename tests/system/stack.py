@@ -13,14 +13,19 @@ from api import Api, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 SANITIZED = ROOT / "build/sanitize"
+# `tests/run --kvm` sets these. On an emulated host the sanitizers would be too slow.
+BUILD = ROOT / "build" if os.environ.get("TEST_EMULATED_HOST") else SANITIZED
+FIRECRACKER = os.environ.get("TEST_FIRECRACKER", "")
+VMM = "firecracker" if FIRECRACKER else "qemu"
 SERVICES = ["edge", "scheduler", "credential", "node", "volume", "priv", "nats", "postgres"]
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed|Permissions Violation")
 CLEAN_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "SUDO_"))}
 # ASan holds on to freed memory, by default 256 MiB of it, which would hide whether a service's own use is flat.
 CLEAN_ENV["ASAN_OPTIONS"] = "quarantine_size_mb=8"
+CLEAN_ENV |= {"BERTH_PRIV_VMM": "auto" if FIRECRACKER else "qemu", "BERTH_PRIV_FIRECRACKER": FIRECRACKER}
 
 
-def berth(*arguments, env=None, build=SANITIZED, **options):
+def berth(*arguments, env=None, build=BUILD, **options):
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     command = [build / "bin/berth", *arguments]
@@ -28,6 +33,11 @@ def berth(*arguments, env=None, build=SANITIZED, **options):
     result.out, result.err = result.stdout.decode(errors="replace"), result.stderr.decode(errors="replace")
     assert not SANITIZER_REPORT.search(result.err), result.err
     return result
+
+
+def protoc(action, message, data):
+    command = ["protoc", f"--{action}=berth.{message}", f"-I{ROOT}/schemas", "bus.proto", "priv.proto"]
+    return subprocess.run(command, input=data, capture_output=True, check=True).stdout
 
 
 def proc_status(pid):
@@ -46,7 +56,7 @@ def read_if_there(path):
 
 
 class Stack:
-    def __init__(self, directory, *settings, build=SANITIZED):
+    def __init__(self, directory, *settings, build=BUILD):
         self.dir, self.settings, self.build, self.env = Path(directory), settings, build, {}
 
     def berth(self, *arguments, **options):

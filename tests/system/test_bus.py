@@ -3,19 +3,13 @@
 import asyncio
 import contextlib
 import re
-import subprocess
 import time
 import uuid
 
 import nats
 import pytest
 from api import Sandbox
-from stack import ROOT
-
-
-def protoc(action, message, data):
-    command = ["protoc", f"--{action}=berth.{message}", f"-I{ROOT}/schemas", "bus.proto"]
-    return subprocess.run(command, input=data, capture_output=True, check=True).stdout
+from stack import protoc
 
 
 def command(action, identifier=None, project="prj_default", seconds=60):

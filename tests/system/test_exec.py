@@ -7,6 +7,7 @@ import pytest
 from api import output_of
 
 
+@pytest.mark.core
 def test_exec_gives_exact_output_and_status(sandbox):
     result = sandbox.exec("printf", "hello")
     assert (result["stdout"], result["stderr"], result["exit_code"], result["status"]) == ("hello", "", 0, "exited")
@@ -25,6 +26,7 @@ def test_exit_codes_follow_the_shell(sandbox):
     assert sandbox.sh("yes | head -1; echo ${PIPESTATUS[0]}") == "y\n141\n"
 
 
+@pytest.mark.core
 def test_user_directory_and_environment(api):
     sandbox = api.create(env={"A": "sandbox", "B": "sandbox"})
     assert sandbox.sh("echo $A $B $HOME $USER; pwd", env={"B": "command"}) == "sandbox command /root root\n/root\n"
@@ -80,6 +82,7 @@ def test_an_idempotency_key_runs_a_command_once(sandbox):
     assert sandbox.sh("cat /tmp/runs") == "x\n"
 
 
+@pytest.mark.core
 def test_events_come_in_order_and_resume_after_any_id(sandbox):
     process = sandbox.start("echo one; sleep 0.2; echo two >&2; sleep 0.2; echo three; exit 4")
     assert process.started["attach"]["events_url"] == f"/v1/sessions/{process.started['session_id']}/events"

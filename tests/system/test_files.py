@@ -31,6 +31,7 @@ def archive_of(*entries, mode="w"):
 
 
 @pytest.mark.parametrize("size", [0, 20000, 65536, 3 * MIB + 1])
+@pytest.mark.core
 def test_a_file_goes_up_and_comes_down_the_same(sandbox, size):
     data = os.urandom(size)
     written = sandbox.file("PUT", "/new/deep/file", data).expect(200)
@@ -65,6 +66,7 @@ def test_a_file_larger_than_the_guest_s_memory_passes_in_flat_memory(stack, api)
     stack.assert_memory_flat(before)
 
 
+@pytest.mark.core
 def test_a_transfer_survives_a_restart_of_the_node_agent_and_the_bus(stack, api, sandbox):
     data = os.urandom(12 * MIB)
 
@@ -202,6 +204,7 @@ def test_a_list_pages_through_a_tree(sandbox, depth, limit):
     sandbox.files("list", path="/t", cursor="2f78").refused(400, "invalid_request", "cursor")
 
 
+@pytest.mark.core
 def test_a_directory_goes_up_and_comes_down_as_tar(sandbox):
     data = os.urandom(MIB)
     upload = archive_of(

@@ -2,12 +2,16 @@
 
 import hashlib
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
 
+import pytest
 from api import wait_until
-from stack import proc_status
+from stack import ROOT, VMM, proc_status
+
+pytestmark = pytest.mark.core
 
 
 def test_each_vmm_is_confined_as_a_user_of_its_own(stack, api):
@@ -17,13 +21,14 @@ def test_each_vmm_is_confined_as_a_user_of_its_own(stack, api):
     for status in statuses:
         assert {int(status[name], 16) for name in ["CapEff", "CapPrm", "CapBnd", "CapAmb"]} == {0}
         assert (status["NoNewPrivs"], status["Seccomp"], status["NSpid"].split()[-1]) == ("1", "2", "1")
-    for kind in ["mnt", "pid", "net", "ipc", "uts"]:
+    for kind in ["mnt", "pid", "net", "ipc", "uts", "cgroup"]:
         assert len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in [*pids, os.getpid()]}) == 3
 
     mounts = [line.split() for line in Path(f"/proc/{pids[0]}/mountinfo").read_text().splitlines()]
     access = {mount[4]: mount[5].split(",")[0] for mount in mounts}
-    assert access == {"/": "ro", "/usr": "ro", "/vm/disk": "rw", "/vm/memory": "ro"}
-    assert os.listdir(f"/proc/{pids[0]}/root/usr/bin") == ["qemu-system-x86_64"]
+    own = ["/vm/disk", "/vm/state", *(["/vm/freed"] if VMM == "qemu" else ["/vm/diff", "/run"])]
+    assert access == {"/": "ro", "/usr": "ro", "/vm/memory": "ro", **dict.fromkeys(own, "rw")}
+    assert os.listdir(f"/proc/{pids[0]}/root/usr/bin") == ["qemu-system-x86_64" if VMM == "qemu" else VMM]
     limits = [path.read_text() for group in stack.cgroups() for path in group.glob("vm_*/pids.max")]
     assert limits
     assert "max\n" not in limits
@@ -71,3 +76,19 @@ def test_berth_priv_serves_only_the_node_agent(stack):
         connection.settimeout(30)
         connection.connect(str(path))
         assert connection.recv(100) == b""
+
+
+def test_the_other_services_have_no_privilege_and_run_under_seccomp(stack):
+    for name in ["edge", "scheduler", "credential", "node", "volume"]:
+        for thread in Path(f"/proc/{stack.service(name)['pid']}/task").iterdir():
+            status = proc_status(thread.name)
+            assert {int(status[kind], 16) for kind in ["CapInh", "CapEff", "CapPrm", "CapBnd", "CapAmb"]} == {0}
+            assert (status["NoNewPrivs"], status["Seccomp"], status["Groups"].strip()) == ("1", "2", "")
+
+
+def test_the_programs_are_built_hardened():
+    for program in (ROOT / "build/bin").glob("berth*"):
+        facts = subprocess.check_output(["readelf", "--wide", "-dls", program], text=True)
+        for wanted in ["PIE", "NOW", "GNU_RELRO", "__stack_chk_fail", "printf_chk"]:
+            assert wanted in facts, (program, wanted)
+        assert re.search(r"GNU_STACK.* RW ", facts)

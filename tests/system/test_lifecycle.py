@@ -14,6 +14,7 @@ from websockets.sync.client import connect
 TICKER = "for ((i = 0; ; i++)); do echo $i >> /dev/shm/ticks; sleep 0.1; done"
 
 
+@pytest.mark.core
 def test_a_paused_guest_is_frozen_and_wakes_with_the_right_time(stack, sandbox):
     sandbox.start(TICKER)
     wait_until(lambda: sandbox.sh("cat /dev/shm/ticks || true"), "it ticks")
@@ -30,6 +31,7 @@ def test_a_paused_guest_is_frozen_and_wakes_with_the_right_time(stack, sandbox):
     assert stack.vmms()[stack.vm_of(sandbox)] == pid
 
 
+@pytest.mark.core
 def test_ten_rounds_of_append_suspend_and_wake(stack, sandbox):
     sandbox.start_counter()
     for number in range(1, 11):
@@ -46,6 +48,7 @@ def test_ten_rounds_of_append_suspend_and_wake(stack, sandbox):
 
 
 @pytest.mark.parametrize("before", [[], ["pause"], ["suspend"]])
+@pytest.mark.core
 def test_stop_keeps_the_disk_and_ends_the_processes(api, before):
     sandbox = api.create(env={"KEPT": "yes"})
     sandbox.start_counter()
@@ -81,6 +84,7 @@ def test_a_stopped_sandbox_can_be_resized_and_then_suspended(stack, sandbox):
     assert stack.sql("SELECT used_mib FROM nodes") == "640"
 
 
+@pytest.mark.core
 def test_a_stream_goes_on_across_pause_snapshot_and_suspend(stack, sandbox):
     process = sandbox.start("for i in $(seq 80); do echo $i; sleep 0.01; done; read; echo end", stdin=True)
     with process.events() as events, ThreadPoolExecutor(1) as pool:
@@ -120,6 +124,7 @@ def test_typing_on_a_websocket_wakes_the_sandbox(api, sandbox):
         assert output_of(map(json.loads, socket)) == b"hi\n"
 
 
+@pytest.mark.core
 def test_a_command_a_file_call_or_a_port_request_wakes_it(api, sandbox):
     sandbox.sh("echo page > /tmp/index.html")
     sandbox.start("cd /tmp; exec python3 -m http.server 8000")

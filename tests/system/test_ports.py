@@ -37,6 +37,7 @@ def test_events_stream_through_as_they_come(served):
         assert [event["type"] for event in events] == ["second"]
 
 
+@pytest.mark.core
 def test_requests_reach_a_loopback_server_whole(served):
     api, data = served.api, os.urandom(3 << 20)
     seen = api.request("PROPFIND", f"{served.port}/a%2Fb//c?x=%zz&y", headers={"X-Mine": "1"}).expect(200)
@@ -52,6 +53,7 @@ def test_requests_reach_a_loopback_server_whole(served):
     api.request("GET", f"{served.path}/ports/70000/").refused(400, "invalid_request", "port")
 
 
+@pytest.mark.core
 def test_a_websocket_passes_through(served):
     key = {"Authorization": f"Bearer {served.api.key}"}
     with connect(f"ws://{served.api.address}{served.port}/ws", additional_headers=key, proxy=None) as connection:
@@ -153,6 +155,7 @@ def test_a_response_can_neither_smuggle_a_second_nor_pass_for_whole_when_cut(ser
         )
 
 
+@pytest.mark.core
 def test_port_forward_carries_tcp_both_ways_with_half_close(served):
     def echo(data):
         with (

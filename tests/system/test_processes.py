@@ -34,6 +34,7 @@ def test_a_command_goes_on_after_its_connection_drops(api, sandbox):
     assert sandbox.sh("cat /tmp/log") == "once\n"
 
 
+@pytest.mark.core
 def test_a_reader_resumes_exactly_across_reconnects_and_restarts(stack, sandbox):
     process = sandbox.start("for i in $(seq 0 29); do seq $((i * 1000 + 1)) $((i * 1000 + 1000)); sleep 0.2; done")
     output, last, ended = b"", None, False
@@ -189,6 +190,7 @@ def test_input_goes_by_offset_and_signals_by_name(sandbox):
     sandbox.start("sleep 100").write(b"x").refused(409, "failed_precondition", "stdin")
 
 
+@pytest.mark.core
 def test_a_terminal_has_its_size_and_delivers_sigwinch_and_ctrl_c(sandbox):
     traps = "trap 'stty size' WINCH; trap 'echo interrupted; exit 5' INT"
     script = f"{traps}; echo $TERM; stty size; while :; do read -t 0.2; done"

@@ -12,6 +12,7 @@ from stack import Stack, all_pids
 
 
 @pytest.mark.parametrize("cause", ["the VMM ended", "Kernel panic"])
+@pytest.mark.core
 def test_a_crashed_sandbox_boots_its_disk_by_itself(stack, sandbox, cause):
     sandbox.start_counter()
     sandbox.snapshot(durable=False)
@@ -31,6 +32,7 @@ def test_a_crashed_sandbox_boots_its_disk_by_itself(stack, sandbox, cause):
     assert stack.sql("SELECT used_sandboxes FROM nodes") == "1"
 
 
+@pytest.mark.core
 def test_resume_goes_on_from_its_own_lineage_and_keeps_the_newer_disk(stack, api):
     sandbox = api.create(on_crash="resume")
     sandbox.start_counter()

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from api import Api, Sandbox, wait_until
+from stack import VMM
 
 
+@pytest.mark.core
 def test_a_sandbox_from_create_to_delete(api):
     accepted = api.request("POST", "/v1/sandboxes").expect(202)
     assert set(accepted) == {"operation_id", "sandbox_id"}
@@ -17,7 +19,7 @@ def test_a_sandbox_from_create_to_delete(api):
     assert sandbox.sh("echo waited for") == "waited for\n"
 
     record = sandbox.get()
-    assert (record["state"], record["template"], record["runtime"]) == ("running", "base", "qemu")
+    assert (record["state"], record["template"], record["runtime"]) == ("running", "base", VMM)
     assert record["resources"] == {"vcpu": 1, "memory_mib": 512, "disk_mib": 4096}
     isolated = next(c for c in record["conditions"] if c["condition_type"] == "hardware_isolated")
     assert (isolated["status"] == "true") == (record["accelerator"] == "kvm")
@@ -35,6 +37,7 @@ def test_a_sandbox_from_create_to_delete(api):
     sandbox.delete()
 
 
+@pytest.mark.core
 def test_a_waiting_pool_serves_the_next_create(api):
     def from_pool():
         time.sleep(0.5)
@@ -47,6 +50,7 @@ def test_a_waiting_pool_serves_the_next_create(api):
     assert first not in api.ids()
 
 
+@pytest.mark.core
 def test_each_sandbox_gets_its_own_identity(api):
     sandboxes = [api.create(env={"GREETING": f"héllo\n{i}", "EMPTY": ""}) for i in range(4)]
     randoms = {
@@ -81,6 +85,7 @@ def test_resources_size_the_guest_and_one_boot_serves_all_who_wait(stack, api):
     assert (int(cpus), 900 < int(memory) <= 1024, 9800 < int(disk) <= 10240) == (2, True, True)
 
 
+@pytest.mark.core
 def test_the_smallest_sandbox_works(api):
     sandbox = api.create(resources={"memory_mib": 128, "disk_mib": 768})
     assert sandbox.sh("python3 -c 'print(6*7)'") == "42\n"
@@ -178,6 +183,7 @@ def test_json_saved_on_windows_works(api):
     assert Sandbox(api, answer["sandbox_id"]).get()["name"] == "bom"
 
 
+@pytest.mark.core
 def test_require_kvm_refuses_emulation(api, sandbox):
     answer = api.request("POST", "/v1/sandboxes", {"require_kvm": True})
     if sandbox.get()["accelerator"] == "kvm":

@@ -30,6 +30,7 @@ def stored_mib(api, snapshot_id):
     return api.get(f"/v1/snapshots/{snapshot_id}")["stored_bytes"] / (1 << 20)
 
 
+@pytest.mark.core
 def test_a_new_sandbox_from_either_kind_after_the_source_is_deleted(stack, api):
     source = api.create(env={"A": "old", "B": "old"})
     source.start_counter()
@@ -66,6 +67,7 @@ def test_a_new_sandbox_from_either_kind_after_the_source_is_deleted(stack, api):
     assert warm.count() == 4
 
 
+@pytest.mark.core
 def test_a_disk_snapshot_has_unsynced_writes_and_freezes_nothing(sandbox):
     sandbox.sh("echo written > /file")
     result = sandbox.do("snapshot", kind="disk", durable=False)
@@ -76,6 +78,7 @@ def test_a_disk_snapshot_has_unsynced_writes_and_freezes_nothing(sandbox):
 
 
 @pytest.mark.parametrize("kind", ["full", "disk"])
+@pytest.mark.core
 def test_rollback_undoes_rm_rf_usr(api, sandbox, kind):
     sandbox.start_counter()
     sandbox.count(1)
@@ -109,6 +112,7 @@ def test_a_rollback_that_fails_leaves_the_sandbox_and_its_streams(stack, sandbox
         assert output_of(events) == b"unharmed\n"
 
 
+@pytest.mark.core
 def test_a_sleeping_sandbox_is_snapshotted_forked_and_rolled_back_where_it_lies(stack, api, sandbox):
     sandbox.start_counter()
     early = sandbox.snapshot()
@@ -185,6 +189,7 @@ def test_a_fork_says_which_children_failed(api):
     assert len(api.ids()) == 3
 
 
+@pytest.mark.core
 def test_a_clone_that_rewrites_its_memory_changes_no_other(stack, api, sandbox):
     sandbox.sh("head -c 20M /dev/urandom > /dev/shm/data")
     digest = sandbox.sh("md5sum /dev/shm/data")
@@ -228,6 +233,7 @@ def test_children_and_sleepers_outlive_their_parent_and_template(stack, api):
     assert [each.count() for each in [awake, asleep, grandchild]] == [3, 3, 3]
 
 
+@pytest.mark.core
 def test_a_server_and_a_stream_are_unharmed_by_twenty_snapshots(api, sandbox):
     sandbox.sh("head -c 300K /dev/urandom > /tmp/blob")
     blob, page = sandbox.file("GET", "/tmp/blob").body, f"{sandbox.path}/ports/8000/blob"
@@ -262,6 +268,7 @@ def test_a_server_and_a_stream_are_unharmed_by_twenty_snapshots(api, sandbox):
         clone.delete()
 
 
+@pytest.mark.core
 def test_snapshots_taken_while_bytes_pour_through_the_channel_all_load(sandbox):
     def trickle():
         while not done.is_set():
@@ -282,6 +289,7 @@ def test_snapshots_taken_while_bytes_pour_through_the_channel_all_load(sandbox):
     assert sandbox.sh("tr -cd x < /upload | wc -c") == f"{size}\n"
 
 
+@pytest.mark.core
 def test_freed_memory_goes_back_to_the_host_and_stays_out_of_snapshots(stack, api):
     def host_mib():
         return int(proc_status(stack.vmms()[stack.vm_of(sandbox)])["RssAnon"].split()[0]) >> 10
@@ -310,6 +318,7 @@ def test_freed_memory_goes_back_to_the_host_and_stays_out_of_snapshots(stack, ap
     hold_memory(sandbox, 200)
 
 
+@pytest.mark.core
 def test_a_sandbox_that_ran_one_echo_stores_little_and_nothing_twice(api, sandbox):
     sandbox.exec("echo", "hello")
     assert stored_mib(api, sandbox.snapshot()) < 8

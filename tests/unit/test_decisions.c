@@ -123,10 +123,13 @@ static bool fits(const struct candidate *node, struct demand demand) {
 
 static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void **unused) {
     static const char *const NAMES[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
+    static const char *const PLATFORMS[] = {"qemu/1 version=10.0 features=00000000000000000000000000000000",
+                                            "qemu/1 version=7.2 features=00000000000000000000000000000000"};
     for (int round = 0; round < 50000; round++) {
         struct candidate nodes[4];
-        struct demand demand = {1 + (int64_t)draw_below(6), draw_below(4) == 0, draw_below(3) ? NULL : "a",
-                                NAMES[draw_below(8)], draw_below(8) == 0};
+        struct demand demand = {1 + (int64_t)draw_below(6), draw_below(4) == 0,
+                                draw_below(3) ? NULL : PLATFORMS[0], NAMES[draw_below(8)],
+                                draw_below(8) == 0};
         bool named_fits = false;
         size_t count = draw_below(COUNT(nodes) + 1);
         int64_t most_room = -1;
@@ -139,7 +142,7 @@ static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void *
                                           3,
                                           draw_below(4),
                                           draw_below(2),
-                                          NAMES[draw_below(2)]};
+                                          PLATFORMS[draw_below(2)]};
             named_fits |= fits(&nodes[i], demand) && streq(NAMES[i], demand.node_id);
             if (fits(&nodes[i], demand))
                 most_room = MAX(most_room, nodes[i].capacity_mib - nodes[i].used_mib);

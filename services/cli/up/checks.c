@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "host/host.h"
+#include "host/vmm.h"
 #include "nats.h"
 #include "postgres.h"
 #include "settings/settings.h"
@@ -72,8 +73,23 @@ static int check_disk(const struct stack *stack, struct error *note) {
 }
 
 static int check_vmm(const struct stack *stack, struct error *note) {
-    AUTO_FREE char *qemu = NULL;
-    return host_find_qemu(&qemu, note) ?: NOTE(GOOD, note, "QEMU microvm, from %.300s", qemu);
+    struct vmm vmm;
+    struct error why;
+    bool kvm = host_check_kvm(&why) == 0;
+    if (vmm_choose(kvm, &vmm, note) < 0)
+        return note->code;
+    struct path which = path_of("%u.%u.%u, from %.250s", vmm.version.major, vmm.version.minor,
+                                vmm.version.patch, vmm.program.text);
+    if (streq(vmm.name, VMM_FIRECRACKER))
+        return kvm ? NOTE(GOOD, note, "Firecracker %s", which.text)
+                   : error_set(note, -ENOTSUP, "priv.vmm is firecracker, which needs KVM: %s", why.message);
+    if (streq(setting_text("priv.vmm"), VMM_QEMU))
+        return NOTE(GOOD, note, "QEMU microvm %s", which.text);
+    if (vmm_has_firecracker())
+        return NOTE(COULD_BE_BETTER, note, "QEMU microvm %s. Firecracker is there, and needs KVM",
+                    which.text);
+    return NOTE(COULD_BE_BETTER, note,
+                "QEMU microvm %s. For Firecracker, which needs KVM, " FIRECRACKER_ADVICE, which.text);
 }
 
 static int check_kvm(const struct stack *stack, struct error *note) {

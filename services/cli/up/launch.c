@@ -8,6 +8,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 
+#include "host/filter.h"
 #include "host/host.h"
 #include "settings/settings.h"
 
@@ -86,7 +87,7 @@ static int become(void *arg, struct error *err) {
     if (write_all(input, text, strlen(text)) < 0 || lseek(input, 0, SEEK_SET) < 0 ||
         dup2(input, STDIN_FILENO) < 0)
         return error_errno(err, "cannot make its stdin");
-    if (launch->uid && open_the_way(launch, err) < 0)
+    if (launch->uid && (open_the_way(launch, err) < 0 || capabilities_drop(true, err) < 0))
         return err->code;
     /* Its own session, so that Ctrl-C reaches only the supervisor, which stops things in order. */
     if (setsid() < 0 || chdir(IN_STACK(launch->stack, "run")) < 0 || setgroups(0, NULL) < 0 ||

@@ -39,6 +39,19 @@ int sock_connect(const char *path, int type, struct error *err) {
     return fd < 0 ? error_errno(err, "cannot connect to %s", path) : fd;
 }
 
+int sock_connect_at(int directory, const char *name, int type) {
+    AUTO_CLOSE int file = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (file < 0 || fstat(file, &status) < 0)
+        return -errno;
+    if (!S_ISSOCK(status.st_mode))
+        return -ENOTSOCK;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    FORMAT(address.sun_path, "/proc/self/fd/%d", file);
+    AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -errno : TAKE_FD(fd);
+}
+
 int sock_listen_tcp(const char *address, struct error *err) {
     const char *colon = strrchr(address, ':');
     int64_t port;

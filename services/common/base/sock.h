@@ -12,6 +12,9 @@
 int sock_listen(const char *path, int type, struct error *err);
 int sock_connect(const char *path, int type, struct error *err);
 
+/* For a directory that someone untrusted writes: `name` must itself be a socket. Returns -errno. */
+int sock_connect_at(int directory, const char *name, int type);
+
 /* Listens on "HOST:PORT"; an IPv6 address is in brackets. May block on a name. */
 int sock_listen_tcp(const char *address, struct error *err);
 int sock_port(int fd);

@@ -23,6 +23,8 @@
 
 /* The name of the virtio-serial port. */
 #define CHANNEL_PORT_NAME "berth.guest"
+/* The port on which guestd listens where the VM has vsock instead. */
+#define CHANNEL_VSOCK_PORT 52
 
 void frame_write_hello(struct evbuffer *out, uint64_t nonce);
 /* False if the packet is too large for a frame. */

@@ -159,6 +159,7 @@ void link_connected(void *arg, int fd) {
         reconnect_later(link, "cannot connect");
         return;
     }
+    hang_up(link);
     link->fd = fd;
     link->connected_at = clock_monotonic_ms();
     link->hello_wait_ms = HELLO_RETRY_MS;
@@ -214,6 +215,12 @@ void link_hold(struct link *link, bool held) {
     } else {
         watch_after(&link->timer, 0, on_connect_due, link);
     }
+}
+
+void link_break(struct link *link) {
+    assert(link->held);
+    hang_up(link);
+    link->reconnect_wait_ms = 0;
 }
 
 bool link_drained(const struct link *link) {

@@ -12,7 +12,7 @@ struct link;
 
 /* A handler may free the link. */
 struct link_handler {
-    /* Must lead to link_connected(), at once or later. */
+    /* Must lead to link_connected(), at once or later, unless it is called again first. */
     void (*connect)(void *ctx);
     /* The guest has answered. Packets from before may have been lost. */
     void (*up)(void *ctx);
@@ -35,5 +35,7 @@ bool link_send(struct link *link, const Berth__Packet *packet);
 /* While it is held, nothing is read from the socket or written to it, and it does not connect. Packets wait.
  */
 void link_hold(struct link *link, bool held);
+/* Drops the connection of a held link, through no fault of the guest. */
+void link_break(struct link *link);
 /* Whether the VMM has read all that was written to the socket. */
 bool link_drained(const struct link *link);

@@ -8,8 +8,6 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
-#include "settings/settings.h"
-
 enum {
     RUN_LIMIT_S = 300,
     QUOTED_MAX = 300
@@ -42,14 +40,6 @@ int host_cgroup_version(struct error *err) {
         return 1;
     return error_set(err, -ENOTSUP,
                      "the memory, cpu and pids cgroup controllers must be mounted at " CGROUP_ROOT);
-}
-
-int host_find_qemu(char **path, struct error *err) {
-    const char *name = setting_text("priv.qemu");
-    if (!(*path = program_find(name)))
-        return error_set(err, -ENOENT,
-                         "cannot find %s; install the package qemu-system-x86, or set priv.qemu", name);
-    return 0;
 }
 
 int64_t host_memory_mib(void) {

@@ -9,8 +9,6 @@
 int host_check_kvm(struct error *err);
 /* 1 or 2: the version that has the memory, cpu and pids controllers. */
 int host_cgroup_version(struct error *err);
-/* The caller frees *path. */
-int host_find_qemu(char **path, struct error *err);
 
 int64_t host_memory_mib(void);
 int64_t host_available_memory_mib(void);

@@ -41,6 +41,14 @@ int record_read(const char *path, Berth__SandboxRecord **out, struct error *err)
     return 0;
 }
 
+int jail_file_make(const char *vm_id, const char *file, struct bytes content, struct error *err) {
+    struct path path = pool_path(POOL_VMS, vm_id, file);
+    AUTO_CLOSE int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0660);
+    if (fd < 0 || fchmod(fd, 0660) < 0 || write_all(fd, content.data, content.size) < 0)
+        return error_errno(err, "cannot make %s", path.text);
+    return 0;
+}
+
 bool image_name_valid(const char *name) {
     return text_is(name, LOWER DIGITS "_", 1, 63);
 }

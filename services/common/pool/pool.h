@@ -5,8 +5,9 @@
  *   cache/<id>/memory        the memory of a base snapshot that came from the object store
  *   images/<name>/           a snapshot: disk; memory, state and `changed` if it is full; and its
  *                            `record`, after which those files never change. A name is used once.
- *   vms/<id>/                one VM: disk, sockets, `freed`, the state that it last saved, an empty
- *                            memory file if it was booted, and `record` once it serves a sandbox
+ *   vms/<id>/                one VM: disk, `platform`, the state that it last saved, an empty memory
+ *                            file if it was booted, and `record` once it serves a sandbox. QEMU's has
+ *                            its sockets and `freed`; Firecracker's has `console` and `diff`
  *   node/key                 the node's private key
  *   runtime/<fingerprint>/   the VMM's program and libraries
  *
@@ -33,7 +34,11 @@
 #define POOL_STATE "state"
 #define POOL_CHANGED "changed"
 #define POOL_FREED "freed"
+#define POOL_DIFF "diff"
+#define POOL_PLATFORM "platform"
+#define POOL_CONSOLE "console"
 #define POOL_RECORD "record"
+#define POOL_STATE_MAX (16 * MIB)
 
 #define VM_ID_PREFIX "vm_"
 #define BASE_ID_PREFIX "base_"
@@ -45,6 +50,9 @@ struct path pool_path(const char *area, const char *id, const char *file);
 
 /* A subvolume on btrfs, and a directory elsewhere. tree_remove() removes either. */
 int pool_make_directory(const char *path, mode_t mode, struct error *err);
+
+/* A new file of a VM's that its VMM may write: as the group, so that it cannot change the mode. */
+int jail_file_make(const char *vm_id, const char *file, struct bytes content, struct error *err);
 
 bool image_name_valid(const char *name);
 /* -ENOENT if the image is unfinished. The caller frees *out. */

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/sock.h"
+#include "host/filter.h"
 #include "settings/settings.h"
 
 static void notify(const char *key, const char *value) {
@@ -68,6 +69,18 @@ static int run_verb(const struct service *service, int count, char **words) {
     return usage(service, stderr);
 }
 
+static int confine(struct error *err) {
+    static const struct filter_extras EXTRAS = {
+#ifdef __SANITIZE_ADDRESS__
+        /* The leak checker stops the threads from a process of its own. */
+        "clone getdents ptrace wait4 "
+#endif
+        "mknodat",
+        {AF_UNIX, AF_INET, AF_INET6}};
+    AUTO_BYTES struct bytes program = {0};
+    return capabilities_drop(false, err) ?: filter_compile(&EXTRAS, &program, err) ?: filter_enter(program, err);
+}
+
 static void on_stop_signal(void *ctx) {
     loop_stop();
 }
@@ -103,7 +116,7 @@ int service_main(const struct service *service, int argc, char **argv) {
     static struct watch terminate, interrupt;
     watch_signal(&terminate, SIGTERM, on_stop_signal, NULL);
     watch_signal(&interrupt, SIGINT, on_stop_signal, NULL);
-    if (service->start(&err) < 0)
+    if ((!service->privileged && confine(&err) < 0) || service->start(&err) < 0)
         service_give_up(&err);
     /* Every service is written to survive SIGKILL, so stopping has nothing to put away. */
     loop_run();

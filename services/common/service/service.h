@@ -17,6 +17,8 @@ struct service {
     int (*start)(struct error *err);
     /* Ends with an entry that has no name. */
     const struct service_verb *verbs;
+    /* Any other gives up all capabilities and takes a seccomp filter before it starts. */
+    bool privileged;
 };
 
 /* Takes --config FILE and --set KEY=VALUE. Returns the exit status. */

@@ -1,0 +1,68 @@
+#include "console.h"
+
+#include "base/fs.h"
+
+enum {
+    FIFO_BYTES = 65536,
+    REST_MS = 50
+};
+
+int console_make(const char *path, struct error *err) {
+    /* Its own reader, so that it can write while no node agent runs. */
+    int fd = mkfifo(path, 0600) < 0 ? -1 : open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    return fd < 0 ? error_errno(err, "cannot make %s", path) : fd;
+}
+
+static void take_in(struct console *console) {
+    static char fresh[FIFO_BYTES];
+    ssize_t got = read(console->fd, fresh, sizeof fresh);
+    console->ended = got == 0 || (got < 0 && errno != EAGAIN);
+    size_t added = MIN(MAX(got, 0), CONSOLE_KEPT), kept = MIN(console->size, CONSOLE_KEPT - added);
+    memmove(console->text, console->text + console->size - kept, kept);
+    for (size_t i = 0; i < added; i++)
+        console->text[kept + i] = (char)(fresh[got - added + i] ?: ' ');
+    console->size = kept + added;
+    console->text[console->size] = '\0';
+}
+
+static void listen_again(void *arg);
+
+static void on_readable(void *arg) {
+    struct console *console = arg;
+    take_in(console);
+    if (console->ended)
+        watch_stop(&console->watch);
+    else
+        watch_after(&console->watch, REST_MS, listen_again, console);
+    console->changed(console->ctx);
+}
+
+static void listen_again(void *arg) {
+    struct console *console = arg;
+    watch_fd(&console->watch, console->fd, EV_READ, on_readable, console);
+}
+
+void console_follow(struct console *console, const char *path, task_fn *changed, void *ctx) {
+    console->fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    console->changed = changed;
+    console->ctx = ctx;
+    /* A FIFO whose writer went before it was opened never becomes readable. Reading it tells. */
+    take_in(console);
+    if (console->ended || console->size > 0)
+        watch_after(&console->watch, 0, on_readable, console);
+    else
+        listen_again(console);
+}
+
+void console_stop(struct console *console) {
+    if (!TAKE(console->changed))
+        return;
+    take_in(console);
+    watch_stop(&console->watch);
+    close_at(&console->fd);
+}
+
+char *console_cause(const char *text) {
+    const char *cause = strstr(text, "error guestd: ") ?: strstr(text, "Kernel panic");
+    return cause ? xmemdup(cause, strcspn(cause, "\r\n")) : NULL;
+}

@@ -1,0 +1,34 @@
+/*
+ * The end of what a VMM and its guest's console have said, through a FIFO that outlives the node agent.
+ * It is read only so often, so a guest that floods it loses its own output and costs the node nothing more.
+ */
+#pragma once
+
+#include "base/loop.h"
+
+enum {
+    CONSOLE_KEPT = 8192
+};
+
+/* It starts out zeroed. */
+struct console {
+    char text[CONSOLE_KEPT + 1];
+    size_t size;
+    /* Nobody has it open for writing any more. */
+    bool ended;
+
+    int fd;
+    struct watch watch;
+    task_fn *changed;
+    void *ctx;
+};
+
+/* Makes the FIFO, and returns the VMM's end. Blocks. */
+int console_make(const char *path, struct error *err);
+/* `changed` runs when there is new text, and last at the end. It may stop the console. */
+void console_follow(struct console *console, const char *path, task_fn *changed, void *ctx);
+/* Takes in what is waiting, and stops. */
+void console_stop(struct console *console);
+
+/* The line of a guest's console that says why it stopped, for the caller to free; or NULL. */
+char *console_cause(const char *text);
