@@ -317,8 +317,15 @@ static void kill_tree(struct process *process) {
         (void)kill((pid_t)process->info->pid, SIGKILL);
 }
 
-static void on_timeout(void *arg) {
+/* It is counted in steps, because under Firecracker the clock runs on while the guest is paused. */
+static void count_down(void *arg) {
     struct process *process = arg;
+    int64_t step = MIN(process->time_left_ms, SECOND_MS);
+    process->time_left_ms -= step;
+    if (step > 0) {
+        watch_after(&process->timer, step, count_down, process);
+        return;
+    }
     process->timed_out = !process->killed;
     kill_tree(process);
 }
@@ -390,8 +397,8 @@ int process_start(const Berth__Guest__Start *start, struct process **out, struct
     free(child.cwd);
     journal_init(&process->journal);
     set_throttled(process, false);
-    if (start->timeout_ms)
-        watch_after(&process->timer, (int64_t)start->timeout_ms, on_timeout, process);
+    if ((process->time_left_ms = (int64_t)start->timeout_ms) > 0)
+        count_down(process);
     HASH_ADD_STR(by_id, id.text, process);
     DL_APPEND(running, process);
     running_count++;

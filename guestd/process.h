@@ -62,6 +62,8 @@ struct process {
     /* The first process has been reaped; the command may still wait for its killed tree. */
     bool reaped, killed, timed_out;
     int wait_status;
+    /* What its timeout has left once `timer` fires. */
+    int64_t time_left_ms;
 
     UT_hash_handle hh;
     struct process *prev, *next;

@@ -86,6 +86,12 @@ static int finish_files(void *arg, struct error *err) {
     return image_draft_seal(capture->name.text, capture->about, capture->tenure, err);
 }
 
+static int undo_files(void *arg, struct error *err) {
+    struct capture *capture = arg;
+    capture->harvest.harvester->undo(&capture->harvest);
+    return 0;
+}
+
 /* ---- On the loop ---- */
 
 static void capture_free(struct capture *capture) {
@@ -117,9 +123,9 @@ static void conclude(struct capture *capture) {
     done(ctx, image, image ? NULL : &err);
 }
 
-static void thaw(struct capture *capture);
+static stage_fn thaw, undo;
 
-/* After a failure only the thaw and the conclusion remain. */
+/* After a failure only the thaw, the undoing and the conclusion remain. */
 static void advance(void *arg, const struct error *err) {
     struct capture *capture = arg;
     capture->with_worker = false;
@@ -129,7 +135,8 @@ static void advance(void *arg, const struct error *err) {
     }
     if (err && capture->failure.code == 0)
         capture->failure = *err;
-    while (capture->failure.code < 0 && *capture->stage != thaw && *capture->stage != conclude)
+    while (capture->failure.code < 0 && *capture->stage != thaw && *capture->stage != undo &&
+           *capture->stage != conclude)
         capture->stage++;
     (*capture->stage++)(capture);
 }
@@ -186,9 +193,17 @@ static void finish(struct capture *capture) {
     on_worker(capture, finish_files);
 }
 
+static void undo(struct capture *capture) {
+    if (capture->failure.code < 0 && capture->harvest.harvester->undo)
+        on_worker(capture, undo_files);
+    else
+        advance(capture, NULL);
+}
+
 void capture_start(struct capture **handle, struct vm *vm, const Berth__Image *about, Berth__Tenure tenure,
                    image_fn *done, void *ctx) {
-    static stage_fn *const FULL[] = {inspect, prepare, freeze, save_state, copy, thaw, finish, conclude};
+    static stage_fn *const FULL[] = {inspect, prepare, freeze, save_state, copy,
+                                     thaw,    finish,  undo,   conclude};
     static stage_fn *const DISK[] = {prepare, freeze, copy, thaw, finish, conclude};
     Berth__Image whole = *about;
     whole.base_id = about->kind == KIND(FULL) ? (char *)vm_base_id(vm) : "";

@@ -16,7 +16,7 @@ int console_make(const char *path, struct error *err) {
 static void take_in(struct console *console) {
     static char fresh[FIFO_BYTES];
     ssize_t got = read(console->fd, fresh, sizeof fresh);
-    console->ended = got == 0 || (got < 0 && errno != EAGAIN);
+    console->ended = got == 0;
     size_t added = MIN(MAX(got, 0), CONSOLE_KEPT), kept = MIN(console->size, CONSOLE_KEPT - added);
     memmove(console->text, console->text + console->size - kept, kept);
     for (size_t i = 0; i < added; i++)
@@ -46,6 +46,9 @@ void console_follow(struct console *console, const char *path, task_fn *changed,
     console->fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     console->changed = changed;
     console->ctx = ctx;
+    /* Failing to open it says nothing about the VMM. */
+    if (console->fd < 0)
+        return;
     /* A FIFO whose writer went before it was opened never becomes readable. Reading it tells. */
     take_in(console);
     if (console->ended || console->size > 0)

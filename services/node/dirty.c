@@ -11,7 +11,7 @@ enum {
     MAPS,
     PAGEMAP,
     MEM,
-    STATM,
+    STATUS,
     BATCH = 8192,
     REGIONS_MAX = 8,
     MAPS_LINES_MAX = 1 << 20
@@ -172,13 +172,12 @@ int dirty_find_unmapped(struct dirty *dirty, struct pages *unmapped, struct page
     return 0;
 }
 
-size_t dirty_estimate(const struct dirty *dirty) {
-    char text[128] = "", *at = text;
-    if (dirty->files.count > STATM)
-        (void)!pread(dirty->files.items[STATM], text, sizeof text - 1, 0);
-    (void)strtoull(at, &at, 10);
-    size_t resident = strtoull(at, &at, 10), shared = strtoull(at, &at, 10);
-    return resident - MIN(shared, resident);
+size_t dirty_size(const struct dirty *dirty, const char *label) {
+    char text[4096] = "";
+    if (dirty->files.count > STATUS)
+        (void)!pread(dirty->files.items[STATUS], text, sizeof text - 1, 0);
+    const char *found = strstr(text, label);
+    return found ? strtoull(found + strlen(label), NULL, 10) * KIB / PAGE_BYTES : 0;
 }
 
 int dirty_read(const struct dirty *dirty, struct run run, void *out, struct error *err) {

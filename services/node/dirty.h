@@ -8,7 +8,7 @@
 #include "pool/pages.h"
 
 struct dirty {
-    /* The VMM's maps, pagemap, mem and statm in /proc. */
+    /* The VMM's maps, pagemap, mem and status in /proc. */
     struct sock_fds files;
     uint64_t address;
 };
@@ -19,8 +19,8 @@ int dirty_locate(struct dirty *dirty, struct error *err);
 int dirty_find(const struct dirty *dirty, struct pages *pages, struct error *err);
 int dirty_read(const struct dirty *dirty, struct run run, void *out, struct error *err);
 
-/* About how many pages it has of its own. */
-size_t dirty_estimate(const struct dirty *dirty);
+/* A size from its status, such as "RssAnon:", in pages; zero if there is none. */
+size_t dirty_size(const struct dirty *dirty, const char *label);
 /*
  * For a VMM that maps anonymous memory over parts of the file. `unmapped` gets the pages that are no longer
  * the file's, and `absent` those of them that are known not to be in memory either.

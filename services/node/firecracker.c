@@ -7,6 +7,7 @@
 #include "firecracker_setup.h"
 #include "harvest.h"
 #include "host/vmm.h"
+#include "model/wire_error.h"
 #include "pool/pool.h"
 #include "priv_client.h"
 #include "vsock.h"
@@ -102,7 +103,7 @@ static void connect_api(void *arg) {
     if (fd >= 0) {
         machine->api = api_new(fd, on_gone, machine);
         send_waiting(machine);
-    } else if (machine->started) {
+    } else if (machine->started || (fd != -ECONNREFUSED && fd != -ENOENT && fd != -ENOTSOCK)) {
         watch_after(&machine->retry, CONNECT_RETRY_MS, connect_api, machine);
     } else {
         on_gone(machine);
@@ -118,22 +119,32 @@ static void on_console(void *arg) {
         connect_api(machine);
 }
 
+static void ask_for_sockets(void *arg);
+
 static void on_sockets(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
                        const struct error *err) {
     struct machine *machine = arg;
-    if (err || fds->count != 1) {
+    if (err && err->code == ERR_SERVICE_UNAVAILABLE) {
+        watch_after(&machine->retry, CONNECT_RETRY_MS, ask_for_sockets, machine);
+    } else if (err || fds->count != 1) {
         on_gone(machine);
-        return;
+    } else {
+        machine->sockets = TAKE_FD(fds->items[0]);
+        connect_api(machine);
     }
-    machine->sockets = TAKE_FD(fds->items[0]);
-    connect_api(machine);
+}
+
+static void ask_for_sockets(void *arg) {
+    struct machine *machine = arg;
+    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
+    jail.vm_id = (char *)machine->spec->vm_id;
+    priv_call(PRIV_REQUEST(SOCKETS, sockets, &jail), NULL, on_sockets, machine);
 }
 
 static void adopt(struct machine *machine) {
-    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
-    jail.vm_id = (char *)machine->spec->vm_id;
-    console_follow(&machine->console, POOL_PATH(POOL_VMS, jail.vm_id, POOL_CONSOLE), on_console, machine);
-    priv_call(PRIV_REQUEST(SOCKETS, sockets, &jail), NULL, on_sockets, machine);
+    console_follow(&machine->console, POOL_PATH(POOL_VMS, machine->spec->vm_id, POOL_CONSOLE), on_console,
+                   machine);
+    ask_for_sockets(machine);
 }
 
 static int prepare(struct machine *machine, struct error *err) {

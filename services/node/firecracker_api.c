@@ -5,8 +5,8 @@
 
 enum {
     BODY_MAX = 64 * 1024,
-    /* A snapshot waits for the host's disk, however busy that is. */
-    ANSWER_MS = 600000
+    /* A snapshot may write 256 GiB to the host's disk, however busy that is. */
+    ANSWER_MS = 3600000
 };
 
 struct api {

@@ -31,6 +31,8 @@ struct harvester {
     int (*collect)(struct harvest *harvest, struct error *err);
     /* When it may run again. Completes `memory` and `changed`. */
     int (*finish)(struct harvest *harvest, struct error *err);
+    /* After a failure: gives back the room that it took outside the snapshot. May be NULL. */
+    void (*undo)(struct harvest *harvest);
 };
 extern const struct harvester mapped_harvester, diff_harvester;
 

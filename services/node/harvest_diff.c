@@ -19,18 +19,33 @@ enum {
     RUN_PAGES = MIB / PAGE_BYTES
 };
 
+static struct path mark_of(const struct harvest *harvest) {
+    return pool_path(POOL_VMS, harvest->vm_id.text, MARK);
+}
+
+/* With the mark there, the next save replaces all that the file holds. */
+static void undo(struct harvest *harvest) {
+    AUTO_CLOSE int diff = open(POOL_PATH(POOL_VMS, harvest->vm_id.text, POOL_DIFF), O_WRONLY | O_CLOEXEC);
+    if (access(mark_of(harvest).text, F_OK) == 0)
+        (void)!ftruncate(diff, 0);
+}
+
 static int prepare(struct harvest *harvest, struct error *err) {
-    struct path mark = pool_path(POOL_VMS, harvest->vm_id.text, MARK);
-    harvest->whole |= !node.has_exact_holes || access(mark.text, F_OK) == 0;
-    /* Each page is written twice. */
-    size_t own = dirty_estimate(&harvest->dirty);
-    if (harvest_need_room(own + (harvest->whole ? harvest->changed.count : own), err) < 0)
+    harvest->whole |= !node.has_exact_holes || access(mark_of(harvest).text, F_OK) == 0;
+    undo(harvest);
+    /* Firecracker also writes, as zeros, what was dirtied and has been freed. The node copies the rest. */
+    size_t all = harvest->changed.count, peak = dirty_size(&harvest->dirty, "\nVmHWM:");
+    if (harvest_need_room(dirty_size(&harvest->dirty, "\nRssAnon:") + (harvest->whole ? all : MIN(peak, all)),
+                          err) < 0)
         return err->code;
-    return file_replace(mark.text, "", 0, 0600, false, err);
+    return file_replace(mark_of(harvest).text, "", 0, 0600, false, err);
 }
 
 /* `freed` gets the pages that no longer map the file, and `written` for now those of them that are stale. */
 static int collect(struct harvest *harvest, struct error *err) {
+    /* After a whole save it stays until the file has been thinned. */
+    if (!harvest->whole)
+        (void)unlink(mark_of(harvest).text);
     return dirty_find_unmapped(&harvest->dirty, &harvest->freed, &harvest->written, err);
 }
 
@@ -85,7 +100,7 @@ static int copy_run(struct harvest *harvest, int diff, struct run run, struct so
 static int finish(struct harvest *harvest, struct error *err) {
     uint64_t size = harvest->changed.count * PAGE_BYTES;
     AUTO_CLOSE int diff = open(POOL_PATH(POOL_VMS, harvest->vm_id.text, POOL_DIFF), O_RDWR | O_CLOEXEC);
-    if (diff < 0 || unlink(POOL_PATH(POOL_VMS, harvest->vm_id.text, MARK)) < 0)
+    if (diff < 0)
         return error_errno(err, "cannot open the VM's memory");
     AUTO_PAGES struct pages data = pages_new(size);
     if (harvest->whole)
@@ -104,9 +119,11 @@ static int finish(struct harvest *harvest, struct error *err) {
         if (copy_run(harvest, diff, run, &sorting, err) < 0)
             return err->code;
     pages_unite(&harvest->changed, &sorting.zeros);
-    if (harvest->mapped >= 0 && punch(harvest->memory, &sorting.zeros, err) < 0)
+    if ((harvest->mapped >= 0 && punch(harvest->memory, &sorting.zeros, err) < 0) ||
+        punch(diff, &sorting.needless, err) < 0)
         return err->code;
-    return punch(diff, &sorting.needless, err);
+    (void)unlink(mark_of(harvest).text);
+    return 0;
 }
 
-const struct harvester diff_harvester = {prepare, collect, finish};
+const struct harvester diff_harvester = {prepare, collect, finish, undo};

@@ -1,5 +1,6 @@
 /* berth-node: the node agent. It runs sandboxes' VMs, and joins their guests to the bus. */
 #include "base/fs.h"
+#include "base/log.h"
 #include "bus/bus.h"
 #include "dispatch.h"
 #include "heartbeat.h"
@@ -26,6 +27,18 @@ static void on_jails_listed(void *ctx, const Berth__Priv__Response *response, st
         service_give_up(&err);
 }
 
+static void on_described_again(void *ctx, const Berth__Priv__Response *response, struct sock_fds *fds,
+                               const struct error *failure) {
+    if (failure || strstr(node.build, response->description->vmm_fingerprint))
+        return;
+    log_warning("berth-priv has another VMM now; starting again");
+    _exit(EXIT_FAILURE);
+}
+
+static void on_priv_reconnect(void *ctx) {
+    priv_call(PRIV_REQUEST(DESCRIBE, describe, PB_EMPTY), NULL, on_described_again, NULL);
+}
+
 static void on_described(void *ctx, const Berth__Priv__Response *response, struct sock_fds *fds,
                          const struct error *failure) {
     struct error err;
@@ -33,6 +46,7 @@ static void on_described(void *ctx, const Berth__Priv__Response *response, struc
         service_give_up(failure);
     if (node_init(response->description, &err) < 0)
         service_give_up(&err);
+    priv_on_reconnect(on_priv_reconnect);
     priv_call(PRIV_REQUEST(LIST, list, PB_EMPTY), NULL, on_jails_listed, NULL);
 }
 

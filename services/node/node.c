@@ -3,6 +3,7 @@
 #include <cpuid.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
+#include <sys/utsname.h>
 #include <time.h>
 #include <x86intrin.h>
 
@@ -85,22 +86,28 @@ static bool try_holes(void) {
            lseek(fd, 0, SEEK_DATA) == start && lseek(fd, start, SEEK_HOLE) == end;
 }
 
-/* An emulated guest sees none of the host's CPU. */
+/* An emulated guest sees nothing of the host's CPU or kernel. */
 static void describe_cpu(struct platform *platform) {
     enum {
         OSXSAVE = 1 << 27,
         OSPKE = 1 << 4
     };
-    unsigned unused, features[4] = {0};
+    unsigned unused, features[PLATFORM_FEATURE_BYTES / 4] = {0};
     if (!platform->kvm)
         return;
     (void)__get_cpuid(1, &platform->cpu, &unused, &features[0], &unused);
-    (void)__get_cpuid_count(7, 0, &unused, &features[1], &features[2], &unused);
+    (void)__get_cpuid_count(7, 0, &unused, &features[1], &features[2], &features[4]);
+    (void)__get_cpuid_count(0xd, 0, &features[5], &unused, &unused, &unused);
     (void)__get_cpuid(0x80000001, &unused, &unused, &features[3], &unused);
     /* These say what the host's kernel has turned on, and whether it is itself a guest. */
     features[0] &= ~(OSXSAVE | 1U << 31);
     features[2] &= ~OSPKE;
     memcpy(platform->features, features, sizeof features);
+    struct utsname system;
+    char *rest;
+    (void)uname(&system);
+    platform->linux_major = strtoul(system.release, &rest, 10);
+    platform->linux_minor = strtoul(rest + (*rest == '.'), NULL, 10);
 }
 
 const struct driver *node_driver_for(const char *platform) {

@@ -31,6 +31,7 @@ static struct {
     struct call *calls;
     struct watch reading, retry;
     struct error last_failure;
+    task_fn *reconnected;
 } client = {.fd = -1};
 
 static void pump(void *ctx);
@@ -88,6 +89,8 @@ static void pump(void *ctx) {
         }
         client.fd = fd;
         watch_fd(&client.reading, fd, EV_READ, on_readable, NULL);
+        if (client.reconnected)
+            loop_post(client.reconnected, NULL);
     }
     struct call *call;
     DL_FOREACH (client.calls, call) {
@@ -130,6 +133,10 @@ void priv_launch(const struct machine_spec *spec, const struct strings *argument
     request.arguments = arguments->items;
     request.n_arguments = arguments->count;
     priv_call(PRIV_REQUEST(LAUNCH, launch, &request), fds, fn, ctx);
+}
+
+void priv_on_reconnect(task_fn *fn) {
+    client.reconnected = fn;
 }
 
 void priv_forget(const void *ctx) {

@@ -21,5 +21,7 @@ typedef void priv_fn(void *ctx, const Berth__Priv__Response *response, struct so
 void priv_call(Berth__Priv__Request *request, struct sock_fds *fds, priv_fn *fn, void *ctx);
 void priv_launch(const struct machine_spec *spec, const struct strings *arguments, struct sock_fds *fds,
                  priv_fn *fn, void *ctx);
+/* `fn` runs whenever berth-priv is reached again after a break. */
+void priv_on_reconnect(task_fn *fn);
 /* The requests made with this context still go, but nobody is told how. */
 void priv_forget(const void *ctx);

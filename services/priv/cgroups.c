@@ -94,6 +94,11 @@ int cgroup_create(const char *vm_id, const Berth__Resources *resources, bool bac
         put(PIDS, vm_id, "pids.max", VMM_THREADS + resources->vcpu, err) < 0 ||
         set_weight(vm_id, background, err) < 0)
         return err->code;
+    /* Or the limit would be on what it keeps out of swap. A kernel may count no swap. */
+    if (put(MEMORY, vm_id, is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes", is_v2 ? 0 : memory,
+            err) < 0 &&
+        !is_v2)
+        (void)put(MEMORY, vm_id, "memory.swappiness", 0, err);
     /* A kernel may be built without bandwidth control; the weight and the vCPU count still apply. */
     int r = put(CPU, vm_id, is_v2 ? "cpu.max" : "cpu.cfs_quota_us", quota, err);
     return r == -ENOENT ? 0 : r;

@@ -13,6 +13,7 @@
 #include <sys/mount.h>
 
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 
 #include "cgroups.h"
@@ -142,6 +143,20 @@ static int furnish_for_firecracker(uid_t uid) {
                  PATH("mode=711,size=4k,nr_inodes=8,uid=%u,gid=%u", uid, uid));
 }
 
+/* As Firecracker's jailer does, so that no two VMs' VMMs share the pages of their code. */
+static int copy_program(void) {
+    const char *program = runtime_program() + 1, *folder = &(JAIL_RUNTIME "/bin")[1];
+    AUTO_CLOSE int from = open(program, O_RDONLY | O_CLOEXEC);
+    if (from < 0 || mount("program", folder, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0)
+        return -1;
+    AUTO_CLOSE int to = open(program, O_WRONLY | O_CREAT | O_CLOEXEC, 0555);
+    for (ssize_t sent = 1; sent > 0;)
+        if ((sent = sendfile(to, from, NULL, 64 * MIB)) < 0)
+            return -1;
+    close_at(&to);
+    return mount(NULL, folder, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL);
+}
+
 static int populate(const struct attachment *mounts, int count, uid_t uid, bool kvm) {
     if (mkdir("vm", 0755) < 0 || mkdir("dev", 0755) < 0 || symlink("usr/lib", "lib") < 0 ||
         symlink("usr/lib", "lib64") < 0 || copy_device("/dev/urandom", 0444) < 0 ||
@@ -153,7 +168,7 @@ static int populate(const struct attachment *mounts, int count, uid_t uid, bool 
                 0 ||
             move_mount(m->tree, "", AT_FDCWD, m->target + 1, MOVE_MOUNT_F_EMPTY_PATH) < 0)
             return -1;
-    return 0;
+    return runtime_is_qemu() ? 0 : copy_program();
 }
 
 static int change_root(const Berth__Priv__Launch *launch, uid_t uid, bool kvm, struct error *err) {

@@ -226,7 +226,7 @@ static int open_process(const char *vm_id, struct error *err) {
 }
 
 int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err) {
-    static const char *const FILES[] = {"maps", "pagemap", "mem", "statm"};
+    static const char *const FILES[] = {"maps", "pagemap", "mem", "status"};
     AUTO_CLOSE int process = open_process(vm_id, err);
     if (process < 0)
         return process;

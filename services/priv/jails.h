@@ -21,6 +21,6 @@ int jail_launch(const Berth__Priv__Launch *launch, const struct sock_fds *fds, d
                 struct error *err);
 int jail_destroy(const char *vm_id, done_fn *done, void *ctx, struct error *err);
 int jail_promote(const char *vm_id, struct error *err);
-/* Opens the VMM's maps, pagemap, mem and statm, for reading. */
+/* Opens the VMM's maps, pagemap, mem and status, for reading. */
 int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err);
 int jail_open_sockets(const char *vm_id, struct sock_fds *out, struct error *err);

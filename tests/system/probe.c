@@ -62,6 +62,11 @@ static void try_shared_memory(void) {
     say("never:", "chmod-disk", fchmod(disk, 04777));
     say("never:", "grow-disk", pwrite(disk, "x", 1, 1024 * MIB));
     say("never:", "reserve-disk", fallocate(disk, FALLOC_FL_KEEP_SIZE, 0, 1024 * MIB));
+    say("never:", "insert-range", fallocate(disk, FALLOC_FL_INSERT_RANGE, 0, 4096));
+    /* FS_IOC_RESVSP64, which no header for programs has, with a start of zero and a length. */
+    int64_t reservation[6] = {[2] = 1024 * MIB};
+    say("never:", "reserve-by-ioctl", ioctl(disk, _IOW('X', 42, reservation), reservation));
+    say("never:", "lock", fcntl(disk, F_SETLK, &(struct flock){.l_type = F_WRLCK}));
     say("never:", "raise-limit", setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}));
 }
 
@@ -82,6 +87,7 @@ static void try_kernel(void) {
     say("never:", "inet", socket(AF_INET, SOCK_STREAM, 0));
     say("never:", "inet6", socket(AF_INET6, SOCK_DGRAM, 0));
     say("never:", "netlink", socket(AF_NETLINK, SOCK_RAW, 0));
+    say("never:", "other-pair", socketpair(AF_TIPC, SOCK_STREAM, 0, (int[2]){0}));
     say("never:", "vsock", socket(AF_VSOCK, SOCK_STREAM, 0));
     int tun = open("/dev/net/tun", O_RDWR);
     say("never:", "new-tap",
@@ -107,7 +113,10 @@ static void *rest(void *unused) {
 }
 
 static void take_threads(void) {
-    int count = 0;
+    int count = 0, last = 0;
+    for (int fd; (fd = dup(0)) >= 0;)
+        last = fd;
+    printf("descriptors %d\n", last + 1);
     for (pthread_t thread; count < 2000 && pthread_create(&thread, NULL, rest, NULL) == 0;)
         count++;
     printf("threads %d\n", count);

@@ -27,6 +27,7 @@ def test_each_vmm_is_confined_as_a_user_of_its_own(stack, api):
     mounts = [line.split() for line in Path(f"/proc/{pids[0]}/mountinfo").read_text().splitlines()]
     access = {mount[4]: mount[5].split(",")[0] for mount in mounts}
     own = ["/vm/disk", "/vm/state", *(["/vm/freed"] if VMM == "qemu" else ["/vm/diff", "/run"])]
+    assert access.pop("/usr/bin", None) == ("ro" if VMM == "firecracker" else None)
     assert access == {"/": "ro", "/usr": "ro", "/vm/memory": "ro", **dict.fromkeys(own, "rw")}
     assert os.listdir(f"/proc/{pids[0]}/root/usr/bin") == ["qemu-system-x86_64" if VMM == "qemu" else VMM]
     limits = [path.read_text() for group in stack.cgroups() for path in group.glob("vm_*/pids.max")]

@@ -23,7 +23,7 @@ def assert_served(sandbox):
 def test_a_guest_that_spins_leaves_its_neighbour_answering(api, sandbox):
     greedy = api.create(resources={"vcpu": 4})
     greedy.start("for i in 1 2 3 4; do while :; do :; done & done; wait")
-    wait_until(lambda: greedy.sh("pgrep -c bash") >= "5", "it spins")
+    wait_until(lambda: int(greedy.sh("pgrep -c bash || true")) >= 5, "it spins")
     assert_served(sandbox)
     assert_served(api.create())
 

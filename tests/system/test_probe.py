@@ -69,7 +69,7 @@ class Priv:
         answer = self.ask(f'launch {{vm_id: "{vm}" image: "{image}" {size} {words}}}', [writer])
         os.close(writer)
         with open(reader) as output:
-            return answer, dict(line.split() for line in output)
+            return answer, dict(line.rstrip().rsplit(" ", 1) for line in output)
 
     def limit(self, vm, *names):
         cgroups = Path("/sys/fs/cgroup")
@@ -138,6 +138,7 @@ def test_a_program_in_the_vmm_s_place_meets_its_limits(priv):
     _, seen = priv.launch(vm, "threads", "memory")
     assert 100 < int(seen["threads"]) < 130
     assert (128 < int(seen["memory"]) <= 128 + 256, "finished" in seen) == (True, False)
+    assert (seen["descriptors"], seen["never:reserve-by-ioctl"]) == ("1024", "ENOSYS")
     assert seen["never:grow-disk"] == "EFBIG"
     assert priv.limit(vm, "cpu.max", "cpu.cfs_quota_us") == "200000"
 

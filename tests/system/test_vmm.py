@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 from api import Sandbox, wait_until
-from stack import CLEAN_ENV, ROOT, VMM, Stack, berth
+from stack import BUILD, CLEAN_ENV, ROOT, VMM, Stack, berth
 
 on_firecracker = pytest.mark.skipif(VMM != "firecracker", reason="needs `tests/run --kvm --firecracker PATH`")
 
@@ -21,9 +23,12 @@ def saying(directory, version):
 
 
 def doctor(scratch, *settings):
+    # A copy, so that no Firecracker lies beside it.
+    (scratch / "bin").mkdir(exist_ok=True)
+    shutil.copy(BUILD / "bin/berth", scratch / "bin")
     env = {"PATH": f"{scratch}:{CLEAN_ENV['PATH']}"}
     settings = [f"--set={setting}" for setting in ["priv.vmm=auto", "priv.firecracker=", *settings]]
-    report = berth("doctor", "--json", "--dir", scratch / "none", *settings, env=env).out
+    report = berth("doctor", "--json", "--dir", scratch / "none", *settings, env=env, build=scratch).out
     return {check["name"]: (check["status"], check["message"]) for check in json.loads(report)["checks"]}
 
 
@@ -130,8 +135,7 @@ def test_after_a_failed_snapshot_firecracker_saves_every_page(stack, api, sandbo
     diff.chmod(0o600)
     assert "Permission denied" in sandbox.attempt("snapshot", durable=False)["terminal_error"]["message"]
     diff.chmod(0o660)
-    # As if the failure had lost what Firecracker counts as written.
-    os.truncate(diff, 0)
+    assert diff.stat().st_blocks == 0
     for number in [8, 9]:
         assert sandbox.count(1) == number
         snapshot = sandbox.snapshot()
@@ -160,3 +164,12 @@ def test_a_node_that_changes_its_vmm_keeps_what_runs_and_boots_what_sleeps(scrat
         sleeping.post(":wake").refused(409, "failed_precondition", "firecracker/")
         sleeping.do("stop")
         assert (sleeping.sh("cat /file"), sleeping.get()["runtime"]) == ("kept\n", "qemu")
+
+
+@pytest.mark.core
+def test_a_pause_does_not_use_up_a_command_s_timeout(sandbox):
+    process = sandbox.start("read line", stdin=True, timeout="8s")
+    sandbox.do("pause")
+    time.sleep(8)
+    process.write(b"\n")
+    assert process.ended()["exit_code"] == 0

@@ -123,8 +123,10 @@ static bool fits(const struct candidate *node, struct demand demand) {
 
 static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void **unused) {
     static const char *const NAMES[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
-    static const char *const PLATFORMS[] = {"qemu/1 version=10.0 features=00000000000000000000000000000000",
-                                            "qemu/1 version=7.2 features=00000000000000000000000000000000"};
+    static const char *const PLATFORMS[] = {"qemu/1 version=10.0 linux=0.0 features="
+                                            "000000000000000000000000000000000000000000000000",
+                                            "qemu/1 version=7.2 linux=0.0 features="
+                                            "000000000000000000000000000000000000000000000000"};
     for (int round = 0; round < 50000; round++) {
         struct candidate nodes[4];
         struct demand demand = {1 + (int64_t)draw_below(6), draw_below(4) == 0,

@@ -10,7 +10,9 @@ static struct platform draw_platform(void) {
                                 9 + draw_below(2),
                                 9 + draw_below(3),
                                 draw_below(8),
-                                draw_below(8) ? 0xa00f11 : 0xa00f1};
+                                draw_below(8) ? 0xa00f11 : 0xa00f1,
+                                6,
+                                draw_below(4) ? 12 : 1};
     platform.features[draw_below(2) * 15] = draw_below(4);
     return platform;
 }
@@ -19,11 +21,12 @@ static void a_snapshot_loads_on_the_same_machine_or_a_better_one(void **unused) 
     int loaded = 0;
     for (int round = 0; round < 50000; round++) {
         struct platform node = draw_platform(), snapshot = draw_platform();
-        bool expected =
-            streq(node.vmm, snapshot.vmm) && node.layout == snapshot.layout &&
-            node.format == snapshot.format && node.kvm == snapshot.kvm && node.cpu == snapshot.cpu &&
-            node.major * 100 + node.minor >= snapshot.major * 100 + snapshot.minor &&
-            !(snapshot.features[0] & ~node.features[0]) && !(snapshot.features[15] & ~node.features[15]);
+        bool expected = streq(node.vmm, snapshot.vmm) && node.layout == snapshot.layout &&
+                        node.format == snapshot.format && node.kvm == snapshot.kvm &&
+                        node.cpu == snapshot.cpu && node.linux_minor >= snapshot.linux_minor &&
+                        node.major * 100 + node.minor >= snapshot.major * 100 + snapshot.minor &&
+                        !(snapshot.features[0] & ~node.features[0]) &&
+                        !(snapshot.features[15] & ~node.features[15]);
         struct platform_text has = platform_describe(&node), needs = platform_describe(&snapshot);
         assert_int_equal(platform_can_load(has.text, needs.text), expected);
         assert_true(platform_has_vmm(has.text, node.vmm));

@@ -2,11 +2,13 @@
 
 #include <linux/capability.h>
 #include <linux/filter.h>
+#include <linux/kvm.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "base/fs.h"
@@ -15,7 +17,7 @@
 static const char ORDINARY[] =
     /* Descriptors and files. */
     "access chdir chmod close close_range copy_file_range dup dup2 dup3 faccessat faccessat2 fadvise64 fchdir "
-    "fchmod fchmodat fcntl fdatasync flock fstat fstatfs fsync ftruncate getcwd getdents64 ioctl link linkat "
+    "fchmod fchmodat fdatasync fstat fstatfs fsync ftruncate getcwd getdents64 link linkat "
     "lseek lstat memfd_create mkdir mkdirat newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 "
     "pwrite64 pwritev pwritev2 read readlink readlinkat readv rename renameat renameat2 rmdir sendfile stat "
     "statfs statx sync_file_range syncfs umask unlink unlinkat utimensat write writev "
@@ -25,7 +27,7 @@ static const char ORDINARY[] =
     "select time timerfd_create timerfd_gettime timerfd_settime times "
     /* Sockets. */
     "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmsg sendmmsg sendmsg "
-    "sendto setsockopt shutdown socketpair "
+    "sendto setsockopt shutdown "
     /* Memory. */
     "brk madvise membarrier mincore mmap mprotect mremap msync munmap "
     /* Itself, its threads and their signals. */
@@ -34,23 +36,41 @@ static const char ORDINARY[] =
     "rt_sigreturn rt_sigsuspend rt_sigtimedwait sched_getaffinity sched_yield seccomp set_robust_list "
     "set_tid_address sigaltstack signalfd4 sysinfo tgkill tkill uname";
 
+/* Calls that are allowed while one argument, under a mask, has a value. */
+static const struct {
+    int call;
+    unsigned argument;
+    uint64_t mask, value;
+} NARROW[] = {
+    /* A filter cannot see clone3's flags. Without it glibc uses clone, which may then make only threads. */
+    {SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD},
+    /* The other modes, and the file systems' own ioctls, can take room past the limit on a file's size. */
+    {SCMP_SYS(fallocate), 1, UINT32_MAX & ~FALLOC_FL_ZERO_RANGE, 0},
+    {SCMP_SYS(fallocate), 1, UINT32_MAX, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE},
+    {SCMP_SYS(ioctl), 1, 0xff00, KVMIO << 8},
+    /* Those of tun, and the general ones such as FIONBIO. */
+    {SCMP_SYS(ioctl), 1, 0xff00, 'T' << 8},
+    /* F_DUPFD to F_SETFL, and no locks, whose memory no cgroup counts. */
+    {SCMP_SYS(fcntl), 1, UINT32_MAX & ~3U, 0},
+    {SCMP_SYS(fcntl), 1, UINT32_MAX, F_SETFL},
+    {SCMP_SYS(fcntl), 1, UINT32_MAX, F_DUPFD_CLOEXEC},
+    {SCMP_SYS(socketpair), 0, UINT32_MAX, AF_UNIX},
+};
+
+static int allow_if(scmp_filter_ctx filter, int call, unsigned argument, uint64_t mask, uint64_t value) {
+    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 1,
+                            SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, mask, value));
+}
+
 static int add_rules(scmp_filter_ctx filter, const struct filter_extras *extras) {
     AUTO(strings_done) struct strings names = {0};
     strings_add_words(&names, ORDINARY);
     strings_add_words(&names, extras->calls);
-    /* A filter cannot see clone3's flags. Without it glibc uses clone, which may then make only threads. */
-    int r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone), 1,
-                             SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD));
-    /* Room past a file's end would escape the limit on its size. */
-    r = r
-            ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fallocate), 1,
-                                SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_KEEP_SIZE, 0));
-    r = r
-            ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fallocate), 1,
-                                SCMP_A1(SCMP_CMP_EQ, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE));
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < COUNT(NARROW); i++)
+        r = allow_if(filter, NARROW[i].call, NARROW[i].argument, NARROW[i].mask, NARROW[i].value);
     for (size_t i = 0; r == 0 && i < COUNT(extras->families) && extras->families[i]; i++)
-        r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
-                             SCMP_A0(SCMP_CMP_EQ, extras->families[i]));
+        r = allow_if(filter, SCMP_SYS(socket), 0, UINT32_MAX, extras->families[i]);
     for (size_t i = 0; r == 0 && i < names.count; i++)
         r = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(names.items[i]), 0);
     return r;

@@ -1,10 +1,10 @@
 /*
  * What loading a full snapshot depends on, as one line that is stored with it. Pure.
  *
- *   firecracker/1 format=9 kvm=1 cpu=a00f11 version=1.15 features=<32 hex digits>
+ *   firecracker/1 format=9 kvm=1 cpu=a00f11 version=1.15 linux=6.1 features=<48 hex digits>
  *
  * All before `version` must be equal: the VMM, Berth's layout of its devices, its snapshot format, and the
- * CPU's model. The VMM may be of a later version, and the CPU may have more features.
+ * CPU's model. The VMM and the host's kernel may be later versions, and the CPU may have more features.
  */
 #pragma once
 
@@ -14,7 +14,7 @@
     "its disk can still be booted: stop a suspended sandbox and wake it, or set `boot` in a create or rollback"
 
 enum {
-    PLATFORM_FEATURE_BYTES = 16,
+    PLATFORM_FEATURE_BYTES = 24,
     PLATFORM_TEXT_MAX = 160
 };
 
@@ -23,6 +23,7 @@ struct platform {
     unsigned layout, format, major, minor;
     bool kvm;
     uint32_t cpu;
+    unsigned linux_major, linux_minor;
     uint8_t features[PLATFORM_FEATURE_BYTES];
 };
 

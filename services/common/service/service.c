@@ -75,10 +75,10 @@ static int confine(struct error *err) {
         /* The leak checker stops the threads from a process of its own. */
         "clone getdents ptrace wait4 "
 #endif
-        "mknodat",
+        "fcntl flock ioctl mknodat",
         {AF_UNIX, AF_INET, AF_INET6}};
     AUTO_BYTES struct bytes program = {0};
-    return capabilities_drop(false, err) ?: filter_compile(&EXTRAS, &program, err) ?: filter_enter(program, err);
+    return filter_compile(&EXTRAS, &program, err) ?: filter_enter(program, err);
 }
 
 static void on_stop_signal(void *ctx) {
@@ -110,13 +110,16 @@ int service_main(const struct service *service, int argc, char **argv) {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    /* A verb keeps its capabilities, since the build runs one as root in a user's checkout. */
+    if (!service->privileged && ((optind == argc && capabilities_drop(false, &err) < 0) || confine(&err) < 0))
+        service_give_up(&err);
     if (optind < argc)
         return run_verb(service, argc - optind, argv + optind);
 
     static struct watch terminate, interrupt;
     watch_signal(&terminate, SIGTERM, on_stop_signal, NULL);
     watch_signal(&interrupt, SIGINT, on_stop_signal, NULL);
-    if ((!service->privileged && confine(&err) < 0) || service->start(&err) < 0)
+    if (service->start(&err) < 0)
         service_give_up(&err);
     /* Every service is written to survive SIGKILL, so stopping has nothing to put away. */
     loop_run();
