@@ -54,6 +54,8 @@ static const struct {
     {SCMP_SYS(fcntl), 1, UINT32_MAX & ~3U, 0},
     {SCMP_SYS(fcntl), 1, UINT32_MAX, F_SETFL},
     {SCMP_SYS(fcntl), 1, UINT32_MAX, F_DUPFD_CLOEXEC},
+    {SCMP_SYS(fcntl), 1, UINT32_MAX, F_ADD_SEALS},
+    {SCMP_SYS(fcntl), 1, UINT32_MAX, F_GET_SEALS},
     {SCMP_SYS(socketpair), 0, UINT32_MAX, AF_UNIX},
 };
 
