@@ -19,7 +19,8 @@
 enum {
     QUOTED_MAX = 300,
     /* In case it says nothing. */
-    CONNECT_RETRY_MS = 10
+    CONNECT_RETRY_MS = 10,
+    LAST_WORDS_MS = 2000
 };
 
 struct machine {
@@ -83,6 +84,14 @@ static void on_gone(void *arg) {
         end(machine, "the VMM ended", strstr(text, "Error: ") ?: "");
 }
 
+/* It gives its reason after it has closed the API, so the end of its console is waited for. */
+static void on_api_closed(void *arg) {
+    struct machine *machine = arg;
+    api_free(TAKE(machine->api));
+    close_at(&machine->sockets);
+    watch_after(&machine->retry, machine->console.ended ? 0 : LAST_WORDS_MS, on_gone, machine);
+}
+
 static void send_waiting(struct machine *machine) {
     if (machine->api && machine->waiting)
         api_run(machine->api, TAKE(machine->waiting), machine->on_answer);
@@ -101,7 +110,7 @@ static void connect_api(void *arg) {
         return;
     int fd = sock_connect_at(machine->sockets, FIRECRACKER_API_SOCKET, SOCK_STREAM);
     if (fd >= 0) {
-        machine->api = api_new(fd, on_gone, machine);
+        machine->api = api_new(fd, on_api_closed, machine);
         send_waiting(machine);
     } else if (machine->started || (fd != -ECONNREFUSED && fd != -ENOENT && fd != -ENOTSOCK)) {
         watch_after(&machine->retry, CONNECT_RETRY_MS, connect_api, machine);

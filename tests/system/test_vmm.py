@@ -133,7 +133,7 @@ def test_after_a_failed_snapshot_firecracker_saves_every_page(stack, api, sandbo
     sandbox.snapshot(durable=False)
     diff = stack.dir / "pool/vms" / stack.vm_of(sandbox) / "diff"
     diff.chmod(0o600)
-    assert "Permission denied" in sandbox.attempt("snapshot", durable=False)["terminal_error"]["message"]
+    assert "Permission denied" in sandbox.attempt("snapshot", durable=False)["terminal_error"]
     diff.chmod(0o660)
     assert diff.stat().st_blocks == 0
     for number in [8, 9]:
