@@ -115,7 +115,7 @@ def suspend_and_wake() -> None:
     with running() as (stack, _):
         # Each size's base is uploaded once, with its first snapshot.
         stack.operate(stack.create(memory_mib=1024)[0], "suspend")
-        sizes = []
+        sizes: list[float] = []
         for _ in range(LARGE_SAMPLES):
             sandbox, _ = stack.create()
             stack.exec(sandbox, "echo", "hello")
