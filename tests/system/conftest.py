@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from stack import Stack, read_if_there
 
+# These take about as long as the rest.
+SECOND_LANE = {"egress", "jail", "model", "neighbours", "object_store", "probe", "stack", "vmm"}
+
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -20,9 +23,12 @@ def time_limit(request):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests")
+    parser.addoption("--lane", type=int, choices=[1, 2], help="run only one of the two halves that can go at once")
 
 
 def pytest_collection_modifyitems(config, items):
+    if lane := config.getoption("--lane"):
+        items[:] = [item for item in items if (item.path.stem.removeprefix("test_") in SECOND_LANE) == (lane == 2)]
     for item in items:
         if item.get_closest_marker("full") and not config.getoption("--full"):
             item.add_marker(pytest.mark.skip(reason="a long test: run `tests/run --full`"))
