@@ -134,7 +134,7 @@ void stage_retime(struct work *work) {
 
 /* A guest that has gone on serving was frozen only briefly, and its report need not wait. */
 static void retime_before_serving(struct work *work) {
-    if (work->sandbox->vm && !work->sandbox->vm->relay.shut)
+    if (!work->sandbox->vm || !work->sandbox->vm->relay.shut)
         work_next(work, NULL);
     else
         stage_retime(work);

@@ -206,7 +206,8 @@ int s3_perform(struct s3_request *request, struct error *err) {
         (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, failure);
         if (!attempt.borrowed)
             bytes_done(&request->answer);
-        request->answer.size = attempt.capacity = attempt.refusal_size = attempt.refusal[0] = 0;
+        request->answer.size = attempt.capacity = attempt.refusal_size = 0;
+        attempt.refusal[0] = '\0';
         int r = judge(&attempt, curl_easy_perform(curl), failure, err);
         (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
         if (r == 0) {
