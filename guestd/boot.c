@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <net/if.h>
+#include <net/route.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -12,6 +13,7 @@
 #include "base/text.h"
 #include "cgroup.h"
 #include "journal.h"
+#include "network/link.h"
 
 #define NEW_ROOT "/new-root"
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
@@ -102,6 +104,23 @@ static int raise_interface(const char *name, uint32_t address, uint32_t netmask,
     return 0;
 }
 
+static int add_default_route(struct error *err) {
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct rtentry route = {.rt_dst = {AF_INET}, .rt_genmask = {AF_INET}, .rt_flags = RTF_UP | RTF_GATEWAY};
+    memcpy(&route.rt_gateway, &(struct sockaddr_in){AF_INET, .sin_addr = {htonl(GATEWAY_ADDRESS)}},
+           sizeof route.rt_gateway);
+    return ioctl(fd, SIOCADDRT, &route) < 0 ? error_errno(err, "cannot add the default route") : 0;
+}
+
+/* The gateway answers in the place of any server, so a file that names one is left as it is. */
+static void name_a_resolver(void) {
+    static const char PATH_NAME[] = "/etc/resolv.conf", LINE[] = "nameserver " GATEWAY_ADDRESS_TEXT "\n";
+    AUTO_BYTES struct bytes content = {0};
+    struct error ignored;
+    if (file_read(PATH_NAME, MIB, &content, &ignored) < 0 || !strstr((char *)content.data, "nameserver"))
+        (void)file_replace(PATH_NAME, LINE, strlen(LINE), 0644, false, &ignored);
+}
+
 int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) {
     /* noinit_itable: or every clone would spend its first minutes zeroing the new inode tables. */
     if (mkdir(NEW_ROOT, 0755) < 0 ||
@@ -131,6 +150,7 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
     (void)file_put("/proc/sys/fs/inotify/max_user_instances", "1024", &ignored);
     (void)file_put("/proc/sys/fs/inotify/max_user_watches", "524288", &ignored);
     (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);
+    name_a_resolver();
     return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", INADDR_LOOPBACK, IN_CLASSA_NET, err)
-                                             ?: raise_interface("eth0", GUEST_ADDRESS, GUEST_NETMASK, err);
+                                             ?: raise_interface("eth0", GUEST_ADDRESS, LINK_NETMASK, err) ?: add_default_route(err);
 }

@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/pb.h"
 #include "base/text.h"
+#include "trust.h"
 
 /* Where Debian puts the machine's own name in /etc/hosts. */
 #define OWN_ADDRESS "127.0.1.1\t"
@@ -67,6 +68,8 @@ int identity_apply(const Berth__Guest__Configure *configure, struct error *err) 
             return error_errno(err, "cannot set the host name");
         record_hostname(configure->hostname);
     }
+    if (*configure->root_pem && !streq(configure->root_pem, identity()->root_pem))
+        trust_install(configure->root_pem);
     pb_free(current);
     current = pb_copy(&configure->base);
     explicit_bzero(current->entropy.data, current->entropy.len);

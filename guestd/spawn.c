@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "identity.h"
 #include "model/wire_error.h"
+#include "trust.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -48,6 +49,14 @@ static void build_environment(struct strings *env, const Berth__Guest__Start *st
         {"SHELL", account->shell},
         {"LANG", "C.UTF-8"},
         {"BERTH_SANDBOX_ID", identity()->sandbox_id},
+        /* For programs that come with roots of their own. */
+        {"SSL_CERT_FILE", TRUSTED_BUNDLE},
+        {"REQUESTS_CA_BUNDLE", TRUSTED_BUNDLE},
+        {"CURL_CA_BUNDLE", TRUSTED_BUNDLE},
+        {"PIP_CERT", TRUSTED_BUNDLE},
+        {"GIT_SSL_CAINFO", TRUSTED_BUNDLE},
+        {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", TRUSTED_BUNDLE},
+        {"NODE_EXTRA_CA_CERTS", TRUSTED_ROOT},
     };
     for (size_t i = 0; i < COUNT(defaults); i++)
         set_variable(env, defaults[i][0], defaults[i][1]);

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "boot.h"
+#include "network/link.h"
 
 /* Fewer than the streams, so that a port's visitors cannot lock its owner out. */
 enum {

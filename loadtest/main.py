@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 
+import gateway
 import lifecycle
 import snapshots
 import streams
@@ -18,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "freeze": snapshots.freeze,
     "fork": snapshots.fork_and_rollback,
     "suspend": snapshots.suspend_and_wake,
+    "gateway": gateway.gateway,
 }
 
 

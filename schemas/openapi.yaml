@@ -634,6 +634,54 @@ paths:
         - {name: recursive, in: query, schema: {type: boolean}}
       responses: {"200": *events, default: *error}
 
+  /v1/sandboxes/{id}/network-policy:
+    parameters: [*id]
+    get:
+      operationId: getNetworkPolicy
+      summary: The sandbox's network policy, or the operator's default if it has none
+      responses: &network_policy_responses
+        "200":
+          description: The policy, with names and methods in their normal form.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/NetworkPolicy"}
+        default: *error
+    put:
+      operationId: setNetworkPolicy
+      summary: Replace the policy. It answers once no connection is open that the new one forbids
+      parameters: [*idempotency]
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/NetworkPolicy"}
+      responses: *network_policy_responses
+  /v1/sandboxes/{id}/egress-log:
+    get:
+      operationId: listEgressDecisions
+      summary: List what the gateway has allowed and refused, newest first
+      parameters: [*id, *limit, *cursor, {name: decision, in: query, schema: &decision {enum: [allow, deny]}}]
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [time, host, port, decision, reason]
+                      properties:
+                        time: {type: string, format: date-time}
+                        host: {type: string}
+                        port: {type: integer, description: 53 for a look-up.}
+                        decision: *decision
+                        reason: {type: string}
+                  next_cursor: *nullable_text
+        default: *error
   /v1/sandboxes/{id}/ports:
     get:
       operationId: listOpenPorts
@@ -791,6 +839,33 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         runtime: {enum: [auto, qemu, firecracker, fc], description: Only a preference.}
         require_kvm: {type: boolean, description: Refuse rather than emulate.}
+        network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
+    NetworkPolicy:
+      type: object
+      additionalProperties: false
+      properties:
+        egress:
+          type: object
+          additionalProperties: false
+          properties:
+            default_action: {enum: [deny, allow], default: deny}
+            allow: &rules {type: array, maxItems: 1024, items: {$ref: "#/components/schemas/Rule"}}
+            deny: *rules
+        tls_interception_exemptions: {type: array, maxItems: 1024, items: {type: string}}
+    Rule:
+      type: object
+      description: It has exactly one of domain, wildcard_domain, ip, cidr and set. docs/network.md has the defaults.
+      additionalProperties: false
+      properties:
+        domain: {type: string, examples: [api.example.com]}
+        wildcard_domain: {type: string, examples: ["*.example.org"]}
+        ip: {type: string}
+        cidr: {type: string}
+        set: {type: string, description: A list of rules that the operator has named.}
+        ports: {type: array, minItems: 1, maxItems: 64, items: {type: integer, minimum: 1, maximum: 65535}}
+        protocol: {enum: [http, tcp]}
+        methods: {type: array, minItems: 1, maxItems: 16, items: {type: string}}
+        path_prefix: {type: string, maxLength: 512}
     Sandbox:
       type: object
       required: [id, name, state, failure_code, conditions, template, template_digest, resources, metadata, runtime,

@@ -21,10 +21,14 @@
 #define SUBJECT_REPLY "berth.v1.reply.%s.%s"      /* organization, the command's reply token */
 #define SUBJECT_HEARTBEAT "berth.v1.heartbeat.%s" /* node */
 #define SUBJECT_RELAY "berth.v1.relay.%s"         /* node */
-#define SUBJECT_LIVENESS "berth.v1.liveness.%s" /* node */
+#define SUBJECT_LIVENESS "berth.v1.liveness.%s"   /* node */
 #define SUBJECT_VOLUME "berth.v1.volume.%s"       /* node */
-#define SUBJECT_UNWRAP "berth.v1.unwrap.%s" /* node */
+#define SUBJECT_UNWRAP "berth.v1.unwrap.%s"       /* node */
 #define SUBJECT_COLLECT "berth.v1.collect"
+#define SUBJECT_ROOT "berth.v1.root"
+#define SUBJECT_CERTIFY "berth.v1.certify.%s"    /* node */
+#define SUBJECT_EGRESS "berth.v1.egress.%s"      /* node */
+#define SUBJECT_EGRESS_FLUSH "berth.v1.flush.%s" /* node */
 
 /* Each service gets replies under a prefix that no other may subscribe to. */
 #define SUBJECT_INBOX "_INBOX.%s.%s" /* service, instance */

@@ -9,7 +9,7 @@ if(NOT LLHTTP)
 endif()
 
 # What guestd shares with the host. It names no library, because guestd links those statically.
-berth_target(STATIC portable FOLDERS common/base common/model common/stream common/channel common/tar
+berth_target(STATIC portable FOLDERS common/base common/model common/network common/stream common/channel common/tar
   LINK schemas)
 
 # A program takes from this only what it uses, and --as-needed drops the other libraries.
@@ -25,7 +25,9 @@ berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
 berth_target(PROGRAM berth-credential FOLDERS credential LINK common)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
 berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd PkgConfig::libcurl)
-berth_target(PROGRAM berth-priv FOLDERS priv LINK common)
+berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libmnl PkgConfig::libnftnl)
+berth_target(STATIC worker FOLDERS gateway/worker LINK common PkgConfig::libssl PkgConfig::libnghttp2)
+berth_target(PROGRAM berth-gateway FOLDERS gateway LINK worker PkgConfig::libevent_extra PkgConfig::libmnl)
 berth_target(PROGRAM berth FOLDERS cli cli/up LINK common PkgConfig::libcurl PkgConfig::libarchive)
 target_include_directories(berth PRIVATE cli)
 

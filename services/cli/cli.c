@@ -1,5 +1,7 @@
 #include "cli.h"
 
+#include "base/fs.h"
+
 #include <stdarg.h>
 
 void cli_note(const char *format, ...) {
@@ -109,6 +111,15 @@ const struct strings *option_values(const struct arguments *arguments, const cha
 const char *option(const struct arguments *arguments, const char *name) {
     const struct strings *values = option_values(arguments, name);
     return values->count ? values->items[values->count - 1] : NULL;
+}
+
+int read_given_file(const char *path, size_t limit, struct bytes *out, struct error *err) {
+    AUTO_CLOSE int fd = streq(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    *out = (struct bytes){xcalloc(limit + 2, 1)};
+    for (ssize_t got = 1; got > 0 && out->size <= limit; out->size += got)
+        if (fd < 0 || (got = read(fd, out->data + out->size, limit + 1 - out->size)) < 0)
+            return error_errno(err, "cannot read %s", path);
+    return out->size > limit ? error_set(err, -EFBIG, "%s is larger than %zu bytes", path, limit) : 0;
 }
 
 void print_json(const json_t *value) {

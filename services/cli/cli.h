@@ -8,7 +8,7 @@ enum {
     EXIT_USAGE = 2,
     /* For commands that exit with a guest program's status, whose own failures must stand apart. */
     EXIT_BERTH_FAILED = 125,
-    OPTIONS_MAX = 32,
+    OPTIONS_MAX = 40,
 };
 
 struct cli_option {
@@ -49,6 +49,9 @@ const struct strings *option_values(const struct arguments *arguments, const cha
 
 /* "berth: ..." on stderr, with control characters escaped. */
 void cli_note(const char *format, ...) PRINTF(1, 2);
+
+/* All of a file, a pipe or with "-" stdin, followed by a NUL that `size` leaves out. */
+int read_given_file(const char *path, size_t limit, struct bytes *out, struct error *err);
 
 void print_json(const json_t *value);
 

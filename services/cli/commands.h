@@ -7,7 +7,8 @@
 extern const struct command command_create, command_ls, command_inspect, command_rm;
 extern const struct command command_pause, command_suspend, command_wake, command_stop, command_fork,
     command_update;
-extern const struct command command_snapshot, command_snapshots, command_rollback, command_events;
+extern const struct command command_snapshot, command_snapshots, command_rollback, command_events,
+    command_network;
 extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
@@ -27,6 +28,10 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"disk-interval", 0, "DURATION", "Between rolling disk snapshots (5m)"},     \
     {"full-interval", 0, "DURATION", "Between rolling full snapshots (30m)"},    \
     {"durable-interval", 0, "DURATION", "Between snapshots to the object store (never)"}
+#define OPTIONS_OF_A_NETWORK                                                     \
+    {"allow", 0, "HOST", "Let it reach HOST, *.DOMAIN, a URL, tcp://HOST:PORT, a range or @SET"}, \
+    {"allow-all", 0, NULL, "Let it reach every public host"},                    \
+    {"network-policy", 0, "FILE", "Start from this policy, in JSON; - is stdin"}
 #define OPTION_BOOT {"boot", 0, NULL, "Boot the snapshot's disk, and leave its memory"}
 #define OPTIONS_OF_A_SANDBOX                                                     \
     {"template", 't', "NAME", "The template (base)"},                            \
@@ -37,6 +42,7 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"metadata", 'm', "KEY=VALUE", "Attach a label"},                            \
     {"require-kvm", 0, NULL, "Refuse to run under software emulation"},          \
     OPTION_ENV,                                                                  \
+    OPTIONS_OF_A_NETWORK,                                                        \
     OPTIONS_OF_A_POLICY
 /* clang-format on */
 
@@ -61,3 +67,8 @@ int set_settings(json_t *body, const struct arguments *arguments, struct error *
 int set_text(json_t *object, const char *key, const char *text, struct error *err);
 /* Sets `key` to an object of that option's NAME=VALUE values. */
 int set_pairs(json_t *object, const char *key, const struct arguments *arguments, struct error *err);
+
+/* From OPTIONS_OF_A_NETWORK. Without any of them *out is left as it is. */
+int policy_from_options(const struct arguments *arguments, json_t **out, struct error *err);
+/* Says which hosts the sandbox has been refused, if any. */
+void note_refusals(const struct id *sandbox);

@@ -10,8 +10,8 @@ static const struct command *const COMMANDS[] = {
     &command_shell,        &command_ps,       &command_stats,     &command_cp,       &command_port,
     &command_port_forward, &command_pause,    &command_suspend,   &command_stop,     &command_wake,
     &command_fork,         &command_snapshot, &command_snapshots, &command_rollback, &command_update,
-    &command_events,       &command_rm,       &command_up,        &command_down,     &command_status,
-    &command_env,          &command_doctor,
+    &command_network,      &command_events,   &command_rm,        &command_up,       &command_down,
+    &command_status,       &command_env,      &command_doctor,
 };
 
 static void print_overview(FILE *to) {

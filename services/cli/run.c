@@ -40,6 +40,8 @@ static int run(const struct arguments *arguments, struct error *err) {
     attach_catch_signals();
     struct id id = {0};
     int status = sandbox_create(arguments, &id, err) ?: attach_run(&id, command, err);
+    if (status > 0)
+        note_refusals(&id);
     struct error cleanup;
     if (*id.text && sandbox_delete(&id, &cleanup) < 0)
         cli_note("could not delete %s: %s", id.text, cleanup.message);

@@ -83,6 +83,11 @@ int sandbox_create(const struct arguments *arguments, struct id *id, struct erro
         (source && (snapshot_resolve(source, NULL, &snapshot, err) < 0 ||
                     set_text(body, "snapshot_id", snapshot.text, err) < 0)))
         return err->code;
+    json_t *policy = NULL;
+    if (policy_from_options(arguments, &policy, err) < 0)
+        return err->code;
+    if (policy)
+        (void)json_object_set_new(body, "network_policy", policy);
     AUTO_JSON json_t *answer = NULL;
     int r = api_operate("POST", "/v1/sandboxes", body, &answer, err);
     *id = id_from(json_member_text(answer, "sandbox_id"));

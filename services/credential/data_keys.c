@@ -1,48 +1,19 @@
 #include "data_keys.h"
 
-#include <ctype.h>
-
-#include "base/fs.h"
 #include "base/text.h"
+#include "master_key.h"
 #include "model/wire_error.h"
-#include "settings/settings.h"
-
-enum {
-    WRAP_FORMAT = 1
-};
-
-struct wrapped {
-    uint8_t format, box[sizeof(struct secret_key) + ENCRYPTED_EXTRA];
-};
-
-static struct secret_key master;
-
-int master_key_load(struct error *err) {
-    const char *path = setting_text("credential.master_key_file");
-    AUTO(bytes_wipe) struct bytes content = {0};
-    if (file_read(path, KIB, &content, err) < 0)
-        return error_wrap(err, "credential.master_key_file");
-    char *text = (char *)(skip_prefix((char *)content.data, "\xef\xbb\xbf") ?: (char *)content.data),
-         *end = text;
-    for (const char *at = text; *at; at++)
-        if (!isspace((unsigned char)*at))
-            *end++ = (char)tolower((unsigned char)*at);
-    *end = '\0';
-    if (hex_decode(text, master.bytes, sizeof master.bytes) != sizeof master.bytes)
-        return error_set(err, -EINVAL, "%s must hold 64 hex digits, as `openssl rand -hex 32` prints them",
-                         path);
-    return 0;
-}
 
 static void make_current(struct db *db, const char *organization_id) {
     struct id id = id_new("dek_");
-    struct wrapped wrapped = {WRAP_FORMAT};
     AUTO_FREE char *context = xasprintf("%s %s", organization_id, id.text);
-    random_fill(wrapped.box + ENCRYPTED_HEAD, sizeof(struct secret_key));
-    box_encrypt(&master, TEXT_BYTES(context), wrapped.box, sizeof(struct secret_key));
+    struct secret_key secret;
+    random_fill(&secret, sizeof secret);
+    AUTO_BYTES struct bytes wrapped = master_wrap(context, (struct bytes){secret.bytes, sizeof secret});
+    explicit_bzero(&secret, sizeof secret);
     db_exec(db,
             "INSERT INTO data_keys (id, organization_id, wrapped) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
-            DB_TEXT(id.text), DB_TEXT(organization_id), DB_BYTES(&wrapped, sizeof wrapped));
+            DB_TEXT(id.text), DB_TEXT(organization_id), DB_BYTES(wrapped.data, wrapped.size));
 }
 
 static PGresult *select_key(struct db *db, const char *organization_id, const char *key_id) {
@@ -63,15 +34,12 @@ int data_key_unwrap(struct db *db, const char *organization_id, const char *key_
     if (!row_exists(FIRST_ROW(rows)))
         return error_set(err, ERR_FORBIDDEN, "the organization has no data key %s", key_id);
     out->id = id_from(row_text(FIRST_ROW(rows), "id"));
-    struct wrapped wrapped = {0};
+    AUTO_BYTES struct bytes wrapped = row_bytes(FIRST_ROW(rows), "wrapped");
+    AUTO(bytes_wipe) struct bytes plain = {0};
     AUTO_FREE char *context = xasprintf("%s %s", organization_id, out->id.text);
-    bool opened = row_copy_bytes(FIRST_ROW(rows), "wrapped", &wrapped, sizeof wrapped) &&
-                  wrapped.format == WRAP_FORMAT &&
-                  box_decrypt(&master, TEXT_BYTES(context), wrapped.box, sizeof out->secret);
-    memcpy(&out->secret, wrapped.box + ENCRYPTED_HEAD, sizeof out->secret);
-    explicit_bzero(&wrapped, sizeof wrapped);
-    if (!opened)
+    if (!master_unwrap(context, wrapped, &plain) || plain.size != sizeof out->secret)
         return error_set(err, ERR_FORBIDDEN,
                          "the data key %s is damaged, or was wrapped under another master key", out->id.text);
+    memcpy(&out->secret, plain.data, plain.size);
     return 0;
 }

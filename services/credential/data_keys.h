@@ -5,9 +5,6 @@
 #include "crypto/crypto.h"
 #include "db/db.h"
 
-/* Blocks; only at start. */
-int master_key_load(struct error *err);
-
 struct data_key {
     struct id id;
     struct secret_key secret;

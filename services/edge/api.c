@@ -44,23 +44,11 @@ static int parse_body(struct call *call, struct error *err) {
     (void)evbuffer_add_buffer(body, call->http->body);
     size_t size = evbuffer_get_length(body);
     const char *text = size ? checked(evbuffer_pullup(body, -1)) : "";
-    /* PowerShell, and editors on Windows, put a byte order mark first. */
-    size_t skip = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    while (skip < size && text[skip] && strchr(" \t\r\n", text[skip]))
-        skip++;
     if (size > JSON_MARKS_MAX && json_count_marks(text, size) > JSON_MARKS_MAX)
         return error_set(err, ERR_INVALID_REQUEST, "the body has more than %d JSON values", JSON_MARKS_MAX);
-
-    json_error_t problem = {0};
-    call->body = skip == size
-                     ? json_object()
-                     : json_loadb(text + skip, size - skip,
-                                  JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
-    if (!call->body)
-        return error_set(err, ERR_INVALID_REQUEST, "the body is not valid JSON: %s, at line %d, column %d",
-                         problem.text, problem.line, problem.column);
-    return json_is_object(call->body) ? 0
-                                      : error_set(err, ERR_INVALID_REQUEST, "the body must be a JSON object");
+    if (json_read_object((struct bytes){(uint8_t *)text, size}, &call->body, err) < 0)
+        return error_set(err, ERR_INVALID_REQUEST, "the body is %s", err->message);
+    return 0;
 }
 
 static size_t body_limit(const struct call *call) {

@@ -95,7 +95,13 @@ static void answer(const struct submission *submission) {
     const Berth__Operation *operation = submission->operation;
     struct call *call = submission->call;
     call_fn *then = submission->then;
-    if (then) {
+    struct error err;
+    if (then && operation->error && error_from_wire(&err, operation->error) < 0) {
+        call_fail(call, &err);
+    } else if (then && !operation->completed_at) {
+        call_failf(call, ERR_SERVICE_UNAVAILABLE,
+                   "the change has not taken effect yet; follow the operation %s", operation->id);
+    } else if (then) {
         watch_stop(&call->timer);
         waiter_stop(&call->waiter);
         call_drop_state(call);
@@ -260,6 +266,8 @@ void command_submit(struct call *call, Berth__Command *command, call_fn *then) {
 
     struct submission *submission = follow(call);
     submission->then = then;
+    if (then)
+        submission->wait_deadline = clock_monotonic_ms() + WAIT_MAX_S * SECOND_MS;
     submission->packed = pack_for(call, command);
     if (submission->packed.size > COMMAND_MAX) {
         call_failf(call, ERR_INVALID_REQUEST, "the request's env and metadata are more than %d bytes in all",

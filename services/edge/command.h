@@ -19,7 +19,7 @@ int command_seal_env(const struct call *call, const Berth__Environment *env, str
                        .member = (value)})
 
 /*
- * Fills in all but the action. Once the command is accepted it calls `then`; or without one answers 202,
+ * Fills in all but the action. Once the operation has succeeded it calls `then`; or without one answers 202,
  * at once or as `Prefer: wait` asks.
  */
 void command_submit(struct call *call, Berth__Command *command, call_fn *then);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "call.h"
-#include "fields.h"
 #include "guest.pb-c.h"
+#include "json/fields.h"
 
 #define FILE_ACTION(name) BERTH__GUEST__ACTION__ACTION_##name
 enum {

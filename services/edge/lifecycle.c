@@ -1,14 +1,15 @@
 #include "lifecycle.h"
 
 #include "command.h"
-#include "fields.h"
 #include "model/policy.h"
 #include "model/spec.h"
+#include "network.h"
 #include "sandboxes.h"
+#include "json/fields.h"
 
 #define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action on_crash rolling_snapshots"
 /* Fields of the API that need parts which Berth does not have. They are refused, never ignored. */
-#define UNSUPPORTED_FIELDS "network_policy credentials queue_timeout inherit_credentials"
+#define UNSUPPORTED_FIELDS "credentials queue_timeout inherit_credentials"
 
 static struct fields open_body(const struct call *call, const char *known, struct error *err) {
     struct fields fields = fields_open(call->body, known, err);
@@ -89,6 +90,8 @@ void serve_create(struct call *call) {
     (void)field_choice(&fields, "runtime", "auto qemu firecracker fc");
     AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
     AUTO_BYTES struct bytes env = read_env(call, &fields);
+    struct fields network = fields_nested(&fields, "network_policy", NETWORK_POLICY_FIELDS);
+    AUTO_PB Berth__NetworkPolicy *network_policy = read_network_policy(&network);
     Berth__CreateSandbox create = BERTH__CREATE_SANDBOX__INIT;
     create.template_ = field_text(&fields, "template", 256);
     create.snapshot_id = field_text(&fields, "snapshot_id", 63);
@@ -99,6 +102,7 @@ void serve_create(struct call *call) {
         field_refuse(&fields, "boot", "needs a snapshot_id");
     create.resources = &resources;
     create.policy = &policy;
+    create.network_policy = network_policy;
     create.metadata = metadata.items;
     create.n_metadata = metadata.count;
     create.sealed_env = pb_bytes(env.data, env.size);

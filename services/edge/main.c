@@ -10,6 +10,7 @@
 #include "model/spec.h"
 #include "service/service.h"
 #include "settings/settings.h"
+#include "json/network.h"
 
 static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
 static int listener;
@@ -46,6 +47,8 @@ static int start(struct error *err) {
         return err->code;
     server.max_connections = setting_int("edge.max_connections");
     json_object_seed(0);
+    if (operator_policy_load(err) < 0)
+        return err->code;
     db_transact_patiently(load, on_loaded);
     return 0;
 }

@@ -153,7 +153,7 @@ static bool presses(const struct place *place, const struct call *call) {
 static int find_obstacle(const struct place *place, const struct call *call, struct error *err) {
     Berth__State state = place->at.state;
     if (state == STATE(DELETING) || state == STATE(DELETED))
-        return error_set(err, ERR_NOT_FOUND, "the sandbox %s was deleted", place->id.text);
+        return error_set(err, ERR_NOT_FOUND, "the sandbox was deleted");
     if (!call->placed && call->sandbox.epoch != place->at.epoch)
         return error_set(err, ERR_FAILED_PRECONDITION,
                          "the sandbox was stopped or rolled back, or has crashed");

@@ -2,10 +2,10 @@
 
 #include "auth.h"
 #include "base/clock.h"
-#include "fields.h"
 #include "page.h"
 #include "port_headers.h"
 #include "settings/settings.h"
+#include "json/fields.h"
 
 #define TOKEN_DEFAULT_MS HOUR_MS
 #define TOKEN_MAX_MS (30 * DAY_MS)

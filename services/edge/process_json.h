@@ -2,8 +2,8 @@
 #pragma once
 
 #include "call.h"
-#include "fields.h"
 #include "guest.pb-c.h"
+#include "json/fields.h"
 
 #define COMMAND_FIELDS "command cwd env user timeout stdin pty"
 

@@ -7,6 +7,7 @@
 #include "history.h"
 #include "lifecycle.h"
 #include "meta.h"
+#include "network.h"
 #include "ports.h"
 #include "processes.h"
 #include "proxy.h"
@@ -64,6 +65,10 @@ static const struct route ROUTES[] = {
     {"POST", S "/files:remove", serve_remove, ROUTE_GUEST},
     {"POST", S "/files:rename", serve_rename, ROUTE_GUEST},
     {"GET", S "/files:watch", serve_watch, ROUTE_GUEST},
+
+    {"GET", S "/network-policy", serve_get_network_policy, ROUTE_UNDELETED},
+    {"PUT", S "/network-policy", serve_set_network_policy, ROUTE_UNDELETED},
+    {"GET", S "/egress-log", serve_egress_log, 0},
 
     {"GET", S "/ports", serve_list_ports, 0},
     {"POST", S "/ports/{port}:open", serve_open_port, ROUTE_UNDELETED},

@@ -102,7 +102,7 @@ static void capture_free(struct capture *capture) {
 }
 
 static void abandon(struct capture *capture) {
-    priv_forget(capture);
+    local_forget(&priv, capture);
     image_draft_abandon(capture->name.text);
     capture_free(capture);
 }
@@ -146,8 +146,7 @@ static void on_worker(struct capture *capture, work_fn *work) {
     workers_run(node.captures, work, advance, capture);
 }
 
-static void on_inspected(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
-                         const struct error *err) {
+static void on_inspected(void *arg, const void *response, struct sock_fds *fds, const struct error *err) {
     struct capture *capture = arg;
     if (fds)
         capture->harvest.dirty.files = TAKE_AS(*fds, (struct sock_fds){0});

@@ -9,10 +9,10 @@
 
 #include "base/loop.h"
 #include "common.pb-c.h"
+#include "network/link.h"
 
 #define GUEST_KERNEL_ARGUMENTS                                                                               \
     "console=ttyS0 quiet panic=-1 pci=off i8042.noaux i8042.nokbd cryptomgr.notests audit=0 nowatchdog transparent_hugepage=madvise"
-#define GUEST_MAC "02:00:00:00:00:02"
 
 /* Per second. Zero is no limit. */
 struct rate_limits {

@@ -46,7 +46,7 @@ static struct machine *create(const struct machine_spec *spec, done_fn *ended, v
 }
 
 static void let_go(struct machine *machine) {
-    priv_forget(machine);
+    local_forget(&priv, machine);
     console_stop(&machine->console);
     watch_stop(&machine->retry);
     vsock_dial_cancel(&machine->dial);
@@ -130,8 +130,7 @@ static void on_console(void *arg) {
 
 static void ask_for_sockets(void *arg);
 
-static void on_sockets(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
-                       const struct error *err) {
+static void on_sockets(void *arg, const void *response, struct sock_fds *fds, const struct error *err) {
     struct machine *machine = arg;
     if (err && err->code == ERR_SERVICE_UNAVAILABLE) {
         watch_after(&machine->retry, CONNECT_RETRY_MS, ask_for_sockets, machine);
@@ -178,8 +177,7 @@ static void on_set_up(void *arg, const struct error *err) {
         TAKE(machine->started)(machine->ctx);
 }
 
-static void on_launched(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
-                        const struct error *err) {
+static void on_launched(void *arg, const void *response, struct sock_fds *fds, const struct error *err) {
     struct machine *machine = arg;
     if (err) {
         end(machine, "cannot launch the VMM", err->message);

@@ -10,7 +10,8 @@
 #include "warm.h"
 
 enum {
-    START_ATTEMPTS = 3
+    START_ATTEMPTS = 3,
+    NETWORK_MS = 10000
 };
 
 static const Berth__Load *order(const struct work *work) {
@@ -113,11 +114,20 @@ static void on_incoming_lost(void *arg, const struct error *err) {
     start_vm(work);
 }
 
-static void on_configured(void *sandbox, const struct error *err) {
+/* A sandbox is of use without a network, which it gets as soon as there is one. */
+static void on_network(void *arg, const struct error *err) {
+    struct sandbox *sandbox = arg;
+    if (err)
+        log_warning("%s starts without a network: %s", sandbox->id.text, err->message);
+    work_resume(sandbox, NULL);
+}
+
+static void on_configured(void *arg, const struct error *err) {
+    struct sandbox *sandbox = arg;
     if (err)
         on_incoming_lost(sandbox, err);
     else
-        work_resume(sandbox, NULL);
+        egress_await(sandbox->work->incoming->egress, NETWORK_MS, on_network, sandbox);
 }
 
 static void configure(void *arg, const struct error *failure) {
@@ -151,19 +161,20 @@ static void start_vm(struct work *work) {
     work->attempts++;
     work->incoming = work->boots ? NULL : warm_claim(image, &OWNER, sandbox);
     work->outcome.from_pool = work->incoming && work->incoming->state == VM_RUNNING;
-    if (work->outcome.from_pool)
-        on_incoming_ready(sandbox);
-    else if (work->incoming)
-        return;
     /* One that replaces another takes no more room than it had. */
-    else if (!sandbox->vm && node_check_pressure(&err) < 0)
+    if (!work->incoming && !sandbox->vm && node_check_pressure(&err) < 0) {
         work_next(work, &err);
-    else if (!work->boots)
-        work->incoming = vm_load(image, false, &OWNER, sandbox);
-    else
+        return;
+    }
+    if (work->boots)
         work->incoming = vm_boot(image ? POOL_PATH(POOL_IMAGES, image->name.text, POOL_DISK)
                                        : POOL_PATH(POOL_VMS, sandbox->vm->id.text, POOL_DISK),
                                  resources, &OWNER, sandbox);
+    else if (!work->incoming)
+        work->incoming = vm_load(image, false, &OWNER, sandbox);
+    egress_set(work->incoming->egress, sandbox->id.text, sandbox->network_policy);
+    if (work->outcome.from_pool)
+        on_incoming_ready(sandbox);
 }
 
 static void take_over(struct work *work) {

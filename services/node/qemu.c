@@ -38,7 +38,7 @@ static struct machine *create(const struct machine_spec *spec, done_fn *ended, v
 }
 
 static void destroy(struct machine *machine) {
-    priv_forget(machine);
+    local_forget(&priv, machine);
     watch_stop(&machine->soon);
     qmp_free(machine->qmp);
     sock_fds_done(&machine->to_pass);
@@ -151,8 +151,7 @@ static int prepare(struct machine *machine, struct error *err) {
     return 0;
 }
 
-static void on_launched(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
-                        const struct error *err) {
+static void on_launched(void *arg, const void *response, struct sock_fds *fds, const struct error *err) {
     struct machine *machine = arg;
     if (err)
         end(machine, "cannot launch the VMM", err->message);

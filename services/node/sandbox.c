@@ -45,6 +45,7 @@ void sandbox_forget(struct sandbox *sandbox) {
     image_release(&sandbox->resume_point);
     image_release(&sandbox->forked);
     pb_free(sandbox->spec);
+    pb_free(sandbox->network_policy);
     pb_free(sandbox->outcome);
     pb_free(sandbox->next);
     free(sandbox);
@@ -117,6 +118,7 @@ void sandbox_save(struct sandbox *sandbox, bool durable, done_fn *done) {
     record.step = sandbox->step;
     record.outcome = sandbox->outcome;
     record.policy = &sandbox->policy;
+    record.network_policy = sandbox->network_policy;
     struct packed_record *packed =
         xcalloc(1, sizeof *packed + protobuf_c_message_get_packed_size(&record.base));
     packed->durable = durable;
@@ -197,6 +199,9 @@ static void adopt(const char *vm_id, Berth__SandboxRecord *record, const struct 
     pb_free(TAKE_AS(sandbox->outcome, TAKE(record->outcome)));
     sandbox_set_resume_point(sandbox, image_hold_name(record->resume_point));
     sandbox->vm = vm_adopt(vm_id, record->mapped, lifecycle_holds_vm(record->state), owner, sandbox);
+    pb_free(TAKE_AS(sandbox->network_policy, TAKE(record->network_policy)));
+    if (sandbox->vm->egress)
+        egress_set(sandbox->vm->egress, sandbox->id.text, sandbox->network_policy);
     log_info("adopted %s, which is %s", sandbox->id.text, STATE_NAME(sandbox->state));
 }
 

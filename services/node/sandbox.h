@@ -33,6 +33,8 @@ struct sandbox {
     struct error crash;
     Berth__SandboxSpec *spec;
     Berth__Policy policy;
+    /* NULL for the operator's default. */
+    Berth__NetworkPolicy *network_policy;
     struct vm *vm;
     /* The VM that it had before, until the new one has a record. */
     struct vm *outgoing;

@@ -8,6 +8,7 @@
 #include "base_build.h"
 #include "model/spec.h"
 #include "node.h"
+#include "trust.h"
 
 /* An image on its way. */
 struct supply {
@@ -65,8 +66,8 @@ static struct supply *join(struct want *want, const char *key, done_fn *done, vo
 
 bool want_base(struct want *want, const char *template_digest, const Berth__Resources *resources,
                done_fn *done, void *ctx) {
-    AUTO_FREE char *parts = xasprintf("%s %s %u %u %u", node.build, template_digest, resources->vcpu,
-                                      resources->memory_mib, resources->disk_mib);
+    AUTO_FREE char *parts = xasprintf("%s %s %s %u %u %u", node.build, trust_root(), template_digest,
+                                      resources->vcpu, resources->memory_mib, resources->disk_mib);
     struct id recipe;
     FORMAT(recipe.text, "%.32s", sha256_to_hex(sha256(parts, strlen(parts))).text);
     if ((want->image = image_hold_recipe(recipe.text)))

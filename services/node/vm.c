@@ -9,6 +9,7 @@
 #include "node.h"
 #include "pool/pool.h"
 #include "priv_client.h"
+#include "trust.h"
 
 enum {
     END_RETRY_MS = 1000,
@@ -38,6 +39,7 @@ static void disconnect(struct vm *vm, const struct error *why) {
     relay_close(&vm->relay, why);
     leave_queue(vm);
     link_free(TAKE(vm->link));
+    egress_free(TAKE(vm->egress));
     /* A worker may be using it; on_job_done() then comes back here. */
     if (vm->machine && !vm->preparing)
         vm->driver->destroy(TAKE(vm->machine));
@@ -134,6 +136,7 @@ static void open_link(void *arg) {
                                                 on_link_activity};
     struct vm *vm = arg;
     vm->link = link_new(&HANDLER, vm);
+    egress_start(vm->egress, vm->state == VM_RUNNING);
 }
 
 static bool transmit(void *vm, const Berth__Packet *packet) {
@@ -216,6 +219,7 @@ static void send_identity(struct vm *vm) {
     vm->identity->time = clock_now();
     vm->configures_left--;
     Berth__Guest__Configure configure = *vm->identity;
+    configure.root_pem = (char *)trust_root();
     configure.entropy = pb_bytes(entropy, sizeof entropy);
     vm_call(vm, GUEST_REQUEST(CONFIGURE, configure, &configure), vm->configure_timeout_ms, on_identity_taken);
 }
@@ -250,6 +254,7 @@ static struct vm *vm_new(const char *id, const char *platform, const char *image
                       .image = image_hold_name(image_name),
                       .driver = node_driver_for(platform),
                       .platform = xstrdup(platform),
+                      .egress = egress_new(id),
                       .owner = owner,
                       .ctx = ctx,
                       .relay.shut = true,
@@ -484,7 +489,7 @@ static void on_files_removed(void *arg, const struct error *err) {
     free(vm);
 }
 
-static void on_jail_destroyed(void *arg, const Berth__Priv__Response *response, struct sock_fds *fds,
+static void on_jail_destroyed(void *arg, const void *response, struct sock_fds *fds,
                               const struct error *err) {
     struct vm *vm = arg;
     if (err) {

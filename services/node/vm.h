@@ -13,6 +13,7 @@
 #include "channel/link.h"
 #include "channel/message.h"
 #include "driver.h"
+#include "egress.h"
 #include "images.h"
 #include "relay.h"
 
@@ -54,6 +55,8 @@ struct vm {
     char *source_disk;
     struct machine *machine;
     struct link *link;
+    /* NULL once it is halted. */
+    struct egress *egress;
     struct relay relay;
     /* When it last served a call or said that it was busy; or else when this node agent first had it. */
     int64_t active_at;

@@ -9,7 +9,8 @@
 #include "upkeep.h"
 
 enum {
-    RETIME_MS = 20000
+    RETIME_MS = 20000,
+    ENFORCE_MS = 30000
 };
 
 static const struct error DELETED = {ERR_NOT_FOUND, "the sandbox was deleted"};
@@ -72,8 +73,11 @@ static void on_recorded(void *arg, const struct error *err) {
     sandbox->unrecorded = err;
     if (err)
         log_warning("%s: %s", sandbox->id.text, err->message);
-    /* A step that was done again could replace what the scheduler has been told is stored. */
-    if (err && work->outcome.n_receipts && work->failure.code == 0) {
+    /* A step that was done again could replace what the scheduler has been told is stored; and a restart
+     * would bring an older network policy back. */
+    bool matters = work->outcome.n_receipts ||
+                   (work->assignment && work->assignment->work_case == BERTH__ASSIGNMENT__WORK_ENFORCE);
+    if (err && matters && work->failure.code == 0) {
         work->failure = *err;
         sandbox->state = work->left;
         note_outcome(work);
@@ -270,6 +274,7 @@ static int check_possible(const struct sandbox *sandbox, const Berth__Assignment
     if (!sandbox->vm)
         return error_set(err, ERR_OPERATION_FAILED, "its node no longer has the sandbox");
     if (sandbox->state == STATE(FAILED) && assignment->work_case &&
+        assignment->work_case != BERTH__ASSIGNMENT__WORK_ENFORCE &&
         !(is_save && assignment->save->kind == KIND(DISK)))
         return error_set(err, ERR_OPERATION_FAILED, "the sandbox crashed: %s", sandbox->crash.message);
     if (assignment->if_idle && !upkeep_is_idle(sandbox))
@@ -277,14 +282,31 @@ static int check_possible(const struct sandbox *sandbox, const Berth__Assignment
     return 0;
 }
 
+static void take_network_policy(struct sandbox *sandbox, Berth__Assignment *assignment) {
+    if (pb_equal(sandbox->network_policy, assignment->network_policy))
+        return;
+    pb_free(TAKE_AS(sandbox->network_policy, TAKE(assignment->network_policy)));
+    if (sandbox->vm && sandbox->vm->egress)
+        egress_set(sandbox->vm->egress, sandbox->id.text, sandbox->network_policy);
+}
+
+static void await_gateway(struct work *work) {
+    if (work->sandbox->vm->egress)
+        egress_await(work->sandbox->vm->egress, ENFORCE_MS, work_next, work);
+    else
+        work_next(work, NULL);
+}
+
 static void begin(struct sandbox *sandbox, Berth__Assignment *assignment) {
     static stage_fn *const PAUSE[] = {stage_shut, stage_flush, stage_freeze, NULL};
+    static stage_fn *const ENFORCE[] = {await_gateway, NULL};
     struct work *work = work_new(sandbox, assignment, NO_STAGES);
     Berth__Policy policy = policy_over(assignment->policy, NULL);
     /* The guest learns the new idle limit with the time. */
     if (sandbox->vm && policy.idle_timeout_ms != sandbox->policy.idle_timeout_ms)
         sandbox->vm->clock_behind = true;
     sandbox->policy = policy;
+    take_network_policy(sandbox, assignment);
     image_release(&sandbox->forked);
     struct error err;
     if (check_possible(sandbox, assignment, &err) < 0) {
@@ -302,6 +324,9 @@ static void begin(struct sandbox *sandbox, Berth__Assignment *assignment) {
         work->stage = PAUSE;
         work->goal = STATE(PAUSED);
         sandbox->idle_wished_at = 0;
+        break;
+    case BERTH__ASSIGNMENT__WORK_ENFORCE:
+        work->stage = ENFORCE;
         break;
     case BERTH__ASSIGNMENT__WORK_RESUME:
         work->goal = STATE(RUNNING);

@@ -19,6 +19,7 @@
 #include "cgroups.h"
 #include "channel/message.h"
 #include "host/filter.h"
+#include "network.h"
 #include "pool/pool.h"
 #include "runtime.h"
 #include "settings/settings.h"
@@ -53,11 +54,11 @@ static int make_tap(uid_t uid, int *out, struct error *err) {
     /* Or the tap would give itself a link-local address, and the host's kernel would answer on it. */
     (void)file_put("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1", err);
     AUTO_CLOSE int tap = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
-    AUTO_CLOSE int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq create = {.ifr_name = JAIL_TAP, .ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR};
-    struct ifreq up = {.ifr_name = JAIL_TAP, .ifr_flags = IFF_UP};
-    if (tap < 0 || ioctl(tap, TUNSETIFF, &create) < 0 || ioctl(control, SIOCSIFFLAGS, &up) < 0)
+    if (tap < 0 || ioctl(tap, TUNSETIFF, &create) < 0)
         return error_errno(err, "cannot make a tap with /dev/net/tun");
+    if (network_raise_tap(err) < 0)
+        return err->code;
     if (runtime_is_qemu())
         *out = TAKE_FD(tap);
     else if (ioctl(tap, TUNSETOWNER, uid) < 0 || ioctl(tap, TUNSETPERSIST, 1) < 0)

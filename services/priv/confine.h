@@ -2,7 +2,7 @@
  * Starts a VMM in its jail. The child sheds the host in this order, while it is still root:
  *
  * 1. It is PID 1 of a new pid namespace, in its VM's cgroup, with new mount, IPC, UTS and cgroup namespaces.
- * 2. It makes a network namespace that holds one tap, with no address and no route.
+ * 2. It makes a network namespace that holds one tap, with no address as yet (network.h).
  * 3. Its root becomes a read-only tmpfs with the runtime as /usr and its VM's files in /vm. Only its own
  *    disk is writable, with the files that it writes for a snapshot, and Firecracker's place for sockets.
  * 4. It keeps only the descriptors that it was passed.

@@ -10,6 +10,7 @@
 #include "cgroups.h"
 #include "confine.h"
 #include "host/host.h"
+#include "network.h"
 #include "pool/pool.h"
 #include "runtime.h"
 #include "settings/settings.h"
@@ -244,4 +245,13 @@ int jail_open_sockets(const char *vm_id, struct sock_fds *out, struct error *err
     out->items[out->count++] =
         openat(process, "root" JAIL_SOCKETS, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     return out->items[0] < 0 ? error_errno(err, "cannot open the VMM's sockets") : 0;
+}
+
+int jail_listen(const char *vm_id, struct sock_fds *out, struct error *err) {
+    AUTO_CLOSE int process = open_process(vm_id, err);
+    if (process < 0)
+        return process;
+    AUTO_CLOSE int namespace = openat(process, "ns/net", O_RDONLY | O_CLOEXEC);
+    return namespace < 0 ? error_errno(err, "cannot open the VMM's network namespace")
+                         : network_listen(namespace, out, err);
 }

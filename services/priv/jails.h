@@ -24,3 +24,5 @@ int jail_promote(const char *vm_id, struct error *err);
 /* Opens the VMM's maps, pagemap, mem and status, for reading. */
 int jail_inspect(const char *vm_id, struct sock_fds *out, struct error *err);
 int jail_open_sockets(const char *vm_id, struct sock_fds *out, struct error *err);
+/* See network_listen(). */
+int jail_listen(const char *vm_id, struct sock_fds *out, struct error *err);

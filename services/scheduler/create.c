@@ -112,12 +112,15 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
         node_reserve(txn->db, demand_for(size, asked->require_kvm, snapshot, birth->boot), &node_id, err) < 0)
         return err->code;
 
+    AUTO_BYTES struct bytes network =
+        asked->network_policy ? pb_pack(&asked->network_policy->base) : (struct bytes){0};
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "INSERT INTO sandboxes (id, organization_id, project_id, name, state, generation, node_id, reserved, template,"
-        "  template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, require_kvm, family_id, parent_id, source_id, vmm, kvm)"
+        "  template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, require_kvm, family_id, parent_id, source_id, vmm, kvm,"
+        "  network_policy)"
         " SELECT $1, $2, $3, nullif($4, ''), 'creating', 0, id, true, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,"
-        "  nullif($16, ''), vmm, kvm FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
+        "  nullif($16, ''), vmm, kvm, $17 FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
         DB_TEXT(id.text), DB_TEXT(birth->organization_id), DB_TEXT(birth->project_id), DB_TEXT(asked->name),
         DB_TEXT(node_id.text),
         DB_TEXT(snapshot            ? snapshot->template
@@ -126,7 +129,7 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
         DB_TEXT(release.digest), DB_INT(size->vcpu), DB_INT(size->memory_mib), DB_INT(size->disk_mib),
         DB_TEXT(birth->metadata_json), DB_BYTES(env.data, env.size), DB_BOOL(asked->require_kvm),
         DB_TEXT(snapshot ? snapshot->family_id.text : id.text), DB_TEXT(birth->parent_id),
-        DB_TEXT(asked->snapshot_id));
+        DB_TEXT(asked->snapshot_id), DB_BYTES(network.data, network.size));
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return error_set(err, ERR_INTERNAL, "the sandbox could not be recorded");
@@ -151,6 +154,7 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
         return err->code;
     Berth__Resources size = resources_over(&snapshot.resources, asked.resources);
     asked.resources = &size;
+    asked.network_policy = asked.network_policy ?: snapshot.network_policy;
     struct birth birth = {organization_id,
                           command->project_id,
                           command->id,

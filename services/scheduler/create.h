@@ -12,7 +12,7 @@ struct birth {
     const char *operation_id, *fork_id;
     /* The sealed env in `asked` is bound to this. */
     const Berth__Command *command;
-    /* The size, the policy and the metadata here are final. */
+    /* The size, the policies and the metadata here are final. */
     const Berth__CreateSandbox *asked;
     const char *metadata_json;
     /* What it starts from; NULL for the template in `asked`. Its env lies under the one that was asked for.

@@ -42,6 +42,7 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
         asked.resources = (Berth__Resources *)&parent->resources;
         asked.require_kvm = parent->require_kvm;
         asked.policy = &policy;
+        asked.network_policy = parent->network_policy;
         struct id id = id_new("op_");
         AUTO_FREE char *metadata = NULL;
         AUTO_PB Berth__Operation *operation = NULL;

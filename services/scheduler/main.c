@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "keys.h"
 #include "migrate.h"
+#include "network.h"
 #include "nodes.h"
 #include "reconcile.h"
 #include "reports.h"
@@ -48,7 +49,7 @@ static void on_loaded(void *ctx, const struct error *failure) {
     if (failure)
         service_give_up(failure);
     if (bus_start("scheduler", on_bus_connect, &err) < 0 || commands_listen(&err) < 0 ||
-        reports_listen(&err) < 0 || nodes_listen(&err) < 0)
+        reports_listen(&err) < 0 || nodes_listen(&err) < 0 || network_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();
     collect_start();

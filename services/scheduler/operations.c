@@ -11,9 +11,19 @@ enum {
     QUEUED_MAX = 64
 };
 
-static const struct op_kind *const KINDS[] = {&OP_CREATE, &OP_DELETE,  &OP_PAUSE,    &OP_SUSPEND,
-                                              &OP_STOP,   &OP_WAKE,    &OP_SNAPSHOT, &OP_ROLLBACK,
-                                              &OP_FORK,   &OP_RECOVER, &OP_UPLOAD,   &OP_APPLY_POLICY};
+static const struct op_kind *const KINDS[] = {&OP_CREATE,
+                                              &OP_DELETE,
+                                              &OP_PAUSE,
+                                              &OP_SUSPEND,
+                                              &OP_STOP,
+                                              &OP_WAKE,
+                                              &OP_SNAPSHOT,
+                                              &OP_ROLLBACK,
+                                              &OP_FORK,
+                                              &OP_RECOVER,
+                                              &OP_UPLOAD,
+                                              &OP_APPLY_POLICY,
+                                              &OP_SET_NETWORK_POLICY};
 
 int operation_check(const struct sandbox *sandbox, enum trigger trigger, const char *verb,
                     struct error *err) {

@@ -41,7 +41,7 @@ struct op_kind {
                   struct error *err);
 };
 extern const struct op_kind OP_CREATE, OP_DELETE, OP_PAUSE, OP_SUSPEND, OP_STOP, OP_WAKE, OP_SNAPSHOT,
-    OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY;
+    OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY, OP_SET_NETWORK_POLICY;
 
 /*
  * Starts it, or queues it. One that could start and is refused leaves no row if it was requested, and

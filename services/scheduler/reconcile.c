@@ -5,6 +5,7 @@
 #include "fork.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
+#include "network.h"
 #include "operations.h"
 
 enum {
@@ -91,6 +92,7 @@ static void attend_to_one(struct txn *txn, void *found) {
 
 static void tidy(struct txn *txn, void *ctx) {
     outbox_retry(txn);
+    network_tidy(txn->db);
     db_exec(txn->db, "DELETE FROM refusals WHERE accept_by < micros(now() - interval '1 min')");
     db_exec(txn->db, "DELETE FROM events WHERE created_at < now() - interval '30 days'"
                      " AND position IN (SELECT position FROM events ORDER BY position LIMIT 1000)");

@@ -3,11 +3,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "db/network.h"
 #include "model/policy.h"
 #include "snapshots.h"
 #include "subjects.h"
 
 void sandbox_done(struct sandbox *sandbox) {
+    pb_free(TAKE(sandbox->network_policy));
     bytes_done(&sandbox->sealed_env);
     bytes_done(&sandbox->assignment);
 }
@@ -43,6 +45,7 @@ bool sandbox_from_row(struct row row, struct sandbox *out) {
                             .require_kvm = row_bool(row, "require_kvm"),
                             .resources = resources_from_row(row),
                             .policy = policy_over(policy, NULL),
+                            .network_policy = row_network_policy(row),
                             .sealed_env = row_bytes(row, "sealed_env"),
                             .assignment = row_bytes(row, "assignment")};
     out->announced = out->state;
@@ -144,6 +147,7 @@ static void describe(const struct sandbox *sandbox, Berth__Assignment *assignmen
     assignment->state = sandbox->state;
     assignment->step = sandbox->step;
     assignment->policy = (Berth__Policy *)&sandbox->policy;
+    assignment->network_policy = sandbox->network_policy;
 }
 
 void sandbox_assign(struct txn *txn, struct sandbox *sandbox, Berth__Assignment *assignment) {

@@ -25,6 +25,8 @@ struct sandbox {
     char digest[80], failure_code[64];
     Berth__Resources resources;
     Berth__Policy policy;
+    /* sandbox_store() does not write it. */
+    Berth__NetworkPolicy *network_policy;
     struct bytes sealed_env, assignment;
     /* The state that the last event gave. */
     Berth__State announced;
@@ -36,7 +38,7 @@ void sandbox_done(struct sandbox *sandbox);
     "id, organization_id, project_id, node_id, operation_id, family_id, base_id, anchor_id, working_id, "    \
     "state, previous_state, generation, version, epoch, step, revision, queued, crashes, reserved, "         \
     "require_kvm, template_digest, failure_code, vcpu, memory_mib, disk_mib, policy, sealed_env, "           \
-    "assignment, micros(crashed_at) AS crashed_at, micros(expires_at) AS expires_at, "                       \
+    "network_policy, assignment, micros(crashed_at) AS crashed_at, micros(expires_at) AS expires_at, "       \
     "micros(expiry_due_at) AS expiry_due_at"
 /* False if there is no such row. */
 bool sandbox_from_row(struct row row, struct sandbox *out);

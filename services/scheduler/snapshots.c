@@ -1,6 +1,7 @@
 #include "snapshots.h"
 
 #include "base/text.h"
+#include "db/network.h"
 #include "model/wire_error.h"
 #include "subjects.h"
 #include "json/json.h"
@@ -14,19 +15,20 @@ enum {
 
 #define SNAPSHOT_COLUMNS                                                                                     \
     "id, image_id, sandbox_id, family_id, node_id, kind, manifest_sha256, vcpu, memory_mib, disk_mib, "      \
-    "template, template_digest, platform, sealed_env"
+    "template, template_digest, platform, sealed_env, network_policy"
 
 /* What a snapshot takes from its sandbox `s` and node `n`. */
 #define INHERITED                                                                                            \
-    "organization_id, project_id, sandbox_id, family_id, node_id, template, template_digest, sealed_env, platform"
+    "organization_id, project_id, sandbox_id, family_id, node_id, template, template_digest, sealed_env, platform, network_policy"
 #define FROM_SANDBOX                                                                                         \
-    "s.organization_id, s.project_id, s.id, s.family_id, n.id, s.template, s.template_digest, s.sealed_env, n.platform"
+    "s.organization_id, s.project_id, s.id, s.family_id, n.id, s.template, s.template_digest, s.sealed_env, n.platform, s.network_policy"
 
 #define MARK_DELETED                                                                                         \
     "UPDATE snapshots SET state = 'deleted', sealed_env = NULL, label = NULL, collect_at = now()"
 
 void snapshot_done(struct snapshot *snapshot) {
     bytes_done(&snapshot->sealed_env);
+    pb_free(TAKE(snapshot->network_policy));
 }
 
 Berth__Resources resources_from_row(struct row row) {
@@ -53,7 +55,8 @@ static void from_row(struct row row, struct snapshot *out) {
                              .node_id = id_from(row_text(row, "node_id")),
                              .kind = streq(row_text(row, "kind"), "full") ? KIND(FULL) : KIND(DISK),
                              .resources = resources_from_row(row),
-                             .sealed_env = row_bytes(row, "sealed_env")};
+                             .sealed_env = row_bytes(row, "sealed_env"),
+                             .network_policy = row_network_policy(row)};
     out->durable = row_copy_bytes(row, "manifest_sha256", &out->manifest_sha256, sizeof out->manifest_sha256);
     FORMAT(out->template, "%s", row_text(row, "template"));
     FORMAT(out->digest, "%s", row_text(row, "template_digest"));
@@ -121,7 +124,7 @@ struct id snapshot_repeat(struct txn *txn, const struct sandbox *sandbox,
         "  manifest_sha256, needs, " INHERITED ")"
         " SELECT $1, n.image_id, 'ready', 'request', $2, nullif($3, ''), n.vcpu, n.memory_mib, n.disk_mib,"
         "  n.manifest_sha256, n.needs, s.organization_id, s.project_id, s.id, s.family_id, n.node_id, s.template,"
-        "  s.template_digest, s.sealed_env, n.platform FROM sandboxes s, snapshots n WHERE s.id = $4 AND n.id = $5",
+        "  s.template_digest, s.sealed_env, n.platform, s.network_policy FROM sandboxes s, snapshots n WHERE s.id = $4 AND n.id = $5",
         DB_TEXT(id.text), DB_TEXT(KIND_NAME(asked->kind)), DB_TEXT(asked->label), DB_TEXT(sandbox->id.text),
         DB_TEXT(sandbox->anchor_id.text));
     return id;

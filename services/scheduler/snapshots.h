@@ -13,6 +13,7 @@ struct snapshot {
     Berth__Resources resources;
     char template[320], digest[80], platform[160];
     struct bytes sealed_env;
+    Berth__NetworkPolicy *network_policy;
 };
 #define AUTO_SNAPSHOT AUTO(snapshot_done) struct snapshot
 void snapshot_done(struct snapshot *snapshot);

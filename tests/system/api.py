@@ -168,6 +168,13 @@ class Sandbox:
     def patch(self, **body):
         return self.api.request("PATCH", self.path, body)
 
+    def set_policy(self, *allow, exempt=(), **egress):
+        policy = {"egress": {"allow": allow, **egress}, "tls_interception_exemptions": exempt}
+        return self.api.request("PUT", f"{self.path}/network-policy", policy).expect(200)
+
+    def decisions(self, query=""):
+        return self.api.get(f"{self.path}/egress-log?limit=1000&{query}")["data"]
+
     def snapshot(self, **body):
         return self.do("snapshot", **body)["snapshot_id"]
 

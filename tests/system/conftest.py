@@ -1,13 +1,16 @@
+import json
 import shutil
 import signal
 import tempfile
 from pathlib import Path
 
 import pytest
+from egress import OPERATOR
+from internet import Internet
 from stack import Stack, read_if_there
 
 # These take about as long as the rest.
-SECOND_LANE = {"egress", "jail", "model", "neighbours", "object_store", "probe", "stack", "vmm"}
+SECOND_LANE = {"egress", "egress_clients", "jail", "model", "neighbours", "object_store", "probe", "stack", "vmm"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -76,3 +79,33 @@ def api(stack):
 @pytest.fixture
 def sandbox(api):
     return api.create()
+
+
+@pytest.fixture(scope="session")
+def shared_internet(shared_scratch):
+    with Internet(shared_scratch / "internet") as internet:
+        yield internet
+
+
+@pytest.fixture
+def internet(shared_internet):
+    shared_internet.forget()
+    return shared_internet
+
+
+@pytest.fixture(scope="module")
+def shared_wired_stack(shared_scratch, shared_internet, request):
+    # As an editor on Windows saves it.
+    operator = shared_scratch / "operator.json"
+    operator.write_text(json.dumps(OPERATOR, indent=2), encoding="utf-8-sig", newline="\r\n")
+    settings = [*shared_internet.settings, f"gateway.policy_file={operator}", "gateway.max_connections=40"]
+    with Stack(shared_scratch / request.module.__name__, *settings) as stack:
+        yield stack
+
+
+@pytest.fixture
+def wired_stack(shared_wired_stack, internet):
+    """One whose gateway reaches the test internet."""
+    yield shared_wired_stack
+    internet.go.set()
+    shared_wired_stack.api.delete_all()

@@ -17,7 +17,7 @@ SANITIZED = ROOT / "build/sanitize"
 BUILD = ROOT / "build" if os.environ.get("TEST_EMULATED_HOST") else SANITIZED
 FIRECRACKER = os.environ.get("TEST_FIRECRACKER", "")
 VMM = "firecracker" if FIRECRACKER else "qemu"
-SERVICES = ["edge", "scheduler", "credential", "node", "volume", "priv", "nats", "postgres"]
+SERVICES = ["edge", "scheduler", "credential", "node", "volume", "gateway", "priv", "nats", "postgres"]
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed|Permissions Violation")
 CLEAN_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "SUDO_"))}
 # ASan holds on to freed memory, by default 256 MiB of it, which would hide whether a service's own use is flat.

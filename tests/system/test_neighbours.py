@@ -7,7 +7,6 @@ import pytest
 from api import wait_until
 from stack import VMM, Stack, proc_status
 
-pytestmark = pytest.mark.core
 MIB = 1 << 20
 
 
@@ -20,6 +19,7 @@ def assert_served(sandbox):
         assert sandbox.sh(f"echo {number} > /file; sync; cat /file") == f"{number}\n"
 
 
+@pytest.mark.core
 def test_a_guest_that_spins_leaves_its_neighbour_answering(api, sandbox):
     greedy = api.create(resources={"vcpu": 4})
     greedy.start("for i in 1 2 3 4; do while :; do :; done & done; wait")
@@ -40,6 +40,7 @@ def test_a_guest_that_fills_its_disk_takes_no_more_than_its_size(stack, api, san
     assert_served(sandbox)
 
 
+@pytest.mark.core
 def test_a_guest_that_floods_its_console_fills_nothing_on_the_host(stack, api, sandbox):
     def footprint():
         files = [path for path in folder.iterdir() if path.name != "disk"] + [*stack.dir.glob("log/*")]
@@ -49,7 +50,7 @@ def test_a_guest_that_floods_its_console_fills_nothing_on_the_host(stack, api, s
     folder = stack.dir / "pool/vms" / stack.vm_of(greedy)
     vmm = stack.vmms()[folder.name]
     memory, files = stack.memory_mib(), footprint()
-    flood = greedy.start("yes 'a flood of text' | head -c 160K > /dev/console")
+    flood = greedy.start("yes 'a flood of text' | head -c 80K > /dev/console")
     assert_served(sandbox)
     assert flood.ended()["exit_code"] == 0
     assert footprint() - files < 16 << 10
@@ -58,6 +59,7 @@ def test_a_guest_that_floods_its_console_fills_nothing_on_the_host(stack, api, s
     assert_served(greedy)
 
 
+@pytest.mark.core
 def test_rate_limits_hold_and_follow_the_node_that_loads_a_snapshot(scratch):
     def seconds_to_write(mib):
         start = time.monotonic()

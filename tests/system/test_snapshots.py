@@ -268,7 +268,6 @@ def test_a_server_and_a_stream_are_unharmed_by_twenty_snapshots(api, sandbox):
         clone.delete()
 
 
-@pytest.mark.core
 def test_snapshots_taken_while_bytes_pour_through_the_channel_all_load(sandbox):
     def trickle():
         while not done.is_set():
@@ -289,7 +288,6 @@ def test_snapshots_taken_while_bytes_pour_through_the_channel_all_load(sandbox):
     assert sandbox.sh("tr -cd x < /upload | wc -c") == f"{size}\n"
 
 
-@pytest.mark.core
 def test_freed_memory_goes_back_to_the_host_and_stays_out_of_snapshots(stack, api):
     def host_mib():
         return int(proc_status(stack.vmms()[stack.vm_of(sandbox)])["RssAnon"].split()[0]) >> 10

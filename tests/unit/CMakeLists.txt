@@ -22,6 +22,8 @@ unit_test(pages services/node/dirty.c)
 unit_test(journal guestd/journal.c)
 unit_test(platform)
 unit_test(filter)
+unit_test(network services/gateway/reach.c)
+target_link_libraries(test_network PRIVATE PkgConfig::libmnl)
 unit_test(harvest services/node/harvest.c services/node/harvest_diff.c services/node/dirty.c)
 unit_test(vmm_input services/node/console.c services/node/vsock.c services/node/firecracker_api.c)
 

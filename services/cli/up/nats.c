@@ -33,6 +33,7 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add(publish, SUBJECT_COMMAND, "*");
         strings_add(publish, SUBJECT_RELAY, "*");
         strings_add(publish, SUBJECT_LIVENESS, "*");
+        strings_add(publish, SUBJECT_EGRESS_FLUSH, "*");
         strings_add(subscribe, SUBJECT_REPLY, "*", "*");
         strings_add(subscribe, SUBJECT_EVENT, "*", "*");
     } else if (streq(user, "scheduler")) {
@@ -46,15 +47,26 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add_words(subscribe, SUBJECT_DELIVER_COMMANDS " " SUBJECT_DELIVER_REPORTS);
         strings_add(subscribe, SUBJECT_HEARTBEAT, "*");
         strings_add(publish, SUBJECT_COLLECT);
+        strings_add(subscribe, SUBJECT_EGRESS, "*");
+        strings_add(publish, SUBJECT_INBOX, "gateway", ">");
     } else if (streq(user, "credential")) {
         strings_add(publish, SUBJECT_INBOX, "node", ">");
         strings_add(publish, SUBJECT_INBOX, "volume", ">");
+        strings_add(publish, SUBJECT_INBOX, "gateway", ">");
         strings_add(subscribe, SUBJECT_UNWRAP, "*");
+        strings_add(subscribe, SUBJECT_CERTIFY, "*");
+        strings_add(subscribe, SUBJECT_ROOT);
+    } else if (streq(user, "gateway")) {
+        strings_add(publish, SUBJECT_CERTIFY, node);
+        strings_add(publish, SUBJECT_EGRESS, node);
+        strings_add(publish, SUBJECT_INBOX, "edge", ">");
+        strings_add(subscribe, SUBJECT_EGRESS_FLUSH, node);
     } else if (streq(user, "node")) {
         strings_add(publish, JETSTREAM_ACK, STREAM_ASSIGNMENTS, node);
         strings_add(publish, SUBJECT_REPORT, node);
         strings_add(publish, SUBJECT_HEARTBEAT, node);
         strings_add(publish, SUBJECT_VOLUME, node);
+        strings_add(publish, SUBJECT_ROOT);
         strings_add(publish, SUBJECT_UNWRAP, node);
         strings_add(publish, SUBJECT_INBOX, "edge", ">");
         strings_add(subscribe, SUBJECT_LIVENESS, node);

@@ -9,6 +9,8 @@
 
 /* Only berth-volume is to see it. */
 static char *s3_secret;
+/* Only berth-gateway, since it may hold a password. */
+static char *proxy_url;
 
 /* A stack that was started with another store would take its snapshots for lost. */
 static int choose_store(struct stack *stack, struct error *err) {
@@ -37,18 +39,36 @@ static int grant_master_key(struct launch *launch, struct error *err) {
                           launch->uid, err);
 }
 
+/* The user's file may be closed to the services, or named from this working directory. */
+static int share_file(const struct stack *stack, const char *key, struct error *err) {
+    AUTO_BYTES struct bytes content = {0};
+    struct path copy = path_of("%s/run/%s", stack->dir.text, key);
+    if (*setting_text(key) && (file_read(setting_text(key), 16 * MIB, &content, err) < 0 ||
+                               file_replace(copy.text, content.data, content.size, 0644, false, err) < 0 ||
+                               settings_set(key, copy.text, err) < 0))
+        return error_wrap(err, "%s", key);
+    return 0;
+}
+
+static int configure_gateway(const struct stack *stack, struct error *err) {
+    proxy_url = xstrdup(setting_text("gateway.upstream_proxy"));
+    setting_unset("gateway.upstream_proxy");
+    return stack_own_directory(IN_STACK(stack, "run/gateway"), stack_uid(stack, USER_GATEWAY), 0711, err)
+               ?: share_file(stack, "gateway.policy_file", err) ?: share_file(stack, "gateway.upstream_ca", err);
+}
+
 int services_configure(struct stack *stack, struct error *err) {
     char node_uid[24], jail_uid[24];
     FORMAT(node_uid, "%u", stack_uid(stack, USER_NODE));
     FORMAT(jail_uid, "%u", stack_uid(stack, USER_FIRST_JAIL));
     struct path pool = path_of("%s/pool", stack->dir.text), kernel = path_of("%s/kernel", stack->dir.text),
-
-                socket = path_of("%s/run/priv.sock", stack->dir.text);
+                socket = path_of("%s/run/priv.sock", stack->dir.text),
+                gateway = path_of("%s/run/gateway/socket", stack->dir.text);
     /* Those without a value differ from service to service. */
     const char *const managed[][2] = {
         {"node.pool_dir", pool.text},
         {"node.kernel_dir", kernel.text},
-
+        {"gateway.socket", gateway.text},
         {"priv.socket", socket.text},
         {"priv.cgroup", stack->id.text},
         {"priv.node_uid", node_uid},
@@ -65,7 +85,7 @@ int services_configure(struct stack *stack, struct error *err) {
         if (managed[i][1] && settings_set(managed[i][0], managed[i][1], err) < 0)
             return err->code;
     }
-    return choose_store(stack, err);
+    return configure_gateway(stack, err) ?: choose_store(stack, err);
 }
 
 int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], struct error *err) {
@@ -78,6 +98,7 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
                 {"credential", USER_CREDENTIAL, true},
                 {"node", USER_NODE},
                 {"volume", USER_VOLUME},
+                {"gateway", USER_GATEWAY},
                 {"priv"}};
 
     struct child *nats = &children[COUNT(OURS)], *postgres = nats + 1;
@@ -102,6 +123,8 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
             launch_add_setting(launch, "edge.bootstrap_key", stack->api_key.text);
         if (OURS[i].user == USER_VOLUME)
             launch_add_setting(launch, "volume.s3_secret_key", s3_secret);
+        if (OURS[i].user == USER_GATEWAY)
+            launch_add_setting(launch, "gateway.upstream_proxy", proxy_url);
         if (OURS[i].user == USER_CREDENTIAL && grant_master_key(launch, err) < 0)
             return err->code;
         if (!is_root && nats_grant(launch, OURS[i].name, err) < 0)

@@ -6,7 +6,7 @@
 enum {
     STAGE_STORES,
     STAGE_SERVICES,
-    SERVICE_COUNT = 8
+    SERVICE_COUNT = 9
 };
 
 /* Sets the settings that follow from the stack. Refuses those that the user gave and may not. */

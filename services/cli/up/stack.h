@@ -25,6 +25,7 @@ enum stack_user {
     USER_VOLUME,
     USER_NATS,
     USER_CREDENTIAL,
+    USER_GATEWAY,
     USER_FIRST_JAIL = 100
 };
 

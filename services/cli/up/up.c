@@ -83,8 +83,8 @@ static int supervise_stack(struct stack *stack, const char *url, struct error *e
     umask(022);
     if (stack_make_directory(stack, err) < 0 || stack_locate(stack, PATH("%s", stack->dir.text), err) < 0 ||
         stack_lock(stack, err) < 0 || stack_load_or_create(stack, err) < 0 ||
-        adopt_preset_key(stack, err) < 0 || services_configure(stack, err) < 0 ||
-        dir_make(IN_STACK(stack, "run"), 0755, err) < 0 || dir_make(IN_STACK(stack, "log"), 0700, err) < 0 ||
+        adopt_preset_key(stack, err) < 0 || dir_make(IN_STACK(stack, "run"), 0755, err) < 0 ||
+        services_configure(stack, err) < 0 || dir_make(IN_STACK(stack, "log"), 0700, err) < 0 ||
         chdir("/") < 0)
         return err->code;
     int r = run_children(stack, url, err);

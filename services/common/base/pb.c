@@ -24,6 +24,14 @@ void *pb_copy(const ProtobufCMessage *message) {
     return checked(pb_unpack(message->descriptor, packed.data, packed.size));
 }
 
+bool pb_equal(const void *a, const void *b) {
+    if (!a || !b)
+        return a == b;
+    AUTO_BYTES struct bytes first = pb_pack(a);
+    AUTO_BYTES struct bytes second = pb_pack(b);
+    return first.size == second.size && memcmp(first.data, second.data, first.size) == 0;
+}
+
 char *pb_text(ProtobufCBinaryData bytes) {
     return bytes.len && memchr(bytes.data, '\0', bytes.len) ? NULL : xmemdup(bytes.data, bytes.len);
 }

@@ -16,6 +16,8 @@ struct bytes pb_pack(const ProtobufCMessage *message);
 /* NULL if the bytes are no such message. Strings are never NULL; messages inside may be. */
 void *pb_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size);
 void *pb_copy(const ProtobufCMessage *message);
+/* Of two messages of one type. NULL equals only NULL. */
+bool pb_equal(const void *a, const void *b);
 
 /* For filling a message that is only packed: protobuf-c has no const. */
 static inline ProtobufCBinaryData pb_bytes(const void *data, size_t size) {

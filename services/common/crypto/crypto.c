@@ -196,3 +196,28 @@ void box_encrypt(const struct secret_key *key, struct bytes associated, uint8_t 
 bool box_decrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size) {
     return box_apply(key, associated, box, size, false);
 }
+
+enum {
+    WRAP_FORMAT = 1
+};
+
+struct bytes box_wrap(const struct secret_key *key, const char *context, struct bytes plain) {
+    struct bytes wrapped = {.size = 1 + plain.size + ENCRYPTED_EXTRA};
+    wrapped.data = xcalloc(wrapped.size, 1);
+    *wrapped.data = WRAP_FORMAT;
+    memcpy(wrapped.data + 1 + ENCRYPTED_HEAD, plain.data, plain.size);
+    box_encrypt(key, TEXT_BYTES(context), wrapped.data + 1, plain.size);
+    return wrapped;
+}
+
+bool box_unwrap(const struct secret_key *key, const char *context, struct bytes wrapped,
+                struct bytes *plain) {
+    if (wrapped.size < 1 + ENCRYPTED_EXTRA || *wrapped.data != WRAP_FORMAT)
+        return false;
+    size_t size = wrapped.size - 1 - ENCRYPTED_EXTRA;
+    AUTO(bytes_wipe) struct bytes box = {xmemdup(wrapped.data + 1, wrapped.size - 1), wrapped.size - 1};
+    if (!box_decrypt(key, TEXT_BYTES(context), box.data, size))
+        return false;
+    *plain = (struct bytes){xmemdup(box.data + ENCRYPTED_HEAD, size), size};
+    return true;
+}

@@ -54,6 +54,11 @@ enum {
 /* Both work in place: the `size` bytes of text lie ENCRYPTED_HEAD into a box of ENCRYPTED_EXTRA more. */
 void box_encrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size);
 bool box_decrypt(const struct secret_key *key, struct bytes associated, uint8_t *box, size_t size);
+/* For storing: the byte 1, then such a box, with `context` as associated data. The caller frees the result.
+ */
+struct bytes box_wrap(const struct secret_key *key, const char *context, struct bytes plain);
+/* False if it is damaged, or of another key or context. A NUL follows *plain, which the caller wipes. */
+bool box_unwrap(const struct secret_key *key, const char *context, struct bytes wrapped, struct bytes *plain);
 #define TEXT_BYTES(text) ((struct bytes){(uint8_t *)(text), strlen(text)})
 
 /* bytes_done() for secrets. */

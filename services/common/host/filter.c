@@ -66,10 +66,10 @@ static int allow_if(scmp_filter_ctx filter, int call, unsigned argument, uint64_
 
 static int add_rules(scmp_filter_ctx filter, const struct filter_extras *extras) {
     AUTO(strings_done) struct strings names = {0};
-    strings_add_words(&names, ORDINARY);
+    strings_add_words(&names, extras->bare ? "" : ORDINARY);
     strings_add_words(&names, extras->calls);
-    int r = 0;
-    for (size_t i = 0; r == 0 && i < COUNT(NARROW); i++)
+    int r = !extras->bare ? 0 : allow_if(filter, SCMP_SYS(sendto), 3, MSG_FASTOPEN, 0) ?: allow_if(filter, SCMP_SYS(sendmsg), 2, MSG_FASTOPEN, 0);
+    for (size_t i = 0; r == 0 && !extras->bare && i < COUNT(NARROW); i++)
         r = allow_if(filter, NARROW[i].call, NARROW[i].argument, NARROW[i].mask, NARROW[i].value);
     for (size_t i = 0; r == 0 && i < COUNT(extras->families) && extras->families[i]; i++)
         r = allow_if(filter, SCMP_SYS(socket), 0, UINT32_MAX, extras->families[i]);

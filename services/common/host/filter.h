@@ -12,6 +12,8 @@ struct filter_extras {
     const char *calls;
     /* The families in which it may make sockets, up to the first zero. */
     int families[4];
+    /* It gets only `calls`, and may send, but not so as to connect. */
+    bool bare;
 };
 
 /* A compiled program, so that entering it costs only the system call. */

@@ -47,3 +47,26 @@ size_t json_count_marks(const char *text, size_t size) {
     }
     return marks;
 }
+
+json_t *json_texts(char *const *texts, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        (void)json_array_append_new(list, json_text(texts[i]));
+    return list;
+}
+
+int json_read_object(struct bytes text, json_t **out, struct error *err) {
+    /* PowerShell, and editors on Windows, put a byte order mark first. */
+    size_t skip = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    while (skip < text.size && text.data[skip] && strchr(" \t\r\n", text.data[skip]))
+        skip++;
+    json_error_t problem = {0};
+    *out = skip == text.size
+               ? json_object()
+               : json_loadb((const char *)text.data + skip, text.size - skip,
+                            JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    if (!*out)
+        return error_set(err, -EINVAL, "not valid JSON: %s, at line %d, column %d", problem.text,
+                         problem.line, problem.column);
+    return json_is_object(*out) ? 0 : error_set(err, -EINVAL, "not a JSON object");
+}

@@ -24,3 +24,7 @@ int64_t json_member_int(const json_t *object, const char *key);
 
 /* About how many values a text holds. Parsed, each takes a hundred times its least size. */
 size_t json_count_marks(const char *text, size_t size);
+
+json_t *json_texts(char *const *texts, size_t count);
+/* An object as people save one: after a byte order mark, or not there at all, which is an empty one. */
+int json_read_object(struct bytes text, json_t **out, struct error *err);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
+#include "network/check.h"
 
 bool digest_valid(const char *text) {
     const char *hex = skip_prefix(text, DIGEST_PREFIX);
@@ -130,7 +131,7 @@ static int check_create(const Berth__CreateSandbox *create, struct error *err) {
         return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
     if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
         check_size(create->resources, err) < 0 || check_name(create->name, err) < 0 ||
-        policy_check(create->policy, err) < 0)
+        policy_check(create->policy, err) < 0 || network_policy_check(create->network_policy, err) < 0)
         return err->code;
     return metadata_check(create->metadata, create->n_metadata, err);
 }
@@ -160,6 +161,8 @@ int command_check(const Berth__Command *command, struct error *err) {
         if (check_size(command->update->resources, err) < 0 || policy_check(command->update->policy, err) < 0)
             return err->code;
         return metadata_check(command->update->metadata, command->update->n_metadata, err);
+    case BERTH__COMMAND__ACTION_SET_NETWORK_POLICY:
+        return network_policy_check(command->set_network_policy->policy, err);
     default:
         return 0;
     }

@@ -9,6 +9,7 @@
  *                            file if it was booted, and `record` once it serves a sandbox. QEMU's has
  *                            its sockets and `freed`; Firecracker's has `console` and `diff`
  *   node/key                 the node's private key
+ *   node/root.pem            a copy of the installation's root certificate
  *   runtime/<fingerprint>/   the VMM's program and libraries
  *
  * berth-volume owns the first, berth-priv the last, and berth-node the rest. berth-volume may also

@@ -69,16 +69,20 @@ static int run_verb(const struct service *service, int count, char **words) {
     return usage(service, stderr);
 }
 
-static int confine(struct error *err) {
-    static const struct filter_extras EXTRAS = {
+static int confine(const struct service *service, bool for_verb, struct error *err) {
+    /* A verb keeps its capabilities, since the build runs one as root in a user's checkout. */
+    if (!for_verb && (capabilities_drop(false, err) < 0 || (service->prepare && service->prepare(err) < 0)))
+        return err->code;
+    AUTO_FREE char *calls = xasprintf(
 #ifdef __SANITIZE_ADDRESS__
         /* The leak checker stops the threads from a process of its own. */
         "clone getdents ptrace wait4 "
 #endif
-        "fcntl flock ioctl mknodat",
-        {AF_UNIX, AF_INET, AF_INET6}};
+        "fcntl flock ioctl mknodat %s",
+        service->calls ?: "");
     AUTO_BYTES struct bytes program = {0};
-    return filter_compile(&EXTRAS, &program, err) ?: filter_enter(program, err);
+    return filter_compile(&(struct filter_extras){calls, {AF_UNIX, AF_INET, AF_INET6}}, &program, err)
+               ?: filter_enter(program, err);
 }
 
 static void on_stop_signal(void *ctx) {
@@ -110,8 +114,7 @@ int service_main(const struct service *service, int argc, char **argv) {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    /* A verb keeps its capabilities, since the build runs one as root in a user's checkout. */
-    if (!service->privileged && ((optind == argc && capabilities_drop(false, &err) < 0) || confine(&err) < 0))
+    if (!service->privileged && confine(service, optind < argc, &err) < 0)
         service_give_up(&err);
     if (optind < argc)
         return run_verb(service, argc - optind, argv + optind);

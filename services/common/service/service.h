@@ -19,6 +19,10 @@ struct service {
     const struct service_verb *verbs;
     /* Any other gives up all capabilities and takes a seccomp filter before it starts. */
     bool privileged;
+    /* Runs before that filter is in place, and not for a verb. May be NULL. */
+    int (*prepare)(struct error *err);
+    /* More system calls for it, as in host/filter.h. May be NULL. */
+    const char *calls;
 };
 
 /* Takes --config FILE and --set KEY=VALUE. Returns the exit status. */

@@ -10,7 +10,7 @@
 struct fields {
     const json_t *object;
     /* For messages: "" or "resources.". */
-    char prefix[32];
+    char prefix[128];
     /* Its code is 0 until something is wrong. Nested readers share it. */
     struct error *err;
 };

@@ -1,0 +1,352 @@
+#include "http1.h"
+
+#include <llhttp.h>
+
+#include "request.h"
+
+/* One direction's current message. */
+struct message {
+    llhttp_t parser;
+    struct http_head head;
+    struct end *from, *to;
+    bool has_head, chunked, complete;
+};
+
+struct http1 {
+    struct connection *connection;
+    struct message out, back;
+    /* Set while one is under way. */
+    struct request request;
+    bool is_old, wants_websocket, closes, answered_before;
+    struct refusal refusal;
+};
+
+enum {
+    GO_ON = 0,
+    NO_BODY = 1
+};
+
+static struct message *message_of(llhttp_t *parser) {
+    return (struct message *)parser;
+}
+
+/* ---- Writing ---- */
+
+static void put(const struct message *message, const char *text) {
+    (void)evbuffer_add(message->to->out, text, strlen(text));
+}
+
+static void put_field(const struct message *message, const char *name, const char *value) {
+    struct evbuffer_iovec parts[] = {
+        {(char *)name, strlen(name)}, {": ", 2}, {(char *)value, strlen(value)}, {"\r\n", 2}};
+    (void)evbuffer_add_iovec(message->to->out, parts, COUNT(parts));
+}
+
+/* Those that concern one hop, and those that are written afresh. */
+static bool is_ours(const char *name) {
+    static const char *const NAMES[] = {"connection",       "content-length",    "host",
+                                        "http2-settings",   "keep-alive",        "proxy-authorization",
+                                        "proxy-connection", "transfer-encoding", "upgrade"};
+    for (size_t i = 0; i < COUNT(NAMES); i++)
+        if ((*name | 0x20) == *NAMES[i] && strcasecmp(name, NAMES[i]) == 0)
+            return true;
+    return false;
+}
+
+static int check_fields(struct message *message) {
+    size_t count = 0;
+    FIELD_FOREACH(field, &message->head) {
+        if (++count > HTTP_HEADERS_MAX)
+            return http_head_refuse(&message->head, 431, "there are more than 100 headers");
+        if (!*field.name || strpbrk(field.name, " \t") || strpbrk(field.value, "\r\n"))
+            return http_head_refuse(&message->head, 400, "a header is malformed");
+    }
+    return 0;
+}
+
+static void put_fields(const struct message *message) {
+    FIELD_FOREACH(field, &message->head)
+    if (!is_ours(field.name))
+        put_field(message, field.name, field.value);
+}
+
+/* Whether the value is that word, with nothing but space after it. */
+static bool is_word(const char *value, const char *word) {
+    size_t length = strlen(word);
+    return value && strncasecmp(value, word, length) == 0 && !value[length + strspn(value + length, " \t")];
+}
+
+static int check_framing(struct message *message) {
+    const llhttp_t *parser = &message->parser;
+    const char *coding = field_only(&message->head, "transfer-encoding");
+    if (parser->http_major != 1)
+        return http_head_refuse(&message->head, 400, "it is not HTTP/1");
+    if (coding && (!is_word(coding, "chunked") || !(parser->flags & F_CHUNKED) || parser->http_minor == 0 ||
+                   parser->flags & F_CONTENT_LENGTH))
+        return http_head_refuse(&message->head, 400, "its Transfer-Encoding is not chunked alone");
+    message->chunked = coding;
+    return check_fields(message);
+}
+
+static void end_head(struct message *message, const char *connection) {
+    put_fields(message);
+    if (message->parser.flags & F_CONTENT_LENGTH)
+        (void)evbuffer_add_printf(message->to->out, "Content-Length: %ju\r\n",
+                                  (uintmax_t)message->parser.content_length);
+    if (message->chunked)
+        put(message, "Transfer-Encoding: chunked\r\n");
+    put(message, connection);
+    put(message, "\r\n");
+    message->has_head = true;
+    /* Trailers are collected in their place. */
+    message->head.fields.size = 0;
+}
+
+#define UPGRADE "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+#define CLOSE "Connection: close\r\n"
+
+/* ---- What the parsers find ---- */
+
+static int on_target(llhttp_t *parser, const char *at, size_t size) {
+    return http_head_add_target(&message_of(parser)->head, at, size);
+}
+
+static int on_field(llhttp_t *parser, const char *at, size_t size) {
+    return http_head_add_field(&message_of(parser)->head, at, size);
+}
+
+static int on_field_end(llhttp_t *parser) {
+    return on_field(parser, "", 1);
+}
+
+/* The path in a target; and in *authority the host that it is for, which the caller frees. */
+static const char *split_target(const struct message *message, char **authority) {
+    const char *target = (const char *)message->head.target.data ?: "",
+               *host = field_only(&message->head, "host");
+    const char *absolute = strncasecmp(target, "http://", 7) == 0    ? target + 7
+                           : strncasecmp(target, "https://", 8) == 0 ? target + 8
+                                                                     : NULL;
+    size_t length = host ? strlen(host) : 0;
+    while (length > 0 && strchr(" \t", host[length - 1]))
+        length--;
+    /* One that names two hosts, or none where it must, names "". */
+    if (absolute && (!host || strcspn(absolute, "/") != length || strncasecmp(absolute, host, length) != 0))
+        length = 0;
+    *authority = host || absolute || message->parser.http_minor > 0 ? xmemdup(host ?: "", length) : NULL;
+    return absolute ? strchr(absolute, '/') ?: "/" : target;
+}
+
+static int on_request_head(llhttp_t *parser) {
+    struct http1 *http = parser->data;
+    struct message *message = &http->out;
+    AUTO_FREE char *authority = NULL;
+    if (check_framing(message) < 0)
+        return -1;
+    http->request = (struct request){xstrdup(llhttp_method_name(parser->method)),
+                                     xstrdup(split_target(message, &authority))};
+    if (request_admit(http->connection, &http->request, authority, &http->refusal) < 0)
+        return -1;
+    http->wants_websocket = TAKE_AS(parser->upgrade, 0) && parser->method == HTTP_GET &&
+                            is_word(field_only(&message->head, "upgrade"), "websocket");
+    http->is_old = parser->http_minor == 0;
+    http->closes = http->is_old || !llhttp_should_keep_alive(parser);
+    put(message, http->request.method);
+    put(message, " ");
+    put(message, http->request.path);
+    put(message, http->is_old ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
+    put_field(message, "Host", request_authority(http->connection).text);
+    end_head(message, http->wants_websocket ? UPGRADE : http->closes ? CLOSE : "");
+    return GO_ON;
+}
+
+static bool is_interim(const struct message *message) {
+    return message->parser.status_code < 200 && message->parser.status_code != 101;
+}
+
+static int on_response_head(llhttp_t *parser) {
+    struct http1 *http = parser->data;
+    struct message *message = &http->back;
+    int status = parser->status_code;
+    if (check_framing(message) < 0)
+        return -1;
+    if (status < 100 || status > 999 || (http->is_old && message->chunked) ||
+        (status == 101 &&
+         !(http->wants_websocket && is_word(field_only(&message->head, "upgrade"), "websocket"))))
+        return http_head_refuse(&message->head, 0, "it does not answer what was asked");
+    bool no_body = status < 200 || status == 204 || status == 304 || streq(http->request.method, "HEAD");
+    bool ends_with_connection = !no_body && !message->chunked && !(parser->flags & F_CONTENT_LENGTH);
+    parser->upgrade = 0;
+    if (!is_interim(message))
+        http->closes |= ends_with_connection || parser->flags & F_CONNECTION_CLOSE ||
+                        (parser->http_minor == 0 && !(parser->flags & F_CONNECTION_KEEP_ALIVE));
+    (void)evbuffer_add_printf(message->to->out, "HTTP/1.1 %d %s\r\n", status,
+                              (const char *)message->head.target.data ?: "");
+    end_head(message, status == 101 ? UPGRADE : http->closes && status >= 200 ? CLOSE : "");
+    message->chunked &= !no_body;
+    return no_body ? NO_BODY : GO_ON;
+}
+
+static int on_body(llhttp_t *parser, const char *at, size_t size) {
+    const struct message *message = message_of(parser);
+    if (message->chunked && size)
+        (void)evbuffer_add_printf(message->to->out, "%zx\r\n", size);
+    (void)evbuffer_add(message->to->out, at, size);
+    if (message->chunked && size)
+        put(message, "\r\n");
+    return 0;
+}
+
+static int on_complete(llhttp_t *parser) {
+    struct message *message = message_of(parser);
+    if (message->chunked) {
+        if (check_fields(message) < 0)
+            return -1;
+        put(message, "0\r\n");
+        put_fields(message);
+        put(message, "\r\n");
+    }
+    message->complete = true;
+    return HPE_PAUSED;
+}
+
+static void await(struct http1 *http, struct message *message) {
+#define SHARED                                                                                               \
+    .on_header_field = on_field, .on_header_field_complete = on_field_end, .on_header_value = on_field,      \
+    .on_header_value_complete = on_field_end, .on_body = on_body, .on_message_complete = on_complete
+    static const llhttp_settings_t REQUEST = {SHARED, .on_url = on_target,
+                                              .on_headers_complete = on_request_head},
+                                   RESPONSE = {SHARED, .on_status = on_target,
+                                               .on_headers_complete = on_response_head};
+    bool is_request = message == &http->out;
+    http_head_done(&message->head);
+    message->has_head = message->chunked = message->complete = false;
+    llhttp_init(&message->parser, is_request ? HTTP_REQUEST : HTTP_RESPONSE,
+                is_request ? &REQUEST : &RESPONSE);
+    message->parser.data = http;
+}
+
+/* ---- Running ---- */
+
+/* 1 if it has taken any input, and -1 if that was bad. */
+static int feed(struct message *message) {
+    int fed = 0;
+    for (size_t size;
+         !message->complete && end_has_room(message->to) && evbuffer_get_length(message->from->in); fed = 1) {
+        size = evbuffer_get_contiguous_space(message->from->in) ?: 1;
+        const char *data = (const char *)evbuffer_pullup(message->from->in, (ssize_t)size);
+        llhttp_errno_t result = http_head_scan(&message->head, data, size) < 0
+                                    ? HPE_USER
+                                    : llhttp_execute(&message->parser, data, size);
+        if (result != HPE_OK && result != HPE_PAUSED)
+            return -1;
+        (void)evbuffer_drain(message->from->in,
+                             result == HPE_OK ? size
+                                              : (size_t)(llhttp_get_error_pos(&message->parser) - data));
+    }
+    return fed;
+}
+
+static const char *fault_of(const struct message *message) {
+    return message->head.refusal ?: llhttp_get_error_reason(&message->parser) ?: "it is malformed";
+}
+
+/* Once the origin's answer has begun, all that can be done is to cut it short. */
+static bool refuse(struct http1 *http) {
+    const struct refusal *refusal = &http->refusal;
+    bool to_head = http->request.method && streq(http->request.method, "HEAD");
+    if (!http->back.has_head)
+        (void)evbuffer_add_printf(
+            http->back.to->out,
+            "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n" REFUSAL_HEADER
+            ": %s\r\n" CLOSE "\r\n%s",
+            refusal->status, http_reason(refusal->status), strlen(refusal->text), refusal_kind(refusal),
+            to_head ? "" : refusal->text);
+    return connection_finish(http->connection, !http->back.has_head);
+}
+
+static bool is_drained(const struct end *end) {
+    return end->ended && !evbuffer_get_length(end->in);
+}
+
+static bool after_response(struct http1 *http) {
+    bool interim = is_interim(&http->back), upgraded = http->back.parser.status_code == 101;
+    await(http, &http->back);
+    if (interim)
+        return true;
+    if (upgraded && http->out.complete) {
+        http->connection->websocket_path = TAKE(http->request.path);
+        return connection_splice(http->connection);
+    }
+    if (http->closes || !http->out.complete)
+        return connection_finish(http->connection, true);
+    await(http, &http->out);
+    request_done(&http->request);
+    return http->answered_before = true;
+}
+
+static bool after_origin(struct http1 *http) {
+    struct connection *connection = http->connection;
+    /* A client expects that of a connection that it has used before, and tries a new one. */
+    if (http->back.has_head || (http->answered_before && http->back.head.size == 0))
+        return connection_finish(connection, !connection->origin.broken);
+    error_set(&connection->trouble, -ECONNRESET, "it closed the connection without an answer");
+    refusal_for_trouble(connection, &http->refusal);
+    return refuse(http);
+}
+
+static bool step(struct connection *connection) {
+    struct http1 *http = connection->state;
+    if (connection->guest.broken)
+        return connection_abort(connection);
+    int sent = feed(&http->out);
+    if (sent < 0 && !http->refusal.status)
+        refusal_set(&http->refusal, http->out.head.status ?: 400, "the request is malformed: %s",
+                    fault_of(&http->out));
+    else if (sent >= 0 && http->request.method && connection->trouble.code < 0)
+        refusal_for_trouble(connection, &http->refusal);
+    if (http->refusal.status)
+        return refuse(http);
+    if (!http->request.method) {
+        /* With no request there is nothing for the origin to say. */
+        bool origin_gone = connection_has_origin(connection) &&
+                           (connection->origin.ended || evbuffer_get_length(connection->origin.in));
+        return is_drained(&connection->guest) || origin_gone ? connection_finish(connection, true) : sent;
+    }
+
+    int received = feed(&http->back);
+    if (received < 0) {
+        refusal_set(&http->refusal, 502, "the origin's answer is malformed: %s", fault_of(&http->back));
+        return refuse(http);
+    }
+    if (http->back.complete)
+        return after_response(http);
+    if (is_drained(&connection->origin))
+        return after_origin(http);
+    /* The origin is told that the client has finished or gone, and may still answer. */
+    if (is_drained(&connection->guest))
+        sent |= end_shut(&connection->origin, true);
+    return connection->guest.shut ? connection_abort(connection) : sent || received;
+}
+
+static bool permitted(const struct connection *connection) {
+    return request_permitted(connection, &((const struct http1 *)connection->state)->request);
+}
+
+static void done(void *arg) {
+    struct http1 *http = arg;
+    http_head_done(&http->out.head);
+    http_head_done(&http->back.head);
+    request_done(&http->request);
+}
+
+bool http1_start(struct connection *connection) {
+    static const struct protocol HTTP1 = {step, permitted, done};
+    connection_become(connection, &HTTP1, sizeof(struct http1));
+    struct http1 *http = connection->state;
+    *http = (struct http1){connection,
+                           {.from = &connection->guest, .to = &connection->origin},
+                           {.from = &connection->origin, .to = &connection->guest}};
+    await(http, &http->out);
+    await(http, &http->back);
+    return true;
+}
