@@ -80,6 +80,24 @@ def _private_mib(pid: int) -> float:
     return sum(map(int, sizes)) / 1024
 
 
+def _measure_injection(stack: Stack, sandbox: str, folder: Path, namespace: str) -> None:
+    """The same worker and requests, with and without a credential for them."""
+    inject = {"header": "Authorization", "format": "Bearer {value}"}
+    stack.connection = stack.connect()
+    stack.call("POST", "/v1/credentials", {"name": "token", "value": "t" + "0" * 39, "hosts": [NAME], "inject": inject})
+    rates: dict[bool, list[float]] = {False: [], True: []}
+    for sample in range(4 * SAMPLES):
+        injects = sample % 2 == 1
+        stack.call("PATCH", sandbox, {"credentials": ["token"] if injects else []})
+        rates[injects].append(_rate(folder, namespace, GATEWAY, "/small", 16))
+    if not any(record["action"] == "use" for record in stack.call("GET", "/v1/audit")["data"]):
+        raise RuntimeError("the credential was not used")
+    value, baseline = percentile(rates[True], 0.5), percentile(rates[False], 0.5)
+    verdict = f"at least 0.9: {'met' if value >= 0.9 * baseline else 'MISSED'}"
+    measure = "Gateway, requests with a credential, against those without, p50"
+    report(measure, f"{value:.0f} /s", f"{baseline:.0f} /s", f"{value / baseline:.2f}", verdict)
+
+
 def _measure(stack: Stack, folder: Path) -> None:
     policy = {"egress": {"allow": [{"domain": NAME}]}}
     sandbox = f"/v1/sandboxes/{stack.call('POST', '/v1/sandboxes', {'network_policy': policy})['sandbox_id']}"
@@ -102,6 +120,7 @@ def _measure(stack: Stack, folder: Path) -> None:
         report(f"{name}, p50", f"{value:.0f} {unit}", f"{baseline:.0f} {unit}", f"{value / baseline:.2f}", verdict)
         time.sleep(7)
         sizes.append(_private_mib(worker))
+    _measure_injection(stack, sandbox, folder, namespace)
     verdict = f"at most 3 MiB: {'met' if max(sizes) <= 3 else 'MISSED'}"
     report("Private memory of a worker, idle after those loads", f"{max(sizes):.1f} MiB", target=verdict)
 

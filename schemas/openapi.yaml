@@ -106,6 +106,7 @@ paths:
                       durable_interval: {<<: *limit_of_time, default: 0s}
                 ttl: {<<: *limit_of_time, description: From now.}
                 metadata: {$ref: "#/components/schemas/Strings", description: Replaces all of it.}
+                credentials: &names {type: array, maxItems: 32, items: {type: string}, description: Credentials' names.}
                 resources: {$ref: "#/components/schemas/Resources", description: Only while stopped. A disk only grows.}
       responses:
         "200":
@@ -167,6 +168,7 @@ paths:
                       env: {$ref: "#/components/schemas/Strings", description: On top of the parent's.}
                       metadata: {$ref: "#/components/schemas/Strings", description: On top of the parent's.}
                 ttl: {$ref: "#/components/schemas/Duration", description: Of each child.}
+                inherit_credentials: {type: boolean, description: Copy those that are scoped to the parent.}
       responses: *begun
   /v1/sandboxes/{id}:snapshot:
     post:
@@ -278,6 +280,115 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Operation"}}}
         default: *error
 
+  /v1/credentials:
+    post:
+      operationId: createCredential
+      summary: Keep a secret for the gateway to add to requests
+      parameters: [*idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Credential", required: [name, value, hosts, inject]}
+      responses:
+        "201": &credential
+          description: The credential, without its value.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Credential", required: [id, name, scope, hosts, inject, version]}
+        default: *error
+    get:
+      operationId: listCredentials
+      summary: List those of the organization, the project and its sandboxes
+      parameters:
+        - *limit
+        - *cursor
+        - &by_name {name: name, in: query, schema: {type: string}}
+        - &by_sandbox {name: sandbox_id, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Credential"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/credentials/{id}:
+    parameters: [*id]
+    get:
+      operationId: getCredential
+      summary: Get a credential
+      responses: {"200": *credential, default: *error}
+    put:
+      operationId: updateCredential
+      summary: Rotate or change a credential
+      description: A field that is left out stays as it is, and null clears one. The name and the scope cannot change.
+      parameters: [*idempotency]
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/Credential"}}}
+      responses: {"200": *credential, default: *error}
+    delete:
+      operationId: deleteCredential
+      summary: Delete a credential, and end the requests that have it
+      parameters: [*idempotency]
+      responses: {"200": {$ref: "#/components/responses/Ok"}, default: *error}
+  /v1/audit:
+    get:
+      operationId: listAudit
+      summary: List what has been done with credentials and with the encryption key
+      parameters: [*limit, *cursor, *by_name, *by_sandbox, {name: credential_id, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/AuditRecord"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/encryption-key:
+    get:
+      operationId: getEncryptionKey
+      summary: The key that the organization's data keys are wrapped under
+      responses: &encryption_key
+        "200":
+          description: The key as it is now.
+          content: {application/json: {schema: {$ref: "#/components/schemas/EncryptionKey"}}}
+        default: *error
+    put:
+      operationId: setEncryptionKey
+      summary: Wrap them under a key of the organization's own
+      parameters: [*idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [provider, key]
+              properties:
+                provider: {enum: [vault_transit, aws_kms]}
+                key: {type: string, description: "A Transit key's name, or a KMS key's id or ARN."}
+      responses: *encryption_key
+    delete:
+      operationId: deleteEncryptionKey
+      summary: Wrap them under the installation's master key again
+      parameters: [*idempotency]
+      responses: *encryption_key
+  /v1/encryption-key:rotate:
+    post:
+      operationId: rotateEncryptionKey
+      summary: Wrap them under the key's newest version
+      parameters: [*idempotency]
+      responses: *encryption_key
   /v1/sandboxes/{id}:exec:
     post:
       operationId: exec
@@ -839,7 +950,70 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         runtime: {enum: [auto, qemu, firecracker, fc], description: Only a preference.}
         require_kvm: {type: boolean, description: Refuse rather than emulate.}
+        credentials: *names
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
+    Credential:
+      type: object
+      additionalProperties: false
+      properties:
+        id: {type: string, readOnly: true}
+        name: {type: string, pattern: "^[A-Za-z0-9._-]{1,64}$"}
+        value: {type: string, writeOnly: true, minLength: 1, maxLength: 8192}
+        scope:
+          type: object
+          additionalProperties: false
+          properties:
+            level: {enum: [organization, project, sandbox], default: project}
+            sandbox_id: {type: string}
+        hosts: {type: array, minItems: 1, items: {type: string, examples: [api.example.com, "*.example.org"]}}
+        methods: {type: [array, "null"], items: {type: string}}
+        path_prefix: *nullable_text
+        inject:
+          type: object
+          description: It has exactly one of header, basic_user, query and form_field.
+          additionalProperties: false
+          properties:
+            header: {type: string}
+            basic_user: {type: string}
+            query: {type: string}
+            form_field: {type: string}
+            format: {type: string, default: "{value}"}
+            env: {type: string, writeOnly: true, description: The same as the credential's env.}
+        env: {type: [string, "null"], description: A variable that gives commands a placeholder.}
+        expires_at: {type: [string, "null"], format: date-time}
+        rate_limit:
+          type: [object, "null"]
+          additionalProperties: false
+          required: [requests, per]
+          properties:
+            requests: {type: integer, minimum: 1}
+            per: {$ref: "#/components/schemas/Duration"}
+        version: {type: integer, readOnly: true}
+        created_at: {type: string, format: date-time, readOnly: true}
+        updated_at: {type: string, format: date-time, readOnly: true}
+    AuditRecord:
+      type: object
+      required: [time, actor, action, decision, reason, credential_id, name, sandbox_id, host]
+      properties:
+        time: {type: string, format: date-time}
+        actor: {type: string, description: "An API key's id, node:NODE, a fork's operation id, or berth."}
+        action: {enum: [create, rotate, update, delete, copy, assign, use, set_key, rotate_key, check_key]}
+        decision: *decision
+        reason: *nullable_text
+        credential_id: *nullable_text
+        name: *nullable_text
+        sandbox_id: *nullable_text
+        host: *nullable_text
+    EncryptionKey:
+      type: object
+      required: [provider, key, state, problem, checked_at, wrapped_at]
+      properties:
+        provider: {enum: [builtin, vault_transit, aws_kms]}
+        key: *nullable_text
+        state: {enum: [active, unreachable, revoked]}
+        problem: *nullable_text
+        checked_at: {type: [string, "null"], format: date-time}
+        wrapped_at: {type: [string, "null"], format: date-time}
     NetworkPolicy:
       type: object
       additionalProperties: false
@@ -870,8 +1044,9 @@ components:
       type: object
       required: [id, name, state, failure_code, conditions, template, template_digest, resources, metadata, runtime,
                  accelerator, node_id, expires_at, created_at, updated_at, parent_id, snapshot_id, idle_timeout,
-                 idle_action, auto_wake, ttl_action, on_crash, rolling_snapshots]
+                 idle_action, auto_wake, ttl_action, on_crash, rolling_snapshots, credentials]
       properties:
+        credentials: *names
         <<: *policy
         id: {type: string}
         name: *nullable_text
@@ -934,7 +1109,7 @@ components:
       properties:
         id: {type: string}
         kind: {type: string, examples: [create_sandbox, suspend_sandbox, recover_sandbox, delete_snapshot]}
-        cause: {enum: [request, call, idle, ttl, interval, crash, update, shutdown], description: Who began it.}
+        cause: {enum: [request, call, idle, ttl, interval, crash, update, key, shutdown], description: Who began it.}
         state: {enum: [queued, running, succeeded, failed, canceled, expired]}
         target_type: {enum: [sandbox, snapshot]}
         target_id: {type: string}

@@ -27,6 +27,10 @@
 #define SUBJECT_COLLECT "berth.v1.collect"
 #define SUBJECT_ROOT "berth.v1.root"
 #define SUBJECT_CERTIFY "berth.v1.certify.%s"    /* node */
+#define SUBJECT_BINDINGS "berth.v1.bindings.%s"  /* node */
+#define SUBJECT_LEASE "berth.v1.lease.%s"        /* node */
+#define SUBJECT_STALE "berth.v1.stale.%s"        /* node */
+#define SUBJECT_MANAGE "berth.v1.manage.%s"      /* organization */
 #define SUBJECT_EGRESS "berth.v1.egress.%s"      /* node */
 #define SUBJECT_EGRESS_FLUSH "berth.v1.flush.%s" /* node */
 

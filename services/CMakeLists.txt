@@ -22,7 +22,7 @@ berth_target(STATIC common
 
 berth_target(PROGRAM berth-edge FOLDERS edge LINK common)
 berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
-berth_target(PROGRAM berth-credential FOLDERS credential LINK common)
+berth_target(PROGRAM berth-credential FOLDERS credential LINK common PkgConfig::libcurl)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
 berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd PkgConfig::libcurl)
 berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libmnl PkgConfig::libnftnl)

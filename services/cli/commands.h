@@ -9,6 +9,7 @@ extern const struct command command_pause, command_suspend, command_wake, comman
     command_update;
 extern const struct command command_snapshot, command_snapshots, command_rollback, command_events,
     command_network;
+extern const struct command command_credential, command_encryption_key;
 extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
@@ -42,6 +43,7 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"metadata", 'm', "KEY=VALUE", "Attach a label"},                            \
     {"require-kvm", 0, NULL, "Refuse to run under software emulation"},          \
     OPTION_ENV,                                                                  \
+    {"credential", 'c', "NAME", "Have the gateway add this credential"},         \
     OPTIONS_OF_A_NETWORK,                                                        \
     OPTIONS_OF_A_POLICY
 /* clang-format on */
@@ -65,6 +67,8 @@ int for_each_word(const struct arguments *arguments, word_fn *act, struct error 
 int set_settings(json_t *body, const struct arguments *arguments, struct error *err);
 /* Sets a string member, unless `text` is NULL. JSON carries only UTF-8. */
 int set_text(json_t *object, const char *key, const char *text, struct error *err);
+/* Each of the space-separated options sets the member of its name, with "_" for "-". */
+int set_texts(json_t *object, const char *names, const struct arguments *arguments, struct error *err);
 /* Sets `key` to an object of that option's NAME=VALUE values. */
 int set_pairs(json_t *object, const char *key, const struct arguments *arguments, struct error *err);
 

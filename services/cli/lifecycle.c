@@ -84,7 +84,8 @@ static int describe_children(const struct arguments *arguments, json_t *body, st
 }
 
 static int fork_sandbox(const struct arguments *arguments, struct error *err) {
-    AUTO_JSON json_t *body = json_object();
+    AUTO_JSON json_t *body =
+        json_pack("{sb}", "inherit_credentials", !!option(arguments, "inherit-credentials"));
     AUTO_JSON json_t *operation = NULL;
     if (describe_children(arguments, body, err) < 0 ||
         sandbox_operate(arguments->words.items[0], "fork", body, &operation, err) < 0)
@@ -111,6 +112,7 @@ const struct command command_fork = {
                 {"name", 0, "NAME", "The next child's name"},
                 {"metadata", 'm', "KEY=VALUE", "Attach a label to each"},
                 {"ttl", 0, "DURATION", "End each after, say, 10m"},
+                {"inherit-credentials", 0, NULL, "Copy the credentials that are the parent's own"},
                 OPTION_ENV,
                 OPTION_JSON},
     .min_words = 1,
@@ -152,11 +154,13 @@ static int update(const struct arguments *arguments, struct error *err) {
 const struct command command_update = {
     .name = "update",
     .usage = "[OPTION]... SANDBOX",
-    .summary = "Change a sandbox's labels and timers, or a stopped one's size",
+    .summary = "Change a sandbox's labels, timers and credentials, or a stopped one's size",
     .options = {OPTIONS_OF_A_SIZE,
                 OPTIONS_OF_A_POLICY,
                 {"metadata", 'm', "KEY=VALUE", "Attach a label"},
                 {"remove-metadata", 0, "KEY", "Take a label off"},
+                {"credential", 'c', "NAME", "Its credentials are to be these"},
+                {"no-credentials", 0, NULL, "It is to have none"},
                 OPTION_JSON},
     .min_words = 1,
     .max_words = 1,

@@ -6,18 +6,42 @@
 #include "up/commands.h"
 
 static const struct command *const COMMANDS[] = {
-    &command_run,          &command_create,   &command_ls,        &command_inspect,  &command_exec,
-    &command_shell,        &command_ps,       &command_stats,     &command_cp,       &command_port,
-    &command_port_forward, &command_pause,    &command_suspend,   &command_stop,     &command_wake,
-    &command_fork,         &command_snapshot, &command_snapshots, &command_rollback, &command_update,
-    &command_network,      &command_events,   &command_rm,        &command_up,       &command_down,
-    &command_status,       &command_env,      &command_doctor,
+    &command_run,
+    &command_create,
+    &command_ls,
+    &command_inspect,
+    &command_exec,
+    &command_shell,
+    &command_ps,
+    &command_stats,
+    &command_cp,
+    &command_port,
+    &command_port_forward,
+    &command_pause,
+    &command_suspend,
+    &command_stop,
+    &command_wake,
+    &command_fork,
+    &command_snapshot,
+    &command_snapshots,
+    &command_rollback,
+    &command_update,
+    &command_network,
+    &command_credential,
+    &command_encryption_key,
+    &command_events,
+    &command_rm,
+    &command_up,
+    &command_down,
+    &command_status,
+    &command_env,
+    &command_doctor,
 };
 
 static void print_overview(FILE *to) {
     (void)fputs("Berth gives each task its own microVM.\n\nusage: berth COMMAND [OPTION]...\n\n", to);
     for (size_t i = 0; i < COUNT(COMMANDS); i++)
-        (void)fprintf(to, "  %-14s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
+        (void)fprintf(to, "  %-16s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
     (void)fputs("\nSee `berth COMMAND --help`. A SANDBOX is an id, a unique id prefix or a name.\n"
                 "A SNAPSHOT is an id, a unique id prefix or a label.\n",
                 to);

@@ -41,9 +41,7 @@ static int set_size(json_t *resources, const char *key, const struct arguments *
     return json_object_set_new(resources, key, json_integer(strtoll(text, NULL, 10) * (gib ? 1024 : 1)));
 }
 
-/* Each of the space-separated options sets the member of its name, with "_" for "-". */
-static int set_texts(json_t *object, const char *names, const struct arguments *arguments,
-                     struct error *err) {
+int set_texts(json_t *object, const char *names, const struct arguments *arguments, struct error *err) {
     AUTO(strings_done) struct strings keys = {0};
     strings_add_words(&keys, names);
     for (size_t i = 0; i < keys.count; i++) {
@@ -60,6 +58,9 @@ int set_settings(json_t *body, const struct arguments *arguments, struct error *
     json_t *resources = json_object(), *rolling = json_object();
     (void)json_object_update_new(body,
                                  json_pack("{so so}", "resources", resources, "rolling_snapshots", rolling));
+    const struct strings *credentials = option_values(arguments, "credential");
+    if (credentials->count || option(arguments, "no-credentials"))
+        (void)json_object_set_new(body, "credentials", json_texts(credentials->items, credentials->count));
     const char *wakes = option(arguments, "auto-wake");
     if (wakes && strcasecmp(wakes, "true") != 0 && strcasecmp(wakes, "false") != 0)
         return error_set(err, -EINVAL, "--auto-wake takes true or false, not \"%s\"", wakes);

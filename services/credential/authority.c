@@ -44,17 +44,16 @@ void authority_load(struct db *db, void *unused) {
     EVP_PKEY_free(TAKE_AS(root.key, at ? d2i_PrivateKey(EVP_PKEY_EC, NULL, &at, (long)plain.size) : NULL));
 }
 
-static int certify(struct db *db, struct node_request *request, struct error *err) {
+static int certify(struct db *db, struct request *request, struct error *err) {
     const Berth__Certify *asked = request->message;
     AUTO_KEY EVP_PKEY *key = public_key_from_der(asked->public_key.data, asked->public_key.len);
     if (!key || !id_valid(asked->sandbox_id, "sbx_"))
         return error_set(err, ERR_INVALID_REQUEST, "the request is malformed");
     AUTO_ROWS PGresult *placed =
         db_query(db, "SELECT FROM sandboxes WHERE id = $1 AND node_id = $2 AND reserved",
-                 DB_TEXT(asked->sandbox_id), DB_TEXT(request->node_id.text));
+                 DB_TEXT(asked->sandbox_id), DB_TEXT(request->sender.text));
     if (!row_exists(FIRST_ROW(placed)))
-        return error_set(err, ERR_FORBIDDEN, "%s is not on node %s", asked->sandbox_id,
-                         request->node_id.text);
+        return error_set(err, ERR_FORBIDDEN, "%s is not on node %s", asked->sandbox_id, request->sender.text);
     if (!root.key)
         return error_set(err, ERR_FORBIDDEN,
                          "the root certificate's key was wrapped under another master key");
@@ -69,11 +68,12 @@ static int certify(struct db *db, struct node_request *request, struct error *er
 static void dispatch_root(void *ctx, const struct bus_message *message) {
     Berth__Certified reply = BERTH__CERTIFIED__INIT;
     reply.root_pem = root_pem;
+    reply.seal_key = pb_bytes(master_seal_key()->public_key, SEAL_KEY_SIZE);
     (void)bus_publish(message->reply, NULL, &reply.base);
 }
 
 int authority_listen(struct error *err) {
-    static const struct node_service CERTIFY = {&berth__certify__descriptor, certify};
+    static const struct request_kind CERTIFY = {&berth__certify__descriptor, certify};
     return requests_serve(SUBJECT(SUBJECT_CERTIFY, "*"), &CERTIFY, err)
                ?: bus_subscribe(SUBJECT_ROOT, CREDENTIAL_GROUP, dispatch_root, NULL, err);
 }

@@ -7,6 +7,7 @@
 #include "settings/settings.h"
 
 static struct secret_key master;
+static struct seal_key sealing;
 
 int master_key_load(struct error *err) {
     const char *path = setting_text("credential.master_key_file");
@@ -22,7 +23,12 @@ int master_key_load(struct error *err) {
     if (hex_decode(text, master.bytes, sizeof master.bytes) != sizeof master.bytes)
         return error_set(err, -EINVAL, "%s must hold 64 hex digits, as `openssl rand -hex 32` prints them",
                          path);
+    sealing = seal_key_from(hmac_sha256(&master, sizeof master, "seal", strlen("seal")).bytes);
     return 0;
+}
+
+const struct seal_key *master_seal_key(void) {
+    return &sealing;
 }
 
 struct bytes master_wrap(const char *context, struct bytes plain) {

@@ -9,7 +9,7 @@
 #include "settings/settings.h"
 #include "subjects.h"
 
-static int unwrap(struct db *db, struct node_request *request, struct error *err) {
+static int unwrap(struct db *db, struct request *request, struct error *err) {
     const Berth__Unwrap *asked = request->message;
     if (!id_valid(asked->organization_id, "org_") || (*asked->key_id && !id_valid(asked->key_id, "dek_")) ||
         (asked->public_key.len && asked->public_key.len != SEAL_KEY_SIZE))
@@ -20,17 +20,16 @@ static int unwrap(struct db *db, struct node_request *request, struct error *err
         "SELECT FROM sandboxes WHERE node_id = $1 AND reserved AND $2 IN (organization_id, '" SHARED_ORGANIZATION
         "')"
         " UNION ALL SELECT FROM sandboxes WHERE node_id = $1 AND state = 'failed' AND organization_id = $2 LIMIT 1",
-        DB_TEXT(request->node_id.text), DB_TEXT(asked->organization_id));
+        DB_TEXT(request->sender.text), DB_TEXT(asked->organization_id));
     if (!row_exists(FIRST_ROW(placed)))
         return error_set(err, ERR_FORBIDDEN, "node %s has no sandbox of that organization",
-                         request->node_id.text);
-    struct data_key key = {0};
+                         request->sender.text);
+    AUTO_DATA_KEY key = {0};
     AUTO_BYTES struct bytes sealed = {0};
     int r = data_key_unwrap(db, asked->organization_id, asked->key_id, &key, err);
     if (r == 0 && asked->public_key.len)
         r = seal(asked->public_key.data, key.id.text, (struct bytes){key.secret.bytes, sizeof key.secret},
                  &sealed, err);
-    explicit_bzero(&key.secret, sizeof key.secret);
     Berth__Unwrapped reply = BERTH__UNWRAPPED__INIT;
     reply.key_id = key.id.text;
     reply.sealed_key = pb_bytes(sealed.data, sealed.size);
@@ -40,6 +39,6 @@ static int unwrap(struct db *db, struct node_request *request, struct error *err
 }
 
 int unwrap_listen(struct error *err) {
-    static const struct node_service UNWRAP = {&berth__unwrap__descriptor, unwrap};
+    static const struct request_kind UNWRAP = {&berth__unwrap__descriptor, unwrap};
     return requests_serve(SUBJECT(SUBJECT_UNWRAP, "*"), &UNWRAP, err);
 }

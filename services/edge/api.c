@@ -46,9 +46,14 @@ static int parse_body(struct call *call, struct error *err) {
     const char *text = size ? checked(evbuffer_pullup(body, -1)) : "";
     if (size > JSON_MARKS_MAX && json_count_marks(text, size) > JSON_MARKS_MAX)
         return error_set(err, ERR_INVALID_REQUEST, "the body has more than %d JSON values", JSON_MARKS_MAX);
-    if (json_read_object((struct bytes){(uint8_t *)text, size}, &call->body, err) < 0)
-        return error_set(err, ERR_INVALID_REQUEST, "the body is %s", err->message);
-    return 0;
+    int r = json_read_object((struct bytes){(uint8_t *)text, size}, &call->body, err);
+    if (call->route->flags & ROUTE_SECRET) {
+        explicit_bzero((char *)text, size);
+        /* jansson quotes the text near a fault. */
+        if (r < 0 && strstr(err->message, " near '"))
+            *strstr(err->message, " near '") = '\0';
+    }
+    return r < 0 ? error_set(err, ERR_INVALID_REQUEST, "the body is %s", err->message) : 0;
 }
 
 static size_t body_limit(const struct call *call) {

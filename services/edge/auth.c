@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "crypto/crypto.h"
+#include "model/credential.h"
 #include "model/spec.h"
 #include "port_headers.h"
 #include "routes.h"
@@ -72,19 +73,23 @@ static int look_up_caller(struct db *db, struct call *call, struct error *err) {
     if ((is_token ? token_check(call, call->credential, err) : api_key_check(call->credential, err)) < 0)
         return err->code;
     struct sha256 hash = sha256(call->credential, strlen(call->credential));
-    AUTO_ROWS PGresult *rows = db_query(db,
-                                        "SELECT k.id, k.project_id, p.organization_id, " WHEREABOUTS_COLUMNS
-                                        " FROM api_keys k JOIN projects p ON p.id = k.project_id"
-                                        " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
-                                        " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
-                                        DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text),
-                                        DB_TEXT(call->sandbox_id.text));
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT k.id, k.project_id, p.organization_id, " WHEREABOUTS_COLUMNS
+        ", CASE WHEN s.credentials <> '{}' THEN (SELECT json_object_agg(env, '" PLACEHOLDER_PREFIX
+        "' || name)"
+        "  FROM bindings WHERE bound_to = $3 AND env IS NOT NULL) END AS placeholders"
+        " FROM api_keys k JOIN projects p ON p.id = k.project_id"
+        " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
+        " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
+        DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text), DB_TEXT(call->sandbox_id.text));
     struct row row = FIRST_ROW(rows);
     if (!row_exists(row))
         return error_set(err, ERR_UNAUTHORIZED, "the API key is unknown or revoked");
     call->key_id = id_from(row_text(row, "id"));
     call->project_id = id_from(row_text(row, "project_id"));
     call->organization_id = id_from(row_text(row, "organization_id"));
+    call->placeholders = json_loads(row_text(row, "placeholders"), 0, NULL);
     return *call->sandbox_id.text ? take_sandbox(call, row, err) : 0;
 }
 

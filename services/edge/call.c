@@ -79,6 +79,7 @@ void call_end(void *arg) {
     sha256_stream_free(call->upload_hash);
     json_decref(call->body);
     json_decref(call->result);
+    json_decref(call->placeholders);
     free(call);
 }
 

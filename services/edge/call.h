@@ -57,6 +57,8 @@ struct call {
 
     /* Where the sandbox was when the call looked, or where its place last had it. */
     struct whereabouts sandbox;
+    /* An object of the variables that its credentials name, with their placeholders; or NULL. */
+    json_t *placeholders;
     /* See place.h. `placed` is what the call will do once the sandbox runs, which it waits for until
      * `placed_by`. */
     struct place *place;

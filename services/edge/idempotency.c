@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "crypto/crypto.h"
+#include "routes.h"
 
 enum {
     KEY_MAX = 255
@@ -13,10 +14,14 @@ static const struct error CONFLICT = {ERR_IDEMPOTENCY_CONFLICT,
 /* JSON that differs only in spacing or in the order of keys is the same request. */
 static struct sha256 fingerprint(const struct call *call) {
     const struct http_request *http = call->http;
-    AUTO_FREE char *body =
-        call->body ? checked(json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS)) : xstrdup("");
-    AUTO_FREE char *whole = xasprintf("%s %s?%s %s", http->method, http->path, http->query,
-                                      sha256_to_hex(sha256(body, strlen(body))).text);
+    char *text = call->body ? checked(json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS)) : xstrdup("");
+    AUTO(bytes_wipe) struct bytes body = TEXT_BYTES(text);
+    /* The database has no API key, so its holder cannot try guesses at a secret against this. */
+    struct sha256 hash = call->route->flags & ROUTE_SECRET
+                             ? hmac_sha256(call->credential, strlen(call->credential), body.data, body.size)
+                             : sha256(body.data, body.size);
+    AUTO_FREE char *whole =
+        xasprintf("%s %s?%s %s", http->method, http->path, http->query, sha256_to_hex(hash).text);
     return sha256(whole, strlen(whole));
 }
 

@@ -1,6 +1,8 @@
 #include "lifecycle.h"
 
 #include "command.h"
+#include "manage.h"
+#include "model/credential.h"
 #include "model/policy.h"
 #include "model/spec.h"
 #include "network.h"
@@ -9,7 +11,7 @@
 
 #define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action on_crash rolling_snapshots"
 /* Fields of the API that need parts which Berth does not have. They are refused, never ignored. */
-#define UNSUPPORTED_FIELDS "credentials queue_timeout inherit_credentials"
+#define UNSUPPORTED_FIELDS "queue_timeout"
 
 static struct fields open_body(const struct call *call, const char *known, struct error *err) {
     struct fields fields = fields_open(call->body, known, err);
@@ -92,7 +94,11 @@ void serve_create(struct call *call) {
     AUTO_BYTES struct bytes env = read_env(call, &fields);
     struct fields network = fields_nested(&fields, "network_policy", NETWORK_POLICY_FIELDS);
     AUTO_PB Berth__NetworkPolicy *network_policy = read_network_policy(&network);
+    AUTO(strings_done) struct strings credentials = {0};
+    field_texts(&fields, "credentials", SANDBOX_CREDENTIALS_MAX, &credentials);
     Berth__CreateSandbox create = BERTH__CREATE_SANDBOX__INIT;
+    create.credentials = credentials.items;
+    create.n_credentials = credentials.count;
     create.template_ = field_text(&fields, "template", 256);
     create.snapshot_id = field_text(&fields, "snapshot_id", 63);
     create.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
@@ -109,20 +115,30 @@ void serve_create(struct call *call) {
     submit(call, COMMAND(CREATE, create, &create), NULL, &err);
 }
 
+static void tell_gateway(struct call *call) {
+    manage_submit(call, MANAGE(RENAMED, renamed, call->sandbox_id.text), serve_get);
+}
+
 void serve_update(struct call *call) {
     struct error err;
     struct fields fields = open_body(call, "metadata resources credentials " POLICY_FIELDS, &err);
     Berth__Resources resources = read_resources(&fields);
     Berth__Policy policy = read_policy(&fields, true);
     AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
+    AUTO(strings_done) struct strings credentials = {0};
+    field_texts(&fields, "credentials", SANDBOX_CREDENTIALS_MAX, &credentials);
     Berth__UpdateSandbox update = BERTH__UPDATE_SANDBOX__INIT;
+    update.replace_credentials = json_object_get(call->body, "credentials") != NULL;
+    update.credentials = credentials.items;
+    update.n_credentials = credentials.count;
     update.sandbox_id = call->sandbox_id.text;
     update.resources = &resources;
     update.policy = &policy;
     update.replace_metadata = json_object_get(call->body, "metadata") != NULL;
     update.metadata = metadata.items;
     update.n_metadata = metadata.count;
-    submit(call, COMMAND(UPDATE, update, &update), serve_get, &err);
+    submit(call, COMMAND(UPDATE, update, &update), update.replace_credentials ? tell_gateway : serve_get,
+           &err);
 }
 
 void serve_delete(struct call *call) {
@@ -219,6 +235,7 @@ void serve_fork(struct call *call) {
     Berth__ForkSandbox fork = BERTH__FORK_SANDBOX__INIT;
     fork.sandbox_id = call->sandbox_id.text;
     fork.ttl_ms = read_limit(&fields, "ttl", false);
+    fork.inherit_credentials = field_bool(&fields, "inherit_credentials", false);
     fork.children = children;
     for (; err.code == 0 && fork.n_children < count; fork.n_children++)
         children[fork.n_children] =

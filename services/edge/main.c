@@ -47,6 +47,7 @@ static int start(struct error *err) {
         return err->code;
     server.max_connections = setting_int("edge.max_connections");
     json_object_seed(0);
+    json_wipe_on_free();
     if (operator_policy_load(err) < 0)
         return err->code;
     db_transact_patiently(load, on_loaded);

@@ -55,7 +55,12 @@ void command_read(const struct fields *fields, struct call *call, struct command
     start->timeout_ms = field_duration(fields, "timeout");
     start->stdin = field_bool(fields, "stdin", false);
 
-    command->variables = field_pairs(fields, "env");
+    struct fields with_placeholders = *fields;
+    AUTO_JSON json_t *merged = NULL;
+    if (call->placeholders && (!field(fields, "env") ||
+                               json_object_update(call->placeholders, (json_t *)field(fields, "env")) == 0))
+        with_placeholders.object = merged = json_pack("{sO}", "env", call->placeholders);
+    command->variables = field_pairs(&with_placeholders, "env");
     command->env = field_environment(fields, command->variables);
     start->env = &command->env;
     struct fields pty = fields_nested(fields, "pty", "cols rows");

@@ -1,12 +1,16 @@
 #include "routes.h"
 
 #include "attach.h"
+#include "audit.h"
 #include "command.h"
+#include "credentials.h"
+#include "encryption_key.h"
 #include "exec.h"
 #include "files.h"
 #include "history.h"
 #include "lifecycle.h"
 #include "meta.h"
+#include "model/credential.h"
 #include "network.h"
 #include "ports.h"
 #include "processes.h"
@@ -42,6 +46,17 @@ static const struct route ROUTES[] = {
     {"GET", "/v1/events", serve_events, 0},
     {"GET", S "/events", serve_events, 0},
     {"GET", "/v1/operations/{operation}", serve_operation, 0},
+
+    {"POST", "/v1/credentials", serve_create_credential, ROUTE_SECRET},
+    {"GET", "/v1/credentials", serve_list_credentials, 0},
+    {"GET", "/v1/credentials/{credential}", serve_get_credential, 0},
+    {"PUT", "/v1/credentials/{credential}", serve_update_credential, ROUTE_SECRET},
+    {"DELETE", "/v1/credentials/{credential}", serve_delete_credential, 0},
+    {"GET", "/v1/audit", serve_audit, 0},
+    {"GET", "/v1/encryption-key", serve_get_encryption_key, 0},
+    {"PUT", "/v1/encryption-key", serve_set_encryption_key, 0},
+    {"DELETE", "/v1/encryption-key", serve_delete_encryption_key, 0},
+    {"POST", "/v1/encryption-key:rotate", serve_rotate_encryption_key, 0},
 
     {"POST", S ":exec", serve_exec, ROUTE_GUEST | ROUTE_LARGE_BODY},
     {"POST", S "/commands", serve_start, ROUTE_GUEST},
@@ -80,7 +95,7 @@ static const struct route ROUTES[] = {
 };
 
 struct captures {
-    struct id sandbox, process, operation, snapshot, port;
+    struct id sandbox, process, operation, snapshot, credential, port;
     const char *rest;
 };
 
@@ -92,11 +107,12 @@ static bool match(const char *pattern, const char *path, struct captures *out) {
                 return false;
             continue;
         }
-        struct id *id = skip_prefix(pattern, "{sandbox}")     ? &out->sandbox
-                        : skip_prefix(pattern, "{process}")   ? &out->process
-                        : skip_prefix(pattern, "{operation}") ? &out->operation
-                        : skip_prefix(pattern, "{snapshot}")  ? &out->snapshot
-                                                              : &out->port;
+        struct id *id = skip_prefix(pattern, "{sandbox}")      ? &out->sandbox
+                        : skip_prefix(pattern, "{process}")    ? &out->process
+                        : skip_prefix(pattern, "{operation}")  ? &out->operation
+                        : skip_prefix(pattern, "{snapshot}")   ? &out->snapshot
+                        : skip_prefix(pattern, "{credential}") ? &out->credential
+                                                               : &out->port;
         size_t length = strcspn(path, "/:");
         if (length == 0)
             return false;
@@ -129,7 +145,9 @@ uint64_t process_epoch(const struct id *process_id) {
 static int take_ids(struct call *call, const struct captures *found, struct error *err) {
     call->sandbox_id = found->sandbox;
     call->process_id = found->process;
-    call->path_id = *found->snapshot.text ? found->snapshot : found->operation;
+    call->path_id = *found->snapshot.text     ? found->snapshot
+                    : *found->credential.text ? found->credential
+                                              : found->operation;
     call->path_rest = found->rest;
     if (*found->sandbox.text && !id_valid(found->sandbox.text, "sbx_"))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", found->sandbox.text);
@@ -138,6 +156,9 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
                          found->operation.text);
     if (*found->snapshot.text && !id_valid(found->snapshot.text, "snap_"))
         return error_set(err, ERR_NOT_FOUND, "there is no snapshot with the id \"%s\"", found->snapshot.text);
+    if (*found->credential.text && !id_valid(found->credential.text, CREDENTIAL_ID_PREFIX))
+        return error_set(err, ERR_NOT_FOUND, "there is no credential with the id \"%s\"",
+                         found->credential.text);
     int64_t port = 0;
     if (*found->port.text && !text_to_int(found->port.text, 1, 65535, &port))
         return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"",

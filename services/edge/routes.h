@@ -25,12 +25,15 @@ enum route_flag {
     ROUTE_PASSIVE = 1 << 8,
     /* The sandbox may be in any state but deleted. */
     ROUTE_UNDELETED = 1 << 9,
+    /* Its body holds a secret. */
+    ROUTE_SECRET = 1 << 10,
 };
 
 struct route {
     /* "*" is any. */
     const char *method;
-    /* With {sandbox}, {process}, {operation}, {snapshot} and {port}; a final "*" takes any rest. */
+    /* With {sandbox}, {process}, {operation}, {snapshot}, {credential} and {port}; a final "*" takes any
+     * rest. */
     const char *pattern;
     call_fn *handler;
     unsigned flags;

@@ -4,9 +4,9 @@
 #include "model/policy.h"
 #include "page.h"
 
-#define VIEW_COLUMNS                                                                                          \
-    "id, position, name, state, failure_code, failure_message, template, template_digest, vcpu, memory_mib, " \
-    "disk_mib, metadata, vmm, kvm, node_id, policy, parent_id, source_id, micros(expires_at) AS expires_at, " \
+#define VIEW_COLUMNS                                                                                                                               \
+    "id, position, name, state, failure_code, failure_message, template, template_digest, vcpu, memory_mib, "                                      \
+    "disk_mib, metadata, vmm, kvm, node_id, policy, parent_id, source_id, to_json(credentials) AS credentials, micros(expires_at) AS expires_at, " \
     "micros(created_at) AS created_at, micros(updated_at) AS updated_at"
 
 json_t *resources_json(struct row row) {
@@ -57,6 +57,7 @@ static json_t *sandbox_json(struct row row) {
                   json_time(row_int(row, "expires_at")), "created_at", json_time(row_int(row, "created_at")),
                   "updated_at", json_time(row_int(row, "updated_at")));
     (void)json_object_update_new(sandbox, policy_json(row));
+    (void)json_object_set_new(sandbox, "credentials", json_loads(row_text(row, "credentials"), 0, NULL));
     return sandbox;
 }
 

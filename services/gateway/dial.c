@@ -78,9 +78,10 @@ static void finish(struct attempt *attempt, bool connected) {
     stop(attempt);
     if (!connected)
         close_at(&attempt->fd);
-    attempt->order.done(attempt->order.ctx, attempt->fd,
-                        connected && !attempt->by_proxy ? &attempt->addresses.items[attempt->next - 1] : NULL,
-                        connected ? NULL : &attempt->err);
+    attempt->order.done(
+        attempt->order.ctx, attempt->fd,
+        connected && attempt->addresses.count ? &attempt->addresses.items[MAX(attempt->next, 1) - 1] : NULL,
+        connected ? NULL : &attempt->err);
     free(attempt->head);
     free(attempt);
 }

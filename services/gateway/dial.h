@@ -15,7 +15,8 @@ struct dial_order {
     struct address preferred;
     /* Asked just before each attempt. The address is NULL if only the proxy can look the name up. */
     int (*screen)(void *ctx, const struct address *address, struct error *err);
-    /* Runs once, perhaps at once. It takes the socket over. `peer` is NULL through the proxy. */
+    /* Runs once, perhaps at once. It takes the socket over. Through the proxy, `peer` is the name's first
+     * address or NULL. */
     void (*done)(void *ctx, int fd, const struct address *peer, const struct error *err);
     void *ctx;
 };

@@ -15,10 +15,11 @@
 #include "json/network.h"
 
 enum {
-    ANSWER_MS = 2000,
+    /* Longer than it waits for a vault. */
+    ANSWER_MS = 6000,
     RETRY_MS = 250,
     /* Long enough for berth-credential to be started again. */
-    PATIENCE_MS = 10000,
+    PATIENCE_MS = 3000,
     PUBLIC_KEY_MAX = 256
 };
 
@@ -30,6 +31,7 @@ struct errand {
     struct question question;
 
     /* A request to berth-credential. */
+    struct subject subject;
     ProtobufCMessage *request;
     int64_t patient_until;
     struct watch retry;
@@ -161,41 +163,59 @@ static bool serve_dial(struct network *network, const Berth__Gateway__Ask *ask) 
     return true;
 }
 
-/* ---- Certificates ---- */
+/* ---- berth-credential ---- */
 
 static void ask_credential(void *arg);
 
-static void on_certified(void *arg, const struct bus_message *message, const struct error *failure) {
+static void on_reply(void *arg, const struct bus_message *message, const struct error *failure) {
     struct errand *errand = arg;
-    AUTO_PB Berth__Certified *reply =
-        message ? pb_unpack(&berth__certified__descriptor, message->data, message->size) : NULL;
+    AUTO_PB Berth__Refused *reply =
+        message ? pb_unpack(&berth__refused__descriptor, message->data, message->size) : NULL;
     struct error err = {ERR_SERVICE_UNAVAILABLE, "berth-credential does not answer"};
-    int r = !reply ? err.code : reply->error ? error_from_wire(&err, reply->error) : 0;
-    if (r == ERR_SERVICE_UNAVAILABLE && errand->network && clock_monotonic_ms() < errand->patient_until)
+    if (!reply && errand->network && clock_monotonic_ms() < errand->patient_until)
         watch_after(&errand->retry, RETRY_MS, ask_credential, errand);
+    else if (!reply || (reply->error && error_from_wire(&err, reply->error) < 0))
+        finish(errand, (Berth__Gateway__Answer){0}, -1, &err);
     else
-        finish(errand,
-               (Berth__Gateway__Answer){.certificate = reply ? reply->certificate : pb_bytes(NULL, 0)}, -1,
-               r < 0 ? &err : NULL);
+        finish(errand, (Berth__Gateway__Answer){.reply = pb_bytes(message->data, message->size)}, -1, NULL);
 }
 
 static void ask_credential(void *arg) {
     struct errand *errand = arg;
-    bus_request(SUBJECT(SUBJECT_CERTIFY, setting_text("node.id")), errand->request, ANSWER_MS, on_certified,
-                errand);
+    bus_request(errand->subject.text, errand->request, ANSWER_MS, on_reply, errand);
+}
+
+static bool pass_on(struct errand *errand, struct subject subject, const ProtobufCMessage *request) {
+    errand->subject = subject;
+    errand->request = pb_copy(request);
+    errand->patient_until = clock_monotonic_ms() + PATIENCE_MS;
+    ask_credential(errand);
+    return true;
 }
 
 static bool serve_certify(struct network *network, const Berth__Gateway__Ask *ask) {
     Berth__Certify request = BERTH__CERTIFY__INIT;
     request.sandbox_id = network->sandbox_id.text;
     request.public_key = ask->certify;
-    if (ask->certify.len > PUBLIC_KEY_MAX)
-        return false;
-    struct errand *errand = errand_new(network, ask);
-    errand->request = pb_copy(&request.base);
-    errand->patient_until = clock_monotonic_ms() + PATIENCE_MS;
-    ask_credential(errand);
-    return true;
+    return ask->certify.len <= PUBLIC_KEY_MAX &&
+           pass_on(errand_new(network, ask), subject_of(SUBJECT_CERTIFY, setting_text("node.id")),
+                   &request.base);
+}
+
+static bool serve_bindings(struct network *network, const Berth__Gateway__Ask *ask) {
+    Berth__BindingsQuery request = BERTH__BINDINGS_QUERY__INIT;
+    request.sandbox_id = network->sandbox_id.text;
+    return pass_on(errand_new(network, ask), subject_of(SUBJECT_BINDINGS, setting_text("node.id")),
+                   &request.base);
+}
+
+/* Without the fields that this version does not know, and so has not checked. */
+static bool serve_lease(struct network *network, const Berth__Gateway__Ask *ask) {
+    Berth__LeaseRequest request = *ask->lease;
+    request.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&berth__lease_request__descriptor);
+    request.sandbox_id = network->sandbox_id.text;
+    return pass_on(errand_new(network, ask), subject_of(SUBJECT_LEASE, setting_text("node.id")),
+                   &request.base);
 }
 
 static bool serve_refused(struct network *network, const Berth__Gateway__Ask *ask) {
@@ -214,6 +234,8 @@ bool errand_start(struct network *network, const Berth__Gateway__Ask *ask) {
         [BERTH__GATEWAY__ASK__KIND_LOOK_UP] = serve_look_up,
         [BERTH__GATEWAY__ASK__KIND_DIAL] = serve_dial,
         [BERTH__GATEWAY__ASK__KIND_CERTIFY] = serve_certify,
+        [BERTH__GATEWAY__ASK__KIND_BINDINGS] = serve_bindings,
+        [BERTH__GATEWAY__ASK__KIND_LEASE] = serve_lease,
         [BERTH__GATEWAY__ASK__KIND_REFUSED] = serve_refused,
     };
     const struct errand *errand;

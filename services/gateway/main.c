@@ -2,12 +2,16 @@
 #include <sys/prctl.h>
 
 #include "bus/bus.h"
+#include "channel/message.h"
 #include "decisions.h"
 #include "dial.h"
+#include "network.h"
 #include "nursery.h"
 #include "reach.h"
 #include "server.h"
 #include "service/service.h"
+#include "settings/settings.h"
+#include "subjects.h"
 #include "json/network.h"
 
 static int prepare(struct error *err) {
@@ -17,7 +21,20 @@ static int prepare(struct error *err) {
     return reach_prepare(err) ?: dial_prepare(err);
 }
 
+static void confirm(void *reply) {
+    (void)bus_publish(reply, NULL, &PB_EMPTY->base);
+    free(reply);
+}
+
+static void dispatch_credential(void *ctx, const struct bus_message *message) {
+    AUTO_PB Berth__Stale *stale = pb_unpack(&berth__stale__descriptor, message->data, message->size);
+    if (stale)
+        networks_forget(stale->sandbox_ids, stale->n_sandbox_ids, confirm, xstrdup(message->reply));
+}
+
+/* Such a message may have been lost while the bus was away. */
 static void on_connect(void *ctx) {
+    networks_forget(NULL, 0, NULL, NULL);
     service_ready();
 }
 
@@ -25,7 +42,9 @@ static int start(struct error *err) {
     nursery_watch();
     if (resolve_start(err) < 0 || server_start(err) < 0 || bus_start("gateway", on_connect, err) < 0)
         return err->code;
-    return decisions_listen(err);
+    return decisions_listen(err)
+               ?: bus_subscribe(SUBJECT(SUBJECT_STALE, setting_text("node.id")), NULL, dispatch_credential,
+                                NULL, err);
 }
 
 int main(int argc, char **argv) {

@@ -2,11 +2,11 @@
 
 #include <signal.h>
 #include <sys/pidfd.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/pb.h"
-#include "crypto/crypto.h"
 #include "errands.h"
 #include "nursery.h"
 #include "json/network.h"
@@ -17,6 +17,13 @@ enum {
     ENFORCE_MS = 5000,
     ASK_MAX = 8192,
     SEND_BUFFER = 1 << 20
+};
+
+/* They are released within ENFORCE_MS of the first, one way or the other. */
+struct waiter {
+    task_fn *then;
+    void *ctx;
+    struct waiter *next;
 };
 
 static struct network *networks;
@@ -30,9 +37,11 @@ struct network *network_find(const char *vm_id) {
 static void await_traffic(void *arg);
 
 static void note_enforced(struct network *network) {
-    task_fn *then = TAKE(network->enforced);
-    if (then)
-        then(network->enforced_ctx);
+    struct waiter *waiters = TAKE(network->waiters), *waiter, *next;
+    LL_FOREACH_SAFE(waiters, waiter, next) {
+        waiter->then(waiter->ctx);
+        free(waiter);
+    }
 }
 
 /* `why` is NULL if it is no fault of the worker's. */
@@ -50,7 +59,7 @@ static void end_worker(struct network *network, const char *why) {
 }
 
 void network_tell(struct network *network, const Berth__Gateway__Tell *tell, int fd) {
-    AUTO(bytes_wipe) struct bytes packed = pb_pack(&tell->base);
+    AUTO_BYTES struct bytes packed = pb_pack(&tell->base);
     if (sock_send(network->control, packed.data, packed.size, &(struct sock_fds){{fd}, fd >= 0}) < 0)
         end_worker(network, "does not listen");
 }
@@ -59,12 +68,17 @@ static void on_overdue(void *network) {
     end_worker(network, "did not take its policy in time");
 }
 
-static void send_policy(struct network *network) {
+static void send_change(struct network *network, bool of_policy) {
     Berth__Gateway__Tell tell = BERTH__GATEWAY__TELL__INIT;
     tell.serial = ++network->told;
-    tell.kind_case = BERTH__GATEWAY__TELL__KIND_POLICY;
-    tell.policy = (Berth__NetworkPolicy *)rulebook_for(network->policy).policy;
-    watch_after(&network->timer, ENFORCE_MS, on_overdue, network);
+    tell.kind_case = of_policy ? BERTH__GATEWAY__TELL__KIND_POLICY : BERTH__GATEWAY__TELL__KIND_FORGET;
+    Berth__Empty nothing = BERTH__EMPTY__INIT;
+    if (of_policy)
+        tell.policy = (Berth__NetworkPolicy *)rulebook_for(network->policy).policy;
+    else
+        tell.forget = &nothing;
+    if (!watch_active(&network->timer))
+        watch_after(&network->timer, ENFORCE_MS, on_overdue, network);
     network_tell(network, &tell, -1);
 }
 
@@ -77,7 +91,7 @@ static void dispatch_worker(void *arg) {
         return;
     if (network->pidfd < 0 && fds.count == 1) {
         network->pidfd = TAKE_FD(fds.items[0]);
-        send_policy(network);
+        send_change(network, true);
         return;
     }
     AUTO_PB Berth__Gateway__Ask *ask =
@@ -132,18 +146,48 @@ struct network *network_add(const char *vm_id, const char *sandbox_id, struct so
     return network;
 }
 
-void network_set_policy(struct network *network, const Berth__NetworkPolicy *policy, task_fn *then,
-                        void *ctx) {
-    /* The node agent sends one at a time, so whoever still waits has been replaced by a restart. */
-    note_enforced(network);
-    pb_free(TAKE_AS(network->policy, policy ? pb_copy(&policy->base) : NULL));
-    memset(network->budget.recent, 0, sizeof network->budget.recent);
-    network->enforced = then;
-    network->enforced_ctx = ctx;
+static void change(struct network *network, bool of_policy, task_fn *then, void *ctx) {
+    struct waiter *waiter = xmemdup(&(struct waiter){then, ctx}, sizeof *waiter);
+    LL_PREPEND(network->waiters, waiter);
     if (network->pidfd >= 0)
-        send_policy(network);
+        send_change(network, of_policy);
     else
         note_enforced(network);
+}
+
+void network_set_policy(struct network *network, const Berth__NetworkPolicy *policy, task_fn *then,
+                        void *ctx) {
+    pb_free(TAKE_AS(network->policy, policy ? pb_copy(&policy->base) : NULL));
+    memset(network->budget.recent, 0, sizeof network->budget.recent);
+    change(network, true, then, ctx);
+}
+
+/* One waiter for several networks. */
+struct gathering {
+    struct waiter waiter;
+    size_t awaited;
+};
+
+static void on_forgotten(void *arg) {
+    struct gathering *gathering = arg;
+    if (--gathering->awaited > 0)
+        return;
+    if (gathering->waiter.then)
+        gathering->waiter.then(gathering->waiter.ctx);
+    free(gathering);
+}
+
+void networks_forget(char *const *sandbox_ids, size_t count, task_fn *then, void *ctx) {
+    struct gathering *gathering = xmemdup(&(struct gathering){{then, ctx}, 1}, sizeof *gathering);
+    for (struct network *network = networks; network; network = network->hh.next) {
+        bool is_meant = !sandbox_ids;
+        for (size_t i = 0; sandbox_ids && i < count && network->pidfd >= 0 && !is_meant; i++)
+            is_meant = streq(sandbox_ids[i], network->sandbox_id.text);
+        gathering->awaited += is_meant;
+        if (is_meant)
+            change(network, false, on_forgotten, gathering);
+    }
+    on_forgotten(gathering);
 }
 
 void network_remove(struct network *network) {

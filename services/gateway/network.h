@@ -29,10 +29,9 @@ struct network {
     struct watch on_listener, on_datagrams, on_control, timer;
     /* See errands.h. */
     struct errand *errands;
-    /* The last policy that the worker was sent, and who waits for it to hold. */
+    /* The last change that the worker was told of, and those who wait for it to hold. */
     uint64_t told;
-    task_fn *enforced;
-    void *enforced_ctx;
+    struct waiter *waiters;
     UT_hash_handle hh;
 };
 
@@ -42,6 +41,9 @@ struct network *network_add(const char *vm_id, const char *sandbox_id, struct so
 /* `then` runs once, perhaps at once, when no worker has an older policy. */
 void network_set_policy(struct network *network, const Berth__NetworkPolicy *policy, task_fn *then,
                         void *ctx);
+/* The same, when no worker of those sandboxes, or with NULL of any, holds a credential from before. `then`
+ * may be NULL. */
+void networks_forget(char *const *sandbox_ids, size_t count, task_fn *then, void *ctx);
 void network_remove(struct network *network);
 /* Those that were not attached in that epoch. */
 void networks_remove_others(uint64_t epoch);

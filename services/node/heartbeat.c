@@ -23,16 +23,27 @@ static struct {
 
 static void beat(void *ctx);
 
+/* One that a VM still uses goes when that lets go of it. */
+static void erase_revoked(const Berth__NodePlan *plan) {
+    for (size_t i = 0; i < plan->n_revoked_organizations; i++)
+        IMAGE_FOREACH (image)
+            if (image->tenure == TENURE(CACHED) &&
+                streq(image->about->organization_id, plan->revoked_organizations[i]))
+                image_set_tenure(image, TENURE(PASSING));
+}
+
 static void on_answer(void *ctx, const struct bus_message *message, const struct error *err) {
     AUTO_PB Berth__NodePlan *plan =
         message ? pb_unpack(&berth__node_plan__descriptor, message->data, message->size) : NULL;
     heart.in_flight = false;
     heart.answered |= plan != NULL;
     /* Whatever kept the scheduler from answering may have cost it a report too. */
-    if (!plan)
+    if (!plan) {
         heart.until_inventory = 0;
-    else
+    } else {
         warm_follow(plan);
+        erase_revoked(plan);
+    }
     /* Those that it holds must be served, and deletable, even if the pool cannot be filled. */
     if (plan && sandboxes_count() > 0)
         service_ready();

@@ -48,6 +48,7 @@ void save_capture(struct work *work, const char *id, Berth__Kind kind, Berth__Or
     about.kind = kind;
     about.origin = origin;
     about.sandbox_id = sandbox->id.text;
+    about.organization_id = sandbox->spec->organization_id;
     about.template_digest = sandbox->spec->template_digest;
     about.resources = sandbox->spec->resources;
     sandbox->vm->was_frozen_us = 0;

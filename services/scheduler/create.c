@@ -6,6 +6,7 @@
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "nodes.h"
+#include "revoked.h"
 #include "templates.h"
 
 static int open_env(const char *context, ProtobufCBinaryData sealed, Berth__Environment **out,
@@ -65,6 +66,13 @@ int metadata_merge(const char *old, Berth__Pair *const *pairs, size_t count, cha
     return 0;
 }
 
+void credentials_assign(struct db *db, const char *sandbox_id, char *const *names, size_t count) {
+    AUTO_JSON json_t *list = json_texts(names, count);
+    AUTO_FREE char *text = json_line(list);
+    db_exec(db, "UPDATE sandboxes SET credentials = ARRAY(SELECT json_array_elements_text($2)) WHERE id = $1",
+            DB_TEXT(sandbox_id), DB_TEXT(text));
+}
+
 void name_lock(struct db *db, const char *project_id, const char *name) {
     if (*name)
         db_exec(db, "SELECT pg_advisory_xact_lock(hashtext($1), hashtext($2))", DB_TEXT(project_id),
@@ -107,7 +115,8 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     struct id id = id_new("sbx_"), node_id;
     struct release release;
     AUTO_BYTES struct bytes env = {0};
-    if (reseal_env(birth, id.text, &env, err) < 0 || find_release(txn, birth, &release, err) < 0 ||
+    if (revoked_check(txn->db, birth->organization_id, err) < 0 ||
+        reseal_env(birth, id.text, &env, err) < 0 || find_release(txn, birth, &release, err) < 0 ||
         claim_name(txn->db, birth->project_id, asked->name, err) < 0 ||
         node_reserve(txn->db, demand_for(size, asked->require_kvm, snapshot, birth->boot), &node_id, err) < 0)
         return err->code;
@@ -133,6 +142,8 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return error_set(err, ERR_INTERNAL, "the sandbox could not be recorded");
+    if (asked->n_credentials)
+        credentials_assign(txn->db, id.text, asked->credentials, asked->n_credentials);
     sandbox.announced = STATE(UNKNOWN);
     sandbox.policy = policy_over(NULL, asked->policy);
     sandbox_set_ttl(&sandbox, sandbox.policy.ttl_ms);

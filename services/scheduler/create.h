@@ -32,3 +32,6 @@ void name_lock(struct db *db, const char *project_id, const char *name);
 
 /* `pairs` over the JSON object `old`, which may be NULL. The caller frees *out. */
 int metadata_merge(const char *old, Berth__Pair *const *pairs, size_t count, char **out, struct error *err);
+
+/* Replaces the names of the credentials that the sandbox gets. */
+void credentials_assign(struct db *db, const char *sandbox_id, char *const *names, size_t count);

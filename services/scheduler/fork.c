@@ -18,8 +18,10 @@ static json_t *error_entry(int64_t index, const char *sandbox_id, const char *co
 /* Its progress holds each child's operation id, or why that child was refused. */
 static int create_children(struct txn *txn, const struct sandbox *parent, struct op *op,
                            struct snapshot *snapshot, struct error *err) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT template, metadata FROM sandboxes WHERE id = $1", DB_TEXT(parent->id.text));
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "SELECT template, metadata, credentials <> '{}' AS has_credentials FROM sandboxes WHERE id = $1",
+        DB_TEXT(parent->id.text));
     FORMAT(snapshot->template, "%s", row_text(FIRST_ROW(rows), "template"));
     FORMAT(snapshot->digest, "%s", parent->digest);
     snapshot->sandbox_id = parent->id;
@@ -59,6 +61,9 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
                               parent->state == STATE(STOPPED),
                               parent->id.text};
         r = r ?: sandbox_create(txn, &birth, &operation, err);
+        if (operation && row_bool(FIRST_ROW(rows), "has_credentials"))
+            db_exec(txn->db, "SELECT credentials_inherit($1, $2, $3, $4)", DB_TEXT(parent->id.text),
+                    DB_TEXT(operation->sandbox_id), DB_BOOL(fork->inherit_credentials), DB_TEXT(op->id.text));
         any |= r == 0;
         (void)json_array_append_new(
             children, r == 0 ? json_string(id.text)
@@ -94,7 +99,7 @@ static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const
     return create_children(txn, sandbox, op, &snapshot, err);
 }
 
-const struct op_kind OP_FORK = {"fork_sandbox", start, finish};
+const struct op_kind OP_FORK = {"fork_sandbox", start, finish, .needs_key = true};
 
 /* False while a child is still being created. */
 static bool gather(struct txn *txn, const char *fork_id, json_t *ids, json_t *errors) {

@@ -120,7 +120,7 @@ static int finish_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, 
     return OP_SUCCEEDED;
 }
 
-const struct op_kind OP_WAKE = {"wake_sandbox", start_wake, finish_wake};
+const struct op_kind OP_WAKE = {"wake_sandbox", start_wake, finish_wake, .needs_key = true};
 
 static bool is_source(struct txn *txn, const struct sandbox *sandbox, const char *snapshot_id) {
     AUTO_ROWS PGresult *rows = db_query(txn->db, "SELECT FROM sandboxes WHERE id = $1 AND source_id = $2",
@@ -154,4 +154,4 @@ static int finish_rollback(struct txn *txn, struct sandbox *sandbox, struct op *
     return finish_wake(txn, sandbox, op, report, err);
 }
 
-const struct op_kind OP_ROLLBACK = {"rollback_sandbox", start_rollback, finish_rollback};
+const struct op_kind OP_ROLLBACK = {"rollback_sandbox", start_rollback, finish_rollback, .needs_key = true};

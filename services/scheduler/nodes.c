@@ -7,6 +7,7 @@
 #include "model/wire_error.h"
 #include "node.pb-c.h"
 #include "reports.h"
+#include "revoked.h"
 #include "subjects.h"
 #include "templates.h"
 #include "topology.h"
@@ -20,6 +21,7 @@ struct job {
     struct id node_id;
     struct subject reply;
     struct release default_template;
+    struct strings revoked;
 };
 
 int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct error *err) {
@@ -101,6 +103,7 @@ static void record(struct txn *txn, void *arg) {
     if (beat->inventory)
         compare_inventory(txn, job->node_id.text, beat->inventory);
     (void)template_resolve(txn->db, "", DEFAULT_TEMPLATE, &job->default_template, &(struct error){0});
+    revoked_list(txn->db, &job->revoked);
     /* Last, because creates wait for this row. */
     db_exec(
         txn->db,
@@ -121,11 +124,14 @@ static void on_recorded(void *arg, const struct error *err) {
     Berth__NodePlan plan = BERTH__NODE_PLAN__INIT;
     plan.template_digest = job->default_template.digest;
     plan.resources = &resources;
+    plan.revoked_organizations = job->revoked.items;
+    plan.n_revoked_organizations = job->revoked.count;
     if (err)
         log_warning("heartbeat of node %s: %s", job->node_id.text, err->message);
     else
         (void)bus_publish(job->reply.text, NULL, &plan.base);
     pb_free(job->heartbeat);
+    strings_done(&job->revoked);
 }
 
 static void on_consumer_ready(void *job, const struct error *err) {

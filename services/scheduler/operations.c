@@ -5,6 +5,7 @@
 #include "db/operation.h"
 #include "fork.h"
 #include "model/wire_error.h"
+#include "revoked.h"
 #include "snapshots.h"
 
 enum {
@@ -121,6 +122,8 @@ void operation_end(struct txn *txn, struct sandbox *sandbox, const char *state, 
 /* ---- Starting ---- */
 
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    if (op->kind->needs_key && revoked_check(txn->db, sandbox->organization_id.text, err) < 0)
+        return err->code;
     if (op->kind != &OP_DELETE)
         sandbox->previous_state = sandbox->state;
     int r = op->kind->start(txn, sandbox, op, err);

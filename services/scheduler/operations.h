@@ -39,6 +39,8 @@ struct op_kind {
     /* The node has done the step. NULL if that is all there was to do. */
     int (*finish)(struct txn *txn, struct sandbox *sandbox, struct op *op, const Berth__Report *report,
                   struct error *err);
+    /* It is refused while the organization's key is revoked. */
+    bool needs_key;
 };
 extern const struct op_kind OP_CREATE, OP_DELETE, OP_PAUSE, OP_SUSPEND, OP_STOP, OP_WAKE, OP_SNAPSHOT,
     OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY, OP_SET_NETWORK_POLICY;

@@ -7,6 +7,7 @@
 #include "model/wire_error.h"
 #include "network.h"
 #include "operations.h"
+#include "revoked.h"
 
 enum {
     PERIOD_MS = 1000,
@@ -87,7 +88,7 @@ static bool expire_one_sandbox(struct txn *txn) {
 
 /* One row a transaction, to hold one lock. */
 static void attend_to_one(struct txn *txn, void *found) {
-    *(bool *)found = expire_one_sandbox(txn) || chase_one_operation(txn);
+    *(bool *)found = revoked_attend_to_one(txn) || expire_one_sandbox(txn) || chase_one_operation(txn);
 }
 
 static void tidy(struct txn *txn, void *ctx) {

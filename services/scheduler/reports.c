@@ -55,7 +55,7 @@ static void take_news(struct txn *txn, struct sandbox *sandbox, const Berth__Rep
     } else if (expected && report->state != sandbox->state) {
         /* With a new step, the node takes the record's state. */
         operation_enqueue(txn, sandbox, &OP_APPLY_POLICY, "update");
-    } else if (expected && !sandbox->queued) {
+    } else if (expected && !sandbox->queued && !sandbox->frozen_for_key) {
         grant_wish(txn, sandbox, report->wish);
     }
 }

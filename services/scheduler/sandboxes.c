@@ -43,6 +43,7 @@ bool sandbox_from_row(struct row row, struct sandbox *out) {
                             .previous_state = state_from_name(row_text(row, "previous_state")),
                             .reserved = row_bool(row, "reserved"),
                             .require_kvm = row_bool(row, "require_kvm"),
+                            .frozen_for_key = row_bool(row, "frozen_for_key"),
                             .resources = resources_from_row(row),
                             .policy = policy_over(policy, NULL),
                             .network_policy = row_network_policy(row),

@@ -82,7 +82,7 @@ static int finish_snapshot(struct txn *txn, struct sandbox *sandbox, struct op *
     return OP_SUCCEEDED;
 }
 
-const struct op_kind OP_SNAPSHOT = {"snapshot_sandbox", start_snapshot, finish_snapshot};
+const struct op_kind OP_SNAPSHOT = {"snapshot_sandbox", start_snapshot, finish_snapshot, .needs_key = true};
 
 static int start_upload(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
     AUTO_PB Berth__Save *save = sandbox->reserved ? snapshots_plan_uploads(txn, sandbox) : NULL;
@@ -142,5 +142,5 @@ static int finish_leaving(struct txn *txn, struct sandbox *sandbox, struct op *o
     return OP_SUCCEEDED;
 }
 
-const struct op_kind OP_SUSPEND = {"suspend_sandbox", start_suspend, finish_leaving};
-const struct op_kind OP_STOP = {"stop_sandbox", start_stop, finish_leaving};
+const struct op_kind OP_SUSPEND = {"suspend_sandbox", start_suspend, finish_leaving, .needs_key = true};
+const struct op_kind OP_STOP = {"stop_sandbox", start_stop, finish_leaving, .needs_key = true};

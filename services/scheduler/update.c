@@ -47,6 +47,8 @@ int sandbox_update(struct txn *txn, struct sandbox *sandbox, const Berth__Comman
     if (update->replace_metadata)
         db_exec(txn->db, "UPDATE sandboxes SET metadata = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
                 DB_TEXT(metadata));
+    if (update->replace_credentials)
+        credentials_assign(txn->db, sandbox->id.text, update->credentials, update->n_credentials);
     Berth__Policy old = sandbox->policy;
     sandbox->policy = policy_over(&old, update->policy);
     sandbox->resources = size;

@@ -52,3 +52,20 @@ def children(pid):
 def workers(stack):
     (nursery,) = children(stack.service("gateway")["pid"])
     return children(nursery)
+
+
+def add_credential(api, name, value, **fields):
+    bearer = {"header": "Authorization", "format": "Bearer {value}"}
+    body = {"name": name, "value": value, "hosts": ["api.example.com"], "inject": bearer, **fields}
+    return api.request("POST", "/v1/credentials", body).expect(201)
+
+
+def sent(internet, header="authorization"):
+    """That header of each request that has reached an origin since the last time."""
+    requests, internet.requests[:] = list(internet.requests), []
+    return [" | ".join(value for name, value in seen["headers"] if name.lower() == header) for seen in requests]
+
+
+def authorization(sandbox, internet):
+    fetch(sandbox, "https://api.example.com")
+    return sent(internet)[-1]

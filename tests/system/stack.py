@@ -36,7 +36,14 @@ def berth(*arguments, env=None, build=BUILD, **options):
 
 
 def protoc(action, message, data):
-    command = ["protoc", f"--{action}=berth.{message}", f"-I{ROOT}/schemas", "bus.proto", "priv.proto"]
+    command = [
+        "protoc",
+        f"--{action}=berth.{message}",
+        f"-I{ROOT}/schemas",
+        "bus.proto",
+        "credential.proto",
+        "priv.proto",
+    ]
     return subprocess.run(command, input=data, capture_output=True, check=True).stdout
 
 

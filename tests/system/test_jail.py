@@ -42,8 +42,9 @@ def test_the_guest_s_network_has_no_way_out(stack, sandbox):
         return subprocess.check_output(["nsenter", f"--net=/proc/{pid}/ns/net", "ip", *command], text=True)
 
     assert [line.split()[0] for line in inside("-brief", "link").splitlines()] == ["lo", "tap0"]
-    assert inside("-oneline", "address") + inside("route") + inside("-6", "route") == ""
-    assert sandbox.sh("ls /sys/class/net; ip route show default") == "eth0\nlo\n"
+    assert [line.split()[:3] for line in inside("route").splitlines()] == [["169.254.0.0/30", "dev", "tap0"]]
+    assert inside("-6", "address") + inside("-6", "route") == ""
+    assert sandbox.sh("ls /sys/class/net") == "eth0\nlo\n"
 
 
 def test_freed_memory_goes_back_and_the_shared_file_never_changes(stack, api):

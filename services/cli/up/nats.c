@@ -34,6 +34,8 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add(publish, SUBJECT_RELAY, "*");
         strings_add(publish, SUBJECT_LIVENESS, "*");
         strings_add(publish, SUBJECT_EGRESS_FLUSH, "*");
+        strings_add(publish, SUBJECT_MANAGE, "*");
+        strings_add(publish, SUBJECT_ROOT);
         strings_add(subscribe, SUBJECT_REPLY, "*", "*");
         strings_add(subscribe, SUBJECT_EVENT, "*", "*");
     } else if (streq(user, "scheduler")) {
@@ -56,8 +58,17 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add(subscribe, SUBJECT_UNWRAP, "*");
         strings_add(subscribe, SUBJECT_CERTIFY, "*");
         strings_add(subscribe, SUBJECT_ROOT);
+        strings_add(subscribe, SUBJECT_MANAGE, "*");
+        strings_add(subscribe, SUBJECT_BINDINGS, "*");
+        strings_add(subscribe, SUBJECT_LEASE, "*");
+        strings_add(publish, SUBJECT_STALE, "*");
+        strings_add(publish, SUBJECT_INBOX, "edge", ">");
     } else if (streq(user, "gateway")) {
         strings_add(publish, SUBJECT_CERTIFY, node);
+        strings_add(publish, SUBJECT_BINDINGS, node);
+        strings_add(publish, SUBJECT_LEASE, node);
+        strings_add(publish, SUBJECT_INBOX, "credential", ">");
+        strings_add(subscribe, SUBJECT_STALE, node);
         strings_add(publish, SUBJECT_EGRESS, node);
         strings_add(publish, SUBJECT_INBOX, "edge", ">");
         strings_add(subscribe, SUBJECT_EGRESS_FLUSH, node);

@@ -7,10 +7,28 @@
 #include "settings/settings.h"
 #include "storage.h"
 
-/* Only berth-volume is to see it. */
-static char *s3_secret;
-/* Only berth-gateway, since it may hold a password. */
-static char *proxy_url;
+/* Settings that only one service is to see. */
+static struct {
+    const char *key;
+    enum stack_user user;
+    char *value;
+} secrets[] = {{"volume.s3_secret_key", USER_VOLUME},
+               {"gateway.upstream_proxy", USER_GATEWAY},
+               {"credential.vault_token", USER_CREDENTIAL},
+               {"credential.aws_secret_key", USER_CREDENTIAL}};
+
+static void withhold_secrets(void) {
+    for (size_t i = 0; i < COUNT(secrets); i++) {
+        secrets[i].value = xstrdup(setting_text(secrets[i].key));
+        setting_unset(secrets[i].key);
+    }
+}
+
+static void grant_secrets(struct launch *launch, enum stack_user user) {
+    for (size_t i = 0; i < COUNT(secrets); i++)
+        if (secrets[i].user == user)
+            launch_add_setting(launch, secrets[i].key, secrets[i].value);
+}
 
 /* A stack that was started with another store would take its snapshots for lost. */
 static int choose_store(struct stack *stack, struct error *err) {
@@ -24,8 +42,6 @@ static int choose_store(struct stack *stack, struct error *err) {
                          *stack->store ? stack->store : "its own directory",
                          *stack->store ? "give the same volume.store, with its S3 settings"
                                        : "leave volume.store out");
-    s3_secret = xstrdup(setting_text("volume.s3_secret_key"));
-    setting_unset("volume.s3_secret_key");
     FORMAT(stack->store, "%s", given);
     if (!*given && settings_set("volume.store", IN_STACK(stack, "objects"), err) < 0)
         return err->code;
@@ -48,13 +64,6 @@ static int share_file(const struct stack *stack, const char *key, struct error *
                                settings_set(key, copy.text, err) < 0))
         return error_wrap(err, "%s", key);
     return 0;
-}
-
-static int configure_gateway(const struct stack *stack, struct error *err) {
-    proxy_url = xstrdup(setting_text("gateway.upstream_proxy"));
-    setting_unset("gateway.upstream_proxy");
-    return stack_own_directory(IN_STACK(stack, "run/gateway"), stack_uid(stack, USER_GATEWAY), 0711, err)
-               ?: share_file(stack, "gateway.policy_file", err) ?: share_file(stack, "gateway.upstream_ca", err);
 }
 
 int services_configure(struct stack *stack, struct error *err) {
@@ -85,7 +94,13 @@ int services_configure(struct stack *stack, struct error *err) {
         if (managed[i][1] && settings_set(managed[i][0], managed[i][1], err) < 0)
             return err->code;
     }
-    return configure_gateway(stack, err) ?: choose_store(stack, err);
+    withhold_secrets();
+    if (stack_own_directory(IN_STACK(stack, "run/gateway"), stack_uid(stack, USER_GATEWAY), 0711, err) < 0 ||
+        share_file(stack, "gateway.policy_file", err) < 0 ||
+        share_file(stack, "gateway.upstream_ca", err) < 0 ||
+        share_file(stack, "credential.vault_ca", err) < 0)
+        return err->code;
+    return choose_store(stack, err);
 }
 
 int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], struct error *err) {
@@ -121,10 +136,7 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
             postgres_grant(launch, OURS[i].name);
         if (OURS[i].user == USER_EDGE)
             launch_add_setting(launch, "edge.bootstrap_key", stack->api_key.text);
-        if (OURS[i].user == USER_VOLUME)
-            launch_add_setting(launch, "volume.s3_secret_key", s3_secret);
-        if (OURS[i].user == USER_GATEWAY)
-            launch_add_setting(launch, "gateway.upstream_proxy", proxy_url);
+        grant_secrets(launch, OURS[i].user);
         if (OURS[i].user == USER_CREDENTIAL && grant_master_key(launch, err) < 0)
             return err->code;
         if (!is_root && nats_grant(launch, OURS[i].name, err) < 0)
@@ -144,7 +156,7 @@ static int run_scheduler_verb(const struct stack *stack, const char *words, stru
 static int copy_templates_to_s3(const struct stack *stack, struct error *err) {
     AUTO(launch_done) struct launch import = {.stack = stack, .uid = stack_uid(stack, USER_VOLUME)};
     launch_berth_program(&import, "volume");
-    launch_add_setting(&import, "volume.s3_secret_key", s3_secret);
+    grant_secrets(&import, USER_VOLUME);
     strings_add(&import.argv, "import");
     strings_add(&import.argv, "%s", IN_STACK(stack, "objects"));
     return launch_run(&import, err);

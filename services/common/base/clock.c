@@ -30,6 +30,22 @@ struct clock_text clock_format(int64_t time) {
     return out;
 }
 
+bool clock_parse(const char *text, int64_t *time) {
+    struct tm parts = {0}, zone = {0};
+    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+    if (!rest || !*rest || !strchr("Tt ", *rest) || !(rest = strptime(rest + 1, "%H:%M:%S", &parts)))
+        return false;
+    int64_t micros = 0;
+    if (*rest == '.')
+        for (int64_t unit = 100000; *++rest >= '0' && *rest <= '9'; unit /= 10)
+            micros += (*rest - '0') * unit;
+    int day = parts.tm_mday;
+    rest = *rest == 'z' ? rest + 1 : strptime(rest, "%z", &zone);
+    *time = (timegm(&parts) - zone.tm_gmtoff) * 1000000 + micros;
+    /* timegm() makes February 30 a day in March. */
+    return rest && !*rest && parts.tm_mday == day && *time > 0;
+}
+
 bool duration_parse(const char *text, int64_t *ms) {
     static const struct {
         const char *suffix;

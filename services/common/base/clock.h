@@ -17,6 +17,8 @@ struct clock_text {
     char text[48];
 };
 struct clock_text clock_format(int64_t time);
+/* RFC 3339, with any offset, after 1970. */
+bool clock_parse(const char *text, int64_t *time);
 
 /* Reads "250ms", "30s", "1.5m", "2d" or "1h30m", up to ten years. */
 bool duration_parse(const char *text, int64_t *ms);

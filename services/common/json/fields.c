@@ -143,6 +143,25 @@ struct bytes field_bytes(const struct fields *fields, const char *key, bool base
     return bytes;
 }
 
+const json_t *field_list(const struct fields *fields, const char *key, size_t max) {
+    const json_t *list = field(fields, key);
+    if (!list || (json_is_array(list) && json_array_size(list) <= max))
+        return list;
+    field_refuse(fields, key, "must be a list of at most %zu", max);
+    return NULL;
+}
+
+void field_texts(const struct fields *fields, const char *key, size_t max, struct strings *out) {
+    size_t index;
+    const json_t *list = field_list(fields, key, max), *item;
+    json_array_foreach (list, index, item) {
+        if (json_is_string(item) && strlen(json_string_value(item)) == json_string_length(item))
+            strings_add(out, "%s", json_string_value(item));
+        else
+            field_refuse(fields, key, "must be a list of strings without a NUL");
+    }
+}
+
 struct pairs field_pairs(const struct fields *fields, const char *key) {
     json_t *object = (json_t *)typed(fields, key, JSON_OBJECT, "an object of strings"), *value;
     struct pairs pairs = {.items = xcalloc(json_object_size(object), sizeof(void *))};

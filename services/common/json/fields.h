@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/text.h"
 #include "common.pb-c.h"
 #include "json/json.h"
 
@@ -39,6 +40,11 @@ int field_choice(const struct fields *fields, const char *key, const char *words
 int64_t field_duration(const struct fields *fields, const char *key);
 /* A string's own bytes, or those that it stands for in base64. The caller frees them. */
 struct bytes field_bytes(const struct fields *fields, const char *key, bool base64);
+
+/* NULL if it is absent or wrong. */
+const json_t *field_list(const struct fields *fields, const char *key, size_t max);
+/* Adds copies of a list's strings. */
+void field_texts(const struct fields *fields, const char *key, size_t max, struct strings *out);
 
 /* An object of strings. */
 struct pairs {

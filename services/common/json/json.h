@@ -28,3 +28,6 @@ size_t json_count_marks(const char *text, size_t size);
 json_t *json_texts(char *const *texts, size_t count);
 /* An object as people save one: after a byte order mark, or not there at all, which is an empty one. */
 int json_read_object(struct bytes text, json_t **out, struct error *err);
+
+/* For a program whose JSON holds secrets: from then on jansson clears what it frees. */
+void json_wipe_on_free(void);

@@ -19,26 +19,6 @@ static Berth__OperatorPolicy *limits;
 
 /* ---- Reading ---- */
 
-/* NULL if it is absent or wrong. */
-static const json_t *field_list(const struct fields *fields, const char *key, size_t max) {
-    const json_t *list = field(fields, key);
-    if (!list || (json_is_array(list) && json_array_size(list) <= max))
-        return list;
-    field_refuse(fields, key, "must be a list of at most %zu", max);
-    return NULL;
-}
-
-static void field_texts(const struct fields *fields, const char *key, size_t max, struct strings *out) {
-    size_t index;
-    const json_t *list = field_list(fields, key, max), *item;
-    json_array_foreach (list, index, item) {
-        if (json_is_string(item) && strlen(json_string_value(item)) == json_string_length(item))
-            strings_add(out, "%s", json_string_value(item));
-        else
-            field_refuse(fields, key, "must be a list of strings without a NUL");
-    }
-}
-
 static char *change_case(char *text, int (*change)(int)) {
     for (char *at = text; *at; at++)
         *at = (char)change((unsigned char)*at);

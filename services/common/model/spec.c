@@ -1,6 +1,7 @@
 #include "model/spec.h"
 
 #include "base/text.h"
+#include "model/credential.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "network/check.h"
@@ -131,7 +132,8 @@ static int check_create(const Berth__CreateSandbox *create, struct error *err) {
         return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
     if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
         check_size(create->resources, err) < 0 || check_name(create->name, err) < 0 ||
-        policy_check(create->policy, err) < 0 || network_policy_check(create->network_policy, err) < 0)
+        policy_check(create->policy, err) < 0 || network_policy_check(create->network_policy, err) < 0 ||
+        credential_names_check(create->credentials, create->n_credentials, err) < 0)
         return err->code;
     return metadata_check(create->metadata, create->n_metadata, err);
 }
@@ -158,7 +160,9 @@ int command_check(const Berth__Command *command, struct error *err) {
             return error_set(err, -EINVAL, "kind must be full or disk");
         return check_line("label", command->snapshot->label, LABEL_MAX, err);
     case BERTH__COMMAND__ACTION_UPDATE:
-        if (check_size(command->update->resources, err) < 0 || policy_check(command->update->policy, err) < 0)
+        if (check_size(command->update->resources, err) < 0 ||
+            policy_check(command->update->policy, err) < 0 ||
+            credential_names_check(command->update->credentials, command->update->n_credentials, err) < 0)
             return err->code;
         return metadata_check(command->update->metadata, command->update->n_metadata, err);
     case BERTH__COMMAND__ACTION_SET_NETWORK_POLICY:

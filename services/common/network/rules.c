@@ -90,7 +90,8 @@ static bool denies(const Berth__Rule *rule, void *arg) {
     /* What the gateway cannot read could be any request. */
     if (question->way != WAY_HTTP)
         return true;
-    if (rule->protocol == PROTOCOL(TCP) || !is_about_requests(rule))
+    /* An address is screened before there is a request, and a set may bring any rule here. */
+    if (rule->protocol == PROTOCOL(TCP) || !is_about_requests(rule) || !is_by_name(rule))
         return rule->protocol != PROTOCOL(TCP);
     return question->method && covers_method(rule, question->method) &&
            (!*rule->path_prefix || path_possibly_under(question->path, rule->path_prefix));

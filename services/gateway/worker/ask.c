@@ -27,7 +27,7 @@ static struct {
     size_t unanswered;
     struct watch reading, writing;
     Berth__NetworkPolicy *policy;
-    task_fn *on_policy;
+    task_fn *on_policy, *on_forget;
 } control;
 
 struct rulebook worker_rulebook(void) {
@@ -130,12 +130,17 @@ static void dispatch_gateway(void *unused) {
         take_answer(tell, &fds.items[0]);
         return;
     }
-    pb_free(TAKE_AS(control.policy, pb_copy(&tell->policy->base)));
-    control.on_policy(NULL);
+    if (tell->kind_case == BERTH__GATEWAY__TELL__KIND_POLICY) {
+        pb_free(TAKE_AS(control.policy, pb_copy(&tell->policy->base)));
+        control.on_policy(NULL);
+    } else {
+        control.on_forget(NULL);
+    }
     enqueue((struct ask){0}, GATEWAY_ASK(ENFORCED, enforced, tell->serial));
 }
 
-void ask_start(int fd, task_fn *on_policy) {
+void ask_start(int fd, task_fn *on_policy, task_fn *on_forget) {
+    control.on_forget = on_forget;
     control.fd = fd;
     control.on_policy = on_policy;
     watch_fd(&control.reading, fd, EV_READ, dispatch_gateway, NULL);

@@ -16,8 +16,9 @@ enum {
                             .kind_case = BERTH__GATEWAY__ASK__KIND_##KIND,                                   \
                             .member = (value)})
 
-/* `on_policy` runs each time that the rulebook has changed. The process ends when the socket closes. */
-void ask_start(int fd, task_fn *on_policy);
+/* The two run when the rulebook has changed, and when the credentials have. The process ends when the socket
+ * closes. */
+void ask_start(int fd, task_fn *on_policy, task_fn *on_forget);
 struct rulebook worker_rulebook(void);
 
 struct ask;

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/pb.h"
+#include "inject.h"
 #include "model/wire_error.h"
 #include "settings/settings.h"
 #include "tls.h"
@@ -15,6 +16,10 @@ enum {
     DELIVERY_MS = 300000,
     /* Closing with unread input would reset the connection, and could take the answer with it. */
     LINGER_MS = 2000,
+    RESET_MS = 50,
+    /* In one turn, so that a fast stream starves no other. */
+    ROUNDS_MAX = 16,
+    SMALL_READ = 16 * 1024,
 };
 
 static struct connection *connections;
@@ -54,7 +59,7 @@ bool connection_become(struct connection *connection, const struct protocol *pro
 
 static void drop_origin(struct connection *connection) {
     ask_cancel(&connection->dial);
-    watch_stop(&connection->handshake);
+    watch_stop(&connection->timer);
     end_close(&connection->origin);
 }
 
@@ -66,6 +71,8 @@ static void connection_free(struct connection *connection) {
     watch_stop(&connection->deadline);
     end_done(&connection->guest);
     end_done(&connection->origin);
+    watch_stop(&connection->turn);
+    injection_free(connection->injection);
     free(connection->websocket_path);
     free(connection);
 }
@@ -98,7 +105,7 @@ static bool is_permitted(const struct connection *connection) {
     }
     if (!verdict.allowed)
         note_verdict(question, verdict);
-    return verdict.allowed &&
+    return verdict.allowed && injection_permitted(connection->injection) &&
            (connection->way != WAY_SEALED ||
             rules_exempt(worker_rulebook(), &connection->host, connection->port)) &&
            (!connection->protocol->permitted || connection->protocol->permitted(connection));
@@ -123,7 +130,7 @@ static void on_dialled(void *arg, const Berth__Gateway__Answer *answer, int *fd,
         connection_abort(connection);
     } else if (connection->secure) {
         end_start_tls(&connection->origin, tls_for_origin(&connection->host, connection->speaks));
-        watch_after(&connection->handshake, HANDSHAKE_MS, on_handshake_overdue, connection);
+        watch_after(&connection->timer, HANDSHAKE_MS, on_handshake_overdue, connection);
     }
     connection_pump(connection);
 }
@@ -164,7 +171,8 @@ static void check_handshakes(struct connection *connection) {
 
 void connection_pump(void *arg) {
     struct connection *connection = arg;
-    for (bool changed = true; changed && !connection->aborted;) {
+    bool changed = true;
+    for (int round = 0; changed && !connection->aborted && round < ROUNDS_MAX; round++) {
         changed = end_read(&connection->guest);
         changed |= end_read(&connection->origin);
         check_handshakes(connection);
@@ -176,6 +184,8 @@ void connection_pump(void *arg) {
         connection_free(connection);
         return;
     }
+    if (changed)
+        watch_after(&connection->turn, 0, connection_pump, connection);
     end_wait(&connection->guest);
     end_wait(&connection->origin);
 }
@@ -195,19 +205,28 @@ void connections_review(void) {
 
 /* ---- The two protocols that know nothing of the bytes ---- */
 
+/* Without TLS, only a reset can say that the stream was cut short. */
+static bool ends_with_reset(const struct connection *connection) {
+    return !connection->whole && !connection->guest.tls && !connection->guest.shut;
+}
+
 static void on_lingered(void *arg) {
     struct connection *connection = arg;
-    connection->aborted = true;
+    if (end_has_delivered(&connection->guest))
+        connection->aborted = !ends_with_reset(connection) || connection_abort(connection);
     connection_pump(connection);
 }
 
 static bool step_finishing(struct connection *connection) {
     struct end *guest = &connection->guest;
     size_t unread = evbuffer_get_length(guest->in);
+    bool resets = ends_with_reset(connection);
     (void)evbuffer_drain(guest->in, unread);
-    if (end_shut(guest, connection->whole))
-        watch_after(&connection->deadline, LINGER_MS, on_lingered, connection);
-    connection->aborted = guest->shut && guest->ended;
+    if (!resets)
+        (void)end_shut(guest, connection->whole);
+    if ((resets ? !evbuffer_get_length(guest->out) : guest->shut) && !watch_active(&connection->timer))
+        watch_after(&connection->timer, resets ? RESET_MS : LINGER_MS, on_lingered, connection);
+    connection->aborted |= guest->shut && guest->ended;
     return unread;
 }
 
@@ -219,25 +238,43 @@ bool connection_finish(struct connection *connection, bool whole) {
     return connection_become(connection, &FINISHING, 0);
 }
 
-static bool pass(struct end *from, struct end *to) {
-    if (evbuffer_get_length(from->in))
-        return end_has_room(to) && evbuffer_add_buffer(to->out, from->in) == 0;
-    return from->ended && end_shut(to, !from->broken);
+/* A small read is copied, since moving it would keep the whole of its allocation. */
+static bool pass(struct end *from, struct end *to, struct mask *mask) {
+    size_t size = evbuffer_get_length(from->in);
+    if (size == 0 || !end_has_room(to))
+        return false;
+    if (mask)
+        mask_feed(mask, evbuffer_pullup(from->in, -1), size, to->out);
+    else if (size < SMALL_READ)
+        (void)evbuffer_add(to->out, evbuffer_pullup(from->in, -1), size);
+    else
+        (void)evbuffer_add_buffer(to->out, from->in);
+    return evbuffer_drain(from->in, size) == 0;
 }
 
 static bool step_splicing(struct connection *connection) {
     struct end *guest = &connection->guest, *origin = &connection->origin;
-    if (connection->trouble.code < 0 || guest->broken)
+    struct mask *mask = connection->injection ? &connection->injection->mask : NULL;
+    if (connection->trouble.code < 0)
         return connection_abort(connection);
     if (!connection_has_origin(connection))
         return false;
-    watch_stop(&connection->deadline);
-    bool changed = pass(guest, origin);
-    changed |= pass(origin, guest);
-    /* One that has gone has taken all that it will. */
-    if (origin->ended && origin->shut && !evbuffer_get_length(origin->in))
+    if (!guest->broken)
+        watch_stop(&connection->deadline);
+    else if (!watch_active(&connection->deadline))
+        watch_after(&connection->deadline, DELIVERY_MS, on_deadline, connection);
+    bool changed = pass(guest, origin, NULL);
+    changed |= pass(origin, guest, mask);
+    changed |= end_is_drained(guest) && end_shut(origin, !guest->broken);
+    if (end_is_drained(origin) && !origin->broken) {
+        if (mask)
+            mask_flush(mask, guest->out);
+        changed |= end_shut(guest, true);
+    }
+    /* Each direction is over once its reader has been told so, or has gone. */
+    if (origin->shut && (end_is_drained(origin) || guest->broken))
         return connection_finish(connection, !origin->broken);
-    return guest->ended && guest->shut && origin->shut ? connection_finish(connection, false) : changed;
+    return changed;
 }
 
 bool connection_splice(struct connection *connection) {

@@ -38,10 +38,12 @@ struct connection {
     unsigned speaks;
     /* Of the request that made it a WebSocket, which the policy must go on allowing. */
     char *websocket_path;
+    /* What the HTTP/1 request that is under way has been given, or that one. */
+    struct injection *injection;
 
     bool dialled;
     struct ask *dial;
-    /* The origin's address; the text is empty until there is one, and through a proxy. */
+    /* The origin's address; the text is empty until there is one, and if only a proxy knows it. */
     struct host peer;
     /* Why there will be no origin. */
     struct error trouble;
@@ -49,7 +51,8 @@ struct connection {
     const struct protocol *protocol;
     void *state;
     bool aborted, whole;
-    struct watch deadline, handshake;
+    /* The second times the origin's handshake, and at the end the lingering. */
+    struct watch deadline, timer, turn;
     struct connection *prev, *next;
 };
 
@@ -67,7 +70,7 @@ void connections_review(void);
 bool connection_become(struct connection *connection, const struct protocol *protocol, size_t state_size);
 /* Passes bytes both ways, as they are. */
 bool connection_splice(struct connection *connection);
-/* Delivers what the guest is still owed, and closes. Unless it is `whole`, TLS ends as if it had broken. */
+/* Delivers what the guest is still owed, and closes. Unless it is `whole`, the guest sees it break. */
 bool connection_finish(struct connection *connection, bool whole);
 bool connection_abort(struct connection *connection);
 

@@ -1,6 +1,7 @@
 #include "end.h"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -129,7 +130,8 @@ static size_t receive_tls(struct end *end, uint8_t *space) {
 static size_t receive_plain(struct end *end, uint8_t *space) {
     ssize_t got = read(end->fd, space, READ_BYTES);
     end->readable = false;
-    end->broken = got < 0 && errno != EAGAIN;
+    /* The error goes to whichever call comes first. */
+    end->broken = got < 0 ? errno != EAGAIN : got == 0 && end->was_reset;
     end->ended = got == 0 || end->broken;
     end->shut |= end->broken;
     return MAX(got, 0);
@@ -165,7 +167,7 @@ static bool send_some(struct end *end) {
     if (!end->tls && evbuffer_write(end->out, end->fd) > 0)
         return true;
     end->blocked = end->tls ? SSL_get_error(end->tls, 0) == SSL_ERROR_WANT_WRITE : errno == EAGAIN;
-    end->shut = !end->blocked;
+    end->shut = end->was_reset = !end->blocked;
     ERR_clear_error();
     return false;
 }
@@ -206,4 +208,10 @@ bool end_shut(struct end *end, bool whole) {
         return false;
     (void)shutdown(end->fd, SHUT_WR);
     return end->shut = true;
+}
+
+bool end_has_delivered(const struct end *end) {
+    struct tcp_info info = {0};
+    (void)getsockopt(end->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return end->broken || end->was_reset || (!info.tcpi_unacked && !info.tcpi_notsent_bytes);
 }

@@ -2,7 +2,7 @@
  * One side of a connection: a socket, perhaps with TLS, and its two buffers.
  *
  * Events only set flags and wake the owner, which calls end_read() and end_write() until neither makes
- * progress, and then end_wait(). Each readable event is worth one read, so no connection starves another.
+ * progress, and then end_wait().
  */
 #pragma once
 
@@ -34,7 +34,7 @@ struct end {
     /* OpenSSL's reason, if it broke TLS. */
     unsigned long failure;
 
-    bool readable, blocked, replaying, reads, writes;
+    bool was_reset, readable, blocked, replaying, reads, writes;
     struct watch reading, writing, metering;
     task_fn *wake;
     void *ctx;
@@ -57,5 +57,10 @@ void end_wait(struct end *end);
 static inline bool end_has_room(const struct end *end) {
     return evbuffer_get_length(end->out) < END_BUFFER;
 }
+static inline bool end_is_drained(const struct end *end) {
+    return end->ended && !evbuffer_get_length(end->in);
+}
 /* Once `out` is empty, tells the peer that nothing follows; over TLS, only if `whole`. True if it did now. */
 bool end_shut(struct end *end, bool whole);
+/* Whether the peer has acknowledged all that was written. */
+bool end_has_delivered(const struct end *end);

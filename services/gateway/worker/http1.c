@@ -2,7 +2,7 @@
 
 #include <llhttp.h>
 
-#include "request.h"
+#include "inject.h"
 
 /* One direction's current message. */
 struct message {
@@ -17,6 +17,12 @@ struct http1 {
     struct message out, back;
     /* Set while one is under way. */
     struct request request;
+    /* Until its credentials are settled, its head and the start of its body wait here. */
+    bool held, told_to_continue;
+    struct http_head held_head;
+    /* -1 if it has none. */
+    int64_t held_length;
+    struct evbuffer *held_body, *masked;
     bool is_old, wants_websocket, closes, answered_before;
     struct refusal refusal;
 };
@@ -64,10 +70,34 @@ static int check_fields(struct message *message) {
     return 0;
 }
 
-static void put_fields(const struct message *message) {
-    FIELD_FOREACH(field, &message->head)
+static void put_fields(const struct message *message, const struct http_head *head) {
+    FIELD_FOREACH(field, head)
     if (!is_ours(field.name))
         put_field(message, field.name, field.value);
+}
+
+static void put_body(const struct message *message, const void *data, size_t size) {
+    if (size == 0)
+        return;
+    if (message->chunked)
+        (void)evbuffer_add_printf(message->to->out, "%zx\r\n", size);
+    (void)evbuffer_add(message->to->out, data, size);
+    if (message->chunked)
+        put(message, "\r\n");
+}
+
+static void put_buffer(const struct message *message, struct evbuffer *buffer) {
+    size_t size = evbuffer_get_length(buffer);
+    put_body(message, evbuffer_pullup(buffer, -1), size);
+    (void)evbuffer_drain(buffer, size);
+}
+
+static void put_end(const struct message *message) {
+    if (!message->chunked)
+        return;
+    put(message, "0\r\n");
+    put_fields(message, &message->head);
+    put(message, "\r\n");
 }
 
 /* Whether the value is that word, with nothing but space after it. */
@@ -88,18 +118,19 @@ static int check_framing(struct message *message) {
     return check_fields(message);
 }
 
-static void end_head(struct message *message, const char *connection) {
-    put_fields(message);
-    if (message->parser.flags & F_CONTENT_LENGTH)
-        (void)evbuffer_add_printf(message->to->out, "Content-Length: %ju\r\n",
-                                  (uintmax_t)message->parser.content_length);
+static int64_t length_of(const llhttp_t *parser) {
+    return parser->flags & F_CONTENT_LENGTH ? (int64_t)MIN(parser->content_length, INT64_MAX) : -1;
+}
+
+static void put_head(const struct message *message, const struct http_head *head, int64_t length,
+                     const char *connection) {
+    put_fields(message, head);
+    if (length >= 0)
+        (void)evbuffer_add_printf(message->to->out, "Content-Length: %jd\r\n", (intmax_t)length);
     if (message->chunked)
         put(message, "Transfer-Encoding: chunked\r\n");
     put(message, connection);
     put(message, "\r\n");
-    message->has_head = true;
-    /* Trailers are collected in their place. */
-    message->head.fields.size = 0;
 }
 
 #define UPGRADE "Connection: Upgrade\r\nUpgrade: websocket\r\n"
@@ -150,12 +181,11 @@ static int on_request_head(llhttp_t *parser) {
                             is_word(field_only(&message->head, "upgrade"), "websocket");
     http->is_old = parser->http_minor == 0;
     http->closes = http->is_old || !llhttp_should_keep_alive(parser);
-    put(message, http->request.method);
-    put(message, " ");
-    put(message, http->request.path);
-    put(message, http->is_old ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
-    put_field(message, "Host", request_authority(http->connection).text);
-    end_head(message, http->wants_websocket ? UPGRADE : http->closes ? CLOSE : "");
+    http->held = message->has_head = true;
+    http->told_to_continue = false;
+    http->held_length = length_of(parser);
+    /* Trailers are collected in their place. */
+    http->held_head.fields = TAKE_AS(message->head.fields, (struct bytes){0});
     return GO_ON;
 }
 
@@ -176,35 +206,61 @@ static int on_response_head(llhttp_t *parser) {
     bool no_body = status < 200 || status == 204 || status == 304 || streq(http->request.method, "HEAD");
     bool ends_with_connection = !no_body && !message->chunked && !(parser->flags & F_CONTENT_LENGTH);
     parser->upgrade = 0;
+    if (injection_screen(http->connection->injection, &message->head, !no_body, &http->refusal) < 0)
+        return -1;
     if (!is_interim(message))
-        http->closes |= ends_with_connection || parser->flags & F_CONNECTION_CLOSE ||
+        http->closes |= ends_with_connection || (status >= 300 && !http->out.complete) ||
+                        parser->flags & F_CONNECTION_CLOSE ||
                         (parser->http_minor == 0 && !(parser->flags & F_CONNECTION_KEEP_ALIVE));
     (void)evbuffer_add_printf(message->to->out, "HTTP/1.1 %d %s\r\n", status,
                               (const char *)message->head.target.data ?: "");
-    end_head(message, status == 101 ? UPGRADE : http->closes && status >= 200 ? CLOSE : "");
+    put_head(message, &message->head, length_of(parser),
+             status == 101                   ? UPGRADE
+             : http->closes && status >= 200 ? CLOSE
+                                             : "");
+    message->has_head = true;
+    message->head.fields.size = 0;
     message->chunked &= !no_body;
     return no_body ? NO_BODY : GO_ON;
 }
 
+/* NULL unless it is an answer that must be masked. */
+static struct mask *mask_of(const struct http1 *http, const struct message *message) {
+    return message == &http->back && http->connection->injection ? &http->connection->injection->mask : NULL;
+}
+
 static int on_body(llhttp_t *parser, const char *at, size_t size) {
+    const struct http1 *http = parser->data;
     const struct message *message = message_of(parser);
-    if (message->chunked && size)
-        (void)evbuffer_add_printf(message->to->out, "%zx\r\n", size);
-    (void)evbuffer_add(message->to->out, at, size);
-    if (message->chunked && size)
-        put(message, "\r\n");
+    if (http->held)
+        return evbuffer_add(http->held_body, at, size);
+    if (mask_of(http, message)) {
+        mask_feed(mask_of(http, message), at, size, http->masked);
+        put_buffer(message, http->masked);
+    } else {
+        put_body(message, at, size);
+    }
     return 0;
 }
 
+static void flush_mask(const struct http1 *http) {
+    if (!mask_of(http, &http->back))
+        return;
+    mask_flush(mask_of(http, &http->back), http->masked);
+    put_buffer(&http->back, http->masked);
+}
+
 static int on_complete(llhttp_t *parser) {
+    struct http1 *http = parser->data;
     struct message *message = message_of(parser);
-    if (message->chunked) {
-        if (check_fields(message) < 0)
-            return -1;
-        put(message, "0\r\n");
-        put_fields(message);
-        put(message, "\r\n");
+    if (check_fields(message) < 0)
+        return -1;
+    if (message == &http->back) {
+        flush_mask(http);
+        (void)injection_screen(http->connection->injection, &message->head, false, &http->refusal);
     }
+    if (!http->held)
+        put_end(message);
     message->complete = true;
     return HPE_PAUSED;
 }
@@ -228,10 +284,12 @@ static void await(struct http1 *http, struct message *message) {
 /* ---- Running ---- */
 
 /* 1 if it has taken any input, and -1 if that was bad. */
-static int feed(struct message *message) {
+static int feed(const struct http1 *http, struct message *message) {
     int fed = 0;
     for (size_t size;
-         !message->complete && end_has_room(message->to) && evbuffer_get_length(message->from->in); fed = 1) {
+         !message->complete && end_has_room(message->to) &&
+         evbuffer_get_length(http->held_body) <= FORM_MAX && evbuffer_get_length(message->from->in);
+         fed = 1) {
         size = evbuffer_get_contiguous_space(message->from->in) ?: 1;
         const char *data = (const char *)evbuffer_pullup(message->from->in, (ssize_t)size);
         llhttp_errno_t result = http_head_scan(&message->head, data, size) < 0
@@ -264,21 +322,61 @@ static bool refuse(struct http1 *http) {
     return connection_finish(http->connection, !http->back.has_head);
 }
 
-static bool is_drained(const struct end *end) {
-    return end->ended && !evbuffer_get_length(end->in);
+/* 1 if the request has now been sent on, and -1 if it is refused. */
+static int release(struct http1 *http) {
+    struct connection *connection = http->connection;
+    const struct message *message = &http->out;
+    struct outgoing outgoing = {&http->request, &http->held_head, http->held_body, message->complete};
+    enum readiness readiness = inject(connection, outgoing, &connection->injection, &http->refusal);
+    if (readiness == INJECT_AWAITS_BODY && is_word(field_only(&http->held_head, "expect"), "100-continue") &&
+        !http->is_old && !TAKE_AS(http->told_to_continue, true))
+        put(&http->back, "HTTP/1.1 100 Continue\r\n\r\n");
+    if (readiness != INJECT_DONE)
+        return readiness == INJECT_REFUSED ? -1 : 0;
+    const struct injection *injection = connection->injection;
+    if (injection && injection->changed_body && !message->chunked)
+        http->held_length = (int64_t)evbuffer_get_length(http->held_body);
+    put(message, http->request.method);
+    put(message, " ");
+    put(message, injection && injection->path ? injection->path : http->request.path);
+    put(message, http->is_old ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
+    put_field(message, "Host", request_authority(connection).text);
+    put_head(message, &http->held_head, http->held_length,
+             http->wants_websocket ? UPGRADE
+             : http->closes        ? CLOSE
+                                   : "");
+    head_wipe(&http->held_head);
+    put_buffer(message, http->held_body);
+    if (message->complete)
+        put_end(message);
+    http->held = false;
+    return 1;
+}
+
+/* An origin may accept a request before it has read all of it. */
+static bool is_still_uploading(const struct http1 *http) {
+    const struct connection *connection = http->connection;
+    return http->back.parser.status_code / 100 == 2 && !connection->origin.shut &&
+           !connection->origin.ended &&
+           (evbuffer_get_length(connection->origin.out) ||
+            (!http->out.complete && !end_is_drained(&connection->guest)));
 }
 
 static bool after_response(struct http1 *http) {
+    struct connection *connection = http->connection;
     bool interim = is_interim(&http->back), upgraded = http->back.parser.status_code == 101;
     await(http, &http->back);
     if (interim)
         return true;
     if (upgraded && http->out.complete) {
-        http->connection->websocket_path = TAKE(http->request.path);
-        return connection_splice(http->connection);
+        connection->websocket_path = TAKE(http->request.path);
+        if (connection->injection)
+            connection->injection->mask.eager = true;
+        return connection_splice(connection);
     }
+    injection_free(TAKE(connection->injection));
     if (http->closes || !http->out.complete)
-        return connection_finish(http->connection, true);
+        return connection_finish(connection, true);
     await(http, &http->out);
     request_done(&http->request);
     return http->answered_before = true;
@@ -286,6 +384,8 @@ static bool after_response(struct http1 *http) {
 
 static bool after_origin(struct http1 *http) {
     struct connection *connection = http->connection;
+    if (http->back.has_head && !connection->origin.broken)
+        flush_mask(http);
     /* A client expects that of a connection that it has used before, and tries a new one. */
     if (http->back.has_head || (http->answered_before && http->back.head.size == 0))
         return connection_finish(connection, !connection->origin.broken);
@@ -298,32 +398,37 @@ static bool step(struct connection *connection) {
     struct http1 *http = connection->state;
     if (connection->guest.broken)
         return connection_abort(connection);
-    int sent = feed(&http->out);
+    int sent = feed(http, &http->out);
     if (sent < 0 && !http->refusal.status)
         refusal_set(&http->refusal, http->out.head.status ?: 400, "the request is malformed: %s",
                     fault_of(&http->out));
     else if (sent >= 0 && http->request.method && connection->trouble.code < 0)
         refusal_for_trouble(connection, &http->refusal);
+    else if (sent >= 0 && http->held)
+        sent |= release(http);
     if (http->refusal.status)
         return refuse(http);
     if (!http->request.method) {
         /* With no request there is nothing for the origin to say. */
         bool origin_gone = connection_has_origin(connection) &&
                            (connection->origin.ended || evbuffer_get_length(connection->origin.in));
-        return is_drained(&connection->guest) || origin_gone ? connection_finish(connection, true) : sent;
+        return end_is_drained(&connection->guest) || origin_gone ? connection_finish(connection, true) : sent;
     }
+    if (http->held)
+        return end_is_drained(&connection->guest) && !http->out.complete ? connection_abort(connection)
+                                                                         : sent;
 
-    int received = feed(&http->back);
-    if (received < 0) {
+    int received = feed(http, &http->back);
+    if (received < 0 && !http->refusal.status)
         refusal_set(&http->refusal, 502, "the origin's answer is malformed: %s", fault_of(&http->back));
+    if (received < 0)
         return refuse(http);
-    }
     if (http->back.complete)
-        return after_response(http);
-    if (is_drained(&connection->origin))
+        return is_still_uploading(http) ? sent || received : after_response(http);
+    if (end_is_drained(&connection->origin))
         return after_origin(http);
     /* The origin is told that the client has finished or gone, and may still answer. */
-    if (is_drained(&connection->guest))
+    if (end_is_drained(&connection->guest))
         sent |= end_shut(&connection->origin, true);
     return connection->guest.shut ? connection_abort(connection) : sent || received;
 }
@@ -336,6 +441,9 @@ static void done(void *arg) {
     struct http1 *http = arg;
     http_head_done(&http->out.head);
     http_head_done(&http->back.head);
+    http_head_done(&http->held_head);
+    evbuffer_free(http->held_body);
+    evbuffer_free(http->masked);
     request_done(&http->request);
 }
 
@@ -345,7 +453,9 @@ bool http1_start(struct connection *connection) {
     struct http1 *http = connection->state;
     *http = (struct http1){connection,
                            {.from = &connection->guest, .to = &connection->origin},
-                           {.from = &connection->origin, .to = &connection->guest}};
+                           {.from = &connection->origin, .to = &connection->guest},
+                           .held_body = checked(evbuffer_new()),
+                           .masked = checked(evbuffer_new())};
     await(http, &http->out);
     await(http, &http->back);
     return true;

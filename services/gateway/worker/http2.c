@@ -3,7 +3,7 @@
 #include <nghttp2/nghttp2.h>
 #include <utlist.h>
 
-#include "request.h"
+#include "inject.h"
 
 enum side_name {
     GUEST,
@@ -14,10 +14,10 @@ enum {
     STREAMS_MAX = 128,
     /* Those that the guest has reset last until the origin has been told. */
     EXCHANGES_MAX = 2 * STREAMS_MAX,
-    STREAM_WINDOW = 1 << 20,
+    STREAM_WINDOW = 2 * FORM_MAX,
     CONNECTION_WINDOW = 8 << 20,
     QUEUED_FRAMES_MAX = 1024,
-    FIELDS_MAX = HTTP_HEADERS_MAX + 8,
+    FIELDS_MAX = HTTP_HEADERS_MAX + INJECTED_MAX + 8,
 };
 
 /* One side's stream, and what has come on it. */
@@ -32,6 +32,10 @@ struct half {
 struct exchange {
     struct half halves[2];
     struct request request;
+    /* Until its credentials are settled, its head waits here. */
+    bool held;
+    struct http_head held_head;
+    struct injection *injection;
     /* The gateway answers it. */
     bool refused;
     struct exchange *prev, *next;
@@ -64,7 +68,7 @@ static void discard(const struct http2 *http, struct exchange *exchange, int fro
     size_t size = evbuffer_get_length(half->data);
     (void)evbuffer_drain(half->data, size);
     if (size && session_of(http, from) && half->id)
-        (void)nghttp2_session_consume(session_of(http, from), half->id, size);
+        (void)nghttp2_session_consume_stream(session_of(http, from), half->id, size);
 }
 
 static void exchange_free(struct http2 *http, struct exchange *exchange) {
@@ -75,6 +79,8 @@ static void exchange_free(struct http2 *http, struct exchange *exchange) {
         http_head_done(&exchange->halves[side].head);
         evbuffer_free(exchange->halves[side].data);
     }
+    head_wipe(&exchange->held_head);
+    injection_free(exchange->injection);
     request_done(&exchange->request);
     free(exchange);
 }
@@ -103,7 +109,7 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
     struct half *from = &((struct exchange *)source->ptr)->halves[!to->name];
     int size = evbuffer_remove(from->data, out, room);
     if (size > 0 && from->id && session_of(to->http, !to->name))
-        (void)nghttp2_session_consume(session_of(to->http, !to->name), from->id, size);
+        (void)nghttp2_session_consume_stream(session_of(to->http, !to->name), from->id, size);
     if (!from->ended || evbuffer_get_length(from->data))
         return size > 0 ? size : NGHTTP2_ERR_DEFERRED;
     struct field_list trailers;
@@ -141,6 +147,7 @@ static void refuse(struct http2 *http, struct exchange *exchange, const struct r
     discard(http, exchange, GUEST);
     http_head_done(&answer->head);
     answer->id = 0;
+    exchange->held = false;
     answer->has_head = answer->ended = exchange->refused = true;
     if (!streq(exchange->request.method, "HEAD"))
         (void)evbuffer_add(answer->data, refusal->text, strlen(refusal->text));
@@ -151,7 +158,7 @@ static void refuse(struct http2 *http, struct exchange *exchange, const struct r
 }
 
 static void take_request(struct http2 *http, struct exchange *exchange) {
-    const struct half *half = &exchange->halves[GUEST];
+    struct half *half = &exchange->halves[GUEST];
     const char *host = field_only(&half->head, "host"),
                *authority = field_only(&half->head, ":authority") ?: host;
     exchange->request = (struct request){xstrdup(field_only(&half->head, ":method") ?: ""),
@@ -163,31 +170,63 @@ static void take_request(struct http2 *http, struct exchange *exchange) {
         refuse(http, exchange, &refusal);
         return;
     }
+    exchange->held = true;
+    exchange->held_head.fields = TAKE_AS(half->head.fields, (struct bytes){0});
+}
+
+/* Returns whether it is no longer held. */
+static bool release(struct http2 *http, struct exchange *exchange) {
+    const struct half *half = &exchange->halves[GUEST];
+    struct refusal refusal;
+    struct outgoing outgoing = {&exchange->request, &exchange->held_head, half->data, half->ended};
+    enum readiness readiness = http->connection->trouble.code < 0
+                                   ? refusal_for_trouble(http->connection, &refusal)
+                                   : inject(http->connection, outgoing, &exchange->injection, &refusal);
+    if (readiness == INJECT_REFUSED)
+        refuse(http, exchange, &refusal);
+    if (readiness != INJECT_DONE)
+        return !exchange->held;
+    const struct injection *injection = exchange->injection;
+    if (injection && injection->changed_body) {
+        char length[24];
+        FORMAT(length, "%zu", evbuffer_get_length(half->data));
+        fields_replace(&exchange->held_head, &(struct field){"content-length", length}, 1);
+    }
+    bool is_bare = half->ended && !evbuffer_get_length(half->data) && !half->head.fields.size;
     struct authority normal = request_authority(http->connection);
     struct field_list fields;
     fields.count = 0;
     list_add(&fields, ":method", exchange->request.method);
     list_add(&fields, ":scheme", http->connection->secure ? "https" : "http");
     list_add(&fields, ":authority", normal.text);
-    list_add(&fields, ":path", exchange->request.path);
-    list_add_all(&fields, &half->head, true);
-    int32_t id =
-        !session_of(http, ORIGIN)
-            ? -1
-            : nghttp2_submit_request(
-                  session_of(http, ORIGIN), NULL, fields.items, fields.count,
-                  half->ended ? NULL : &(nghttp2_data_provider){{.ptr = exchange}, provide}, exchange);
+    list_add(&fields, ":path", injection && injection->path ? injection->path : exchange->request.path);
+    list_add_all(&fields, &exchange->held_head, true);
+    int32_t id = !session_of(http, ORIGIN)
+                     ? -1
+                     : nghttp2_submit_request(
+                           session_of(http, ORIGIN), NULL, fields.items, fields.count,
+                           is_bare ? NULL : &(nghttp2_data_provider){{.ptr = exchange}, provide}, exchange);
     exchange->halves[ORIGIN].id = MAX(id, 0);
     exchange->halves[ORIGIN].open = id > 0;
     if (id < 0) {
         reset(http, exchange, GUEST, NGHTTP2_REFUSED_STREAM);
         leave(http);
     }
+    head_wipe(&exchange->held_head);
+    exchange->held = false;
+    return true;
 }
 
 /* Returns whether it was the final one. */
-static bool take_response(const struct http2 *http, struct exchange *exchange) {
-    const struct half *half = &exchange->halves[ORIGIN], *guest = &exchange->halves[GUEST];
+static bool take_response(struct http2 *http, struct exchange *exchange) {
+    struct half *half = &exchange->halves[ORIGIN];
+    const struct half *guest = &exchange->halves[GUEST];
+    struct refusal refusal;
+    if (injection_screen(exchange->injection, &half->head, !half->ended, &refusal) < 0) {
+        reset(http, exchange, ORIGIN, NGHTTP2_CANCEL);
+        refuse(http, exchange, &refusal);
+        return true;
+    }
     bool final = *(field_only(&half->head, ":status") ?: "") != '1';
     struct field_list fields;
     fields.count = 0;
@@ -222,6 +261,8 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
                      size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags, void *arg) {
     struct exchange *exchange = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
+    if (exchange && exchange->refused)
+        return 0;
     struct http_head *head = exchange ? &exchange->halves[((struct side *)arg)->name].head : NULL;
     /* Here `size` counts the fields. */
     if (head && (++head->size > HTTP_HEADERS_MAX ||
@@ -241,7 +282,8 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     struct exchange *exchange = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
     if (frame->hd.type == NGHTTP2_GOAWAY && side->name == ORIGIN)
         leave(side->http);
-    if (!exchange || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
+    if (!exchange || (exchange->refused && side->name == ORIGIN) ||
+        (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     struct half *half = &exchange->halves[side->name];
     half->ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
@@ -251,6 +293,10 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
         half->has_head = side->name == GUEST || take_response(side->http, exchange);
         http_head_done(&half->head);
     } else if (half->ended) {
+        if (side->name == ORIGIN && exchange->injection) {
+            mask_flush(&exchange->injection->mask, half->data);
+            (void)injection_screen(exchange->injection, &half->head, false, NULL);
+        }
         resume(side->http, exchange, !side->name);
     }
     return 0;
@@ -260,20 +306,24 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
                    void *arg) {
     const struct side *side = arg;
     struct exchange *exchange = nghttp2_session_get_stream_user_data(session, id);
-    if (!exchange || !exchange->halves[!side->name].open)
-        return nghttp2_session_consume(session, id, size);
-    (void)evbuffer_add(exchange->halves[side->name].data, data, size);
+    (void)nghttp2_session_consume_connection(session, size);
+    if (!exchange || exchange->refused || !(exchange->halves[!side->name].open || exchange->held))
+        return nghttp2_session_consume_stream(session, id, size);
+    if (side->name == ORIGIN && exchange->injection)
+        mask_feed(&exchange->injection->mask, data, size, exchange->halves[ORIGIN].data);
+    else
+        (void)evbuffer_add(exchange->halves[side->name].data, data, size);
     resume(side->http, exchange, !side->name);
     return 0;
 }
 
-/* An answer that has come whole is still delivered. */
+/* What has come whole is still delivered, unless the guest has called it off. */
 static void close_half(struct http2 *http, struct exchange *exchange, int side, uint32_t code) {
     exchange->halves[side].open = false;
     discard(http, exchange, !side);
     if (!exchange->halves[!side].open)
         exchange_free(http, exchange);
-    else if (side == GUEST || !exchange->halves[ORIGIN].ended)
+    else if (!exchange->halves[side].ended || (side == GUEST && (code || !exchange->halves[ORIGIN].ended)))
         reset(http, exchange, !side, code ?: NGHTTP2_CANCEL);
 }
 
@@ -343,6 +393,9 @@ static bool step(struct connection *connection) {
     int moved = run(&http->sides[GUEST]);
     if (moved < 0 || connection->guest.broken)
         return connection_finish(connection, true);
+    struct exchange *exchange;
+    DL_FOREACH (http->exchanges, exchange)
+        moved |= exchange->held && release(http, exchange);
     int answered = session_of(http, ORIGIN) ? run(&http->sides[ORIGIN]) : 0;
     if (answered < 0)
         lose_origin(http);
@@ -352,7 +405,8 @@ static bool step(struct connection *connection) {
 static bool permitted(const struct connection *connection) {
     const struct exchange *exchange;
     DL_FOREACH (((const struct http2 *)connection->state)->exchanges, exchange)
-        if (!exchange->refused && !request_permitted(connection, &exchange->request))
+        if (!exchange->refused &&
+            (!request_permitted(connection, &exchange->request) || !injection_permitted(exchange->injection)))
             return false;
     return true;
 }

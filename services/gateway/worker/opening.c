@@ -9,8 +9,10 @@
 
 enum {
     CANDIDATES_MAX = 8,
-    /* For a client on a port where no HTTP is allowed, which may be waiting for the server to speak. */
-    SILENCE_MS = 1000
+    /* Off the web's ports, a silent client may be waiting for the server to speak. It gets longer if a rule
+     * has HTTP there. */
+    SILENCE_MS = 1000,
+    LONG_SILENCE_MS = 10000
 };
 
 struct opening {
@@ -26,7 +28,6 @@ struct opening {
 struct route {
     struct host host;
     struct verdict verdict;
-    bool by_name;
 };
 
 static bool is_web_port(int port) {
@@ -38,12 +39,12 @@ static struct route find_route(const struct connection *connection) {
     struct host hosts[CANDIDATES_MAX + 1];
     size_t names = names_at(connection->aimed_at, hosts, CANDIDATES_MAX);
     hosts[names] = host_from_address(connection->aimed_at);
-    struct route best = {.by_name = names > 0};
+    struct route best = {0};
     for (size_t i = 0; i <= names; i++) {
         struct verdict verdict =
             rules_decide(worker_rulebook(), (struct question){&hosts[i], connection->port, WAY_TCP});
         if (i == 0 || (verdict.rule && (!best.verdict.rule || (best.verdict.allowed && !verdict.allowed))))
-            best = (struct route){hosts[i], verdict, best.by_name};
+            best = (struct route){hosts[i], verdict};
     }
     return best;
 }
@@ -100,8 +101,13 @@ static bool take_hello(struct connection *connection, const struct hello *hello)
         note_verdict(question, verdict);
     if (!*hello->host.text && !verdict.allowed)
         return verdict.rule ? connection_abort(connection) : splice_or_refuse(connection);
-    if (hello->offers_other && !hello->speaks)
-        return verdict.allowed ? splice_or_refuse(connection) : connection_abort(connection);
+    if (hello->offers_other && !hello->speaks) {
+        question.way = WAY_TCP;
+        if ((verdict = rules_decide(worker_rulebook(), question)).allowed)
+            return splice(connection, &host, WAY_TCP);
+        note_verdict(question, verdict);
+        return connection_abort(connection);
+    }
     connection->host = host;
     connection->secure = true;
     connection->speaks = hello->speaks;
@@ -159,14 +165,16 @@ static bool step(struct connection *connection) {
     if (route.verdict.allowed && (route.verdict.rule || !is_web_port(connection->port)))
         return splice(connection, &route.host, WAY_TCP);
     const char *names[CANDIDATES_MAX];
-    if (!route.by_name &&
+    if (!route.verdict.rule &&
         opening->relearned < rules_tcp_names(worker_rulebook(), connection->port, names, COUNT(names))) {
         FORMAT(opening->name, "%s", names[opening->relearned++]);
         ask_send(&opening->ask, GATEWAY_ASK(LOOK_UP, look_up, opening->name), on_relearned, connection);
         return false;
     }
-    if (!is_web_port(connection->port) && !rules_expect_http(worker_rulebook(), connection->port))
-        watch_after(&opening->silence, SILENCE_MS, on_silence, connection);
+    if (!is_web_port(connection->port))
+        watch_after(&opening->silence,
+                    rules_expect_http(worker_rulebook(), connection->port) ? LONG_SILENCE_MS : SILENCE_MS,
+                    on_silence, connection);
     return opening->listens = true;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 
+#include "crypto/crypto.h"
 #include "model/wire_error.h"
 #include "json/network.h"
 
@@ -21,6 +22,38 @@ const char *field_only(const struct http_head *head, const char *name) {
     if (strcasecmp(field.name, name) == 0)
         found = found ? "" : field.value;
     return found;
+}
+
+static bool is_among(const char *name, const struct field *fields, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if ((*name | 0x20) == (*fields[i].name | 0x20) && strcasecmp(name, fields[i].name) == 0)
+            return true;
+    return false;
+}
+
+static char *append_field(char *end, struct field field) {
+    return stpcpy(stpcpy(end, field.name) + 1, field.value) + 1;
+}
+
+void fields_replace(struct http_head *head, const struct field *changes, size_t count) {
+    size_t room = head->fields.size + 2;
+    for (size_t i = 0; i < count; i++)
+        room += changes[i].value ? strlen(changes[i].name) + strlen(changes[i].value) + 2 : 0;
+    char *fields = checked(malloc(room)), *end = fields;
+    FIELD_FOREACH(field, head)
+    if (!is_among(field.name, changes, count))
+        end = append_field(end, field);
+    for (size_t i = 0; i < count; i++)
+        if (changes[i].value && !is_among(changes[i].name, changes + i + 1, count - i - 1))
+            end = append_field(end, changes[i]);
+    *end = '\0';
+    bytes_wipe(&head->fields);
+    head->fields = (struct bytes){(uint8_t *)fields, end - fields};
+}
+
+void head_wipe(struct http_head *head) {
+    bytes_wipe(&head->fields);
+    http_head_done(head);
 }
 
 int refusal_set(struct refusal *refusal, int status, const char *format, ...) {

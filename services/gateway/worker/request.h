@@ -16,6 +16,12 @@ bool field_next(const struct http_head *head, struct field *field);
 /* The value of the only field of that name: NULL if there is none, and "" if there are several. */
 const char *field_only(const struct http_head *head, const char *name);
 
+/* Takes out every field of each change's name, and adds the change unless its value is NULL. Of two, the
+ * later wins. */
+void fields_replace(struct http_head *head, const struct field *changes, size_t count);
+/* As http_head_done(), for one that holds a secret. */
+void head_wipe(struct http_head *head);
+
 struct refusal {
     int status;
     char text[1024];

@@ -74,6 +74,9 @@ enum sniffed sniff(const uint8_t *data, size_t size, struct hello *hello) {
         return read_hello(data, size, hello);
     if (memcmp(data, HTTP2_PREFACE, MIN(size, strlen(HTTP2_PREFACE))) == 0)
         return size < strlen(HTTP2_PREFACE) ? SNIFFED_TOO_LITTLE : SNIFFED_HTTP2;
+    /* Servers pass over empty lines before a request. */
+    if (*data == '\r' || *data == '\n')
+        return SNIFFED_HTTP1;
     size_t letters = 0;
     while (letters < size && letters < METHOD_MAX && data[letters] >= 'A' && data[letters] <= 'Z')
         letters++;

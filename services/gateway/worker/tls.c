@@ -91,9 +91,11 @@ static void on_certified(void *unused, const Berth__Gateway__Answer *answer, int
         signer.failure = *err;
         signer.failed_at = clock_monotonic_ms();
     } else {
+        AUTO_PB Berth__Certified *reply =
+            checked(pb_unpack(&berth__certified__descriptor, answer->reply.data, answer->reply.len));
         X509_free(signer.issuer.certificate);
         signer.issuer.certificate =
-            checked(certificate_from_der(answer->certificate.data, answer->certificate.len));
+            checked(certificate_from_der(reply->certificate.data, reply->certificate.len));
         signer.certified_at = clock_now();
         for (size_t i = 0; i < LEAVES_MAX; i++)
             forget(&signer.leaves[i]);

@@ -9,11 +9,13 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "host/filter.h"
+#include "leases.h"
 #include "lookups.h"
 #include "network/link.h"
 #include "opening.h"
 #include "settings/settings.h"
 #include "tls.h"
+#include "json/json.h"
 
 enum {
     TIDY_MS = 1000,
@@ -105,7 +107,8 @@ static int confine(struct error *err) {
 void worker_run(int control, int listener, int datagrams) {
     worker.listener = listener;
     worker.datagrams = datagrams;
-    ask_start(control, on_policy);
+    json_wipe_on_free();
+    ask_start(control, on_policy, leases_forget);
     note_use();
     if (confine(&(struct error){0}) == 0)
         loop_run();

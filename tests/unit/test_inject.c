@@ -1,0 +1,90 @@
+/* Masking, and filling fields in. */
+#include "base/clock.h"
+#include "crypto/crypto.h"
+#include "services/gateway/worker/fill.h"
+#include "services/gateway/worker/mask.h"
+#include "test.h"
+
+static char *text_of(struct evbuffer *buffer) {
+    return xmemdup(evbuffer_pullup(buffer, -1) ?: (uint8_t *)"", evbuffer_get_length(buffer));
+}
+
+static void draw_letters(char *out, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        out[i] = "ab"[draw_below(2)];
+    out[size] = '\0';
+}
+
+static void masking_does_not_depend_on_where_a_stream_is_cut(void **state) {
+    for (int round = 0; round < 50000; round++) {
+        char secret[8], text[64];
+        draw_letters(secret, 1 + draw_below(sizeof secret - 1));
+        draw_letters(text, draw_below(sizeof text));
+        struct mask mask = {{TEXT_BYTES(secret)}, 1, .eager = draw() & 1};
+        AUTO_BUFFER struct evbuffer *out = evbuffer_new();
+        for (size_t at = 0, size; at < strlen(text); at += size) {
+            size = 1 + draw_below(strlen(text) - at);
+            size = draw() & 1 ? 1 : size;
+            mask_feed(&mask, text + at, size, out);
+            assert_true(at + size - evbuffer_get_length(out) < strlen(secret));
+        }
+        mask_flush(&mask, out);
+        AUTO_FREE char *masked = text_of(out);
+        assert_int_equal(strlen(masked), strlen(text));
+        assert_null(strstr(masked, secret));
+        mask_apply(&mask, (uint8_t *)text, strlen(text));
+        if (!mask.eager)
+            assert_string_equal(masked, text);
+    }
+}
+
+static void only_the_named_field_changes(void **state) {
+    static const struct {
+        fill_fn *fill;
+        const char *text, *filled;
+    } CASES[] = {
+        {fill_pairs, "a+b=1", "a+b=V"},
+        {fill_pairs, "x=1&%61%20b&&a+b=2=3&", "x=1&%61%20b=V&&a+b=V&"},
+        {fill_pairs, "a+bc=1&a=2&x=a+b&a%2"},
+        {fill_pairs, ""},
+        {fill_json, "{\"a b\":1}", "{\"a b\":\"V\"}"},
+        {fill_json,
+         " { \"n\": 123456789012345678901234567890 ,\n\"\\u0061 b\" : [1, \"}\"] , \"a b\": true }",
+         " { \"n\": 123456789012345678901234567890 ,\n\"\\u0061 b\" : \"V\" , \"a b\": \"V\" }"},
+        {fill_json, "{\"x\": {\"a b\": 1}, \"y\": \"a b\", \"a b\\u0000\": 2}"},
+        {fill_json, "[{\"a b\": 1}]"},
+        {fill_json, "{\"a b\": "},
+        {fill_json, "{}"},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        AUTO_BUFFER struct evbuffer *out = evbuffer_new();
+        assert_int_equal(CASES[i].fill(TEXT_BYTES(CASES[i].text), "a b", "V", out) > 0,
+                         CASES[i].filled != NULL);
+        AUTO_FREE char *filled = text_of(out);
+        assert_string_equal(filled, CASES[i].filled ?: CASES[i].text);
+    }
+}
+
+static void a_time_reads_back_as_it_was_written(void **state) {
+    int64_t read;
+    for (int round = 0; round < 10000; round++) {
+        int64_t time = 1 + (int64_t)draw_below(INT64_C(253402300799999999));
+        assert_true(clock_parse(clock_format(time).text, &read));
+        assert_int_equal(read, time);
+    }
+    assert_true(clock_parse("1970-01-01t00:00:01-01:30", &read));
+    assert_int_equal(read, INT64_C(5401000000));
+    static const char *const BAD[] = {"", "2030-01-01", "2030-01-01T00:00:00", "2030-02-30T00:00:00Z",
+                                      "2030-01-01T00:00:00Zx"};
+    for (size_t i = 0; i < COUNT(BAD); i++)
+        assert_false(clock_parse(BAD[i], &read));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(masking_does_not_depend_on_where_a_stream_is_cut),
+        cmocka_unit_test(only_the_named_field_changes),
+        cmocka_unit_test(a_time_reads_back_as_it_was_written),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
