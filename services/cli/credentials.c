@@ -45,7 +45,7 @@ static int set_value(json_t *body, const struct arguments *arguments, struct err
 
 static int set_limits(json_t *body, const struct arguments *arguments, struct error *err) {
     const char *rate = option(arguments, "rate-limit"), *expires = option(arguments, "expires");
-    int64_t ms;
+    int64_t ms = 0;
     if (expires && (streq(expires, "never") || duration_parse(expires, &ms)))
         (void)json_object_set_new(body, "expires_at",
                                   json_time(streq(expires, "never") ? 0 : clock_now() + ms * 1000));
@@ -131,7 +131,7 @@ static int put(const struct arguments *arguments, const char *method, const char
 }
 
 static int create(const struct arguments *arguments, struct error *err) {
-    json_t *scope;
+    json_t *scope = NULL;
     if (read_scope(arguments, &scope, err) < 0)
         return err->code;
     AUTO_JSON json_t *body =

@@ -86,6 +86,15 @@ static int wrap(const char *key, const char *context, struct bytes in, struct by
                ?: json_read_secret(data_of(call.answer), "ciphertext", out, err);
 }
 
+/* Vault answers 403 also if Berth's own token has expired, which is no word of the key's owner. */
+static int explain(const struct remote_call *refused, struct error *err) {
+    AUTO_CALL call = {0};
+    struct error doubt;
+    if (refused->status == 403 && ask(&call, "GET", "auth/token/lookup-self", NULL, &doubt) < 0)
+        return error_set(err, -EAGAIN, "credential.vault_token is not accepted: %s", doubt.message);
+    return err->code;
+}
+
 static int unwrap(const char *key, const char *context, struct bytes in, struct bytes *out,
                   struct error *err) {
     AUTO_CALL call = {0};
@@ -94,7 +103,7 @@ static int unwrap(const char *key, const char *context, struct bytes in, struct 
     if (ask(&call, "POST", TRANSIT_PATH("decrypt", key),
             json_pack("{so}", "ciphertext", json_lossy(in.data, in.size)), err) < 0 ||
         json_read_base64(data_of(call.answer), "plaintext", &plain, err) < 0)
-        return err->code;
+        return explain(&call, err);
     if (plain.size < sizeof hash || memcmp(plain.data, &hash, sizeof hash) != 0)
         return error_set(err, ERR_FORBIDDEN, "what it decrypted is not this data key");
     *out =

@@ -33,7 +33,7 @@ static void note_stale(struct change *change) {
 static bool lock_existing(struct change *change, const char *id) {
     change->old =
         db_query(change->db,
-                 "SELECT name, project_id, sandbox_id, secret_id, version FROM credentials"
+                 "SELECT name, project_id, sandbox_id, secret_id, version, usage FROM credentials"
                  " WHERE id = $1 AND organization_id = $2 AND coalesce(project_id, $3) = $3 FOR UPDATE",
                  DB_TEXT(id), DB_TEXT(change->entry.organization_id), DB_TEXT(change->asked->project_id));
     struct row row = FIRST_ROW(change->old);
@@ -101,12 +101,27 @@ static int create(struct change *change, struct bytes usage, struct error *err) 
     return 0;
 }
 
+static bool adds_a_host(struct row old, const Berth__Usage *usage) {
+    AUTO_PB Berth__Usage *had = row_message(old, "usage", &berth__usage__descriptor);
+    for (size_t i = 0; i < usage->n_hosts; i++) {
+        bool listed = false;
+        for (size_t j = 0; had && j < had->n_hosts; j++)
+            listed |= streq(usage->hosts[i], had->hosts[j]);
+        if (!listed)
+            return true;
+    }
+    return false;
+}
+
 static int update(struct change *change, struct bytes usage, struct error *err) {
     const Berth__PutCredential *put = change->asked->put;
     struct row old = FIRST_ROW(change->old);
     struct id secret_id = id_from(row_text(old, "secret_id"));
     if (row_int(old, "version") != (int64_t)put->version)
         return error_set(err, ERR_CONFLICT, "the credential was changed by another request meanwhile");
+    /* Or any API key could have it sent to a server of its own. */
+    if (!put->sealed_value.len && adds_a_host(old, put->usage))
+        return error_set(err, ERR_INVALID_REQUEST, "to add a host to a credential, give its value again");
     if (put->sealed_value.len && store_value(change, &secret_id, err) < 0)
         return err->code;
     db_exec(

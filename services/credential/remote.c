@@ -1,6 +1,7 @@
 #include "remote.h"
 
 #include <curl/curl.h>
+#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "crypto/crypto.h"
@@ -46,8 +47,12 @@ int remote_perform(struct remote_call *call, json_t *given, struct error *err) {
     static _Thread_local CURL *curl;
     AUTO_JSON json_t *body = given;
     int64_t silent_at = call->remote->silent_at;
-    /* Or one dead server would hold every worker, and with them the organizations that do not use it. */
-    if (silent_at && clock_monotonic_ms() - silent_at < REST_MS)
+    /* Or one dead server would hold every worker, and with them the organizations that do not use it. So one
+     * tries again at a time. */
+    int64_t now = clock_monotonic_ms();
+    if (silent_at &&
+        (now - silent_at < REST_MS ||
+         !atomic_compare_exchange_strong(&call->remote->silent_at, &silent_at, now + TIMEOUT_MS)))
         return error_set(err, -EAGAIN, "%s does not answer", call->remote->name);
     AUTO(curl_slist_free_all_at) struct curl_slist *headers = NULL;
     for (size_t i = 0; i < call->headers.count; i++)
@@ -75,8 +80,7 @@ int remote_perform(struct remote_call *call, json_t *given, struct error *err) {
     CURLcode code = curl_easy_perform(curl);
     (void)curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &call->status);
     curl_easy_reset(curl);
-    if (code == CURLE_OPERATION_TIMEDOUT)
-        call->remote->silent_at = clock_monotonic_ms();
+    call->remote->silent_at = code == CURLE_OPERATION_TIMEDOUT ? clock_monotonic_ms() : 0;
     if (code != CURLE_OK)
         return error_set(err, -EAGAIN, "%s does not answer: %s", call->remote->name,
                          curl_easy_strerror(code));

@@ -59,6 +59,10 @@ static int token_check(struct call *call, const char *token, struct error *err) 
 static int take_sandbox(struct call *call, struct row row, struct error *err) {
     if (row_is_null(row, "state"))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", call->sandbox_id.text);
+    /* It may not be frozen yet, since that waits for the operation in progress. */
+    if (call->route->flags & ROUTE_GUEST && !row_is_null(row, "revoked_key"))
+        return error_set(err, ERR_FORBIDDEN, "the organization's key %s has been revoked",
+                         row_text(row, "revoked_key"));
     call->sandbox = whereabouts_from_row(row);
     return 0;
 }
@@ -78,7 +82,8 @@ static int look_up_caller(struct db *db, struct call *call, struct error *err) {
         "SELECT k.id, k.project_id, p.organization_id, " WHEREABOUTS_COLUMNS
         ", CASE WHEN s.credentials <> '{}' THEN (SELECT json_object_agg(env, '" PLACEHOLDER_PREFIX
         "' || name)"
-        "  FROM bindings WHERE bound_to = $3 AND env IS NOT NULL) END AS placeholders"
+        "  FROM bindings WHERE bound_to = $3 AND env IS NOT NULL) END AS placeholders,"
+        " (SELECT key FROM organization_keys WHERE organization_id = p.organization_id AND revoked) AS revoked_key"
         " FROM api_keys k JOIN projects p ON p.id = k.project_id"
         " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
         " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
@@ -100,11 +105,12 @@ static int look_up(struct db *db, struct call *call, struct error *err) {
         return err->code;
     /* An opened port serves anyone, also someone whose token has expired. */
     call->key_id = id_from("");
-    AUTO_ROWS PGresult *rows =
-        db_query(db,
-                 "SELECT organization_id, project_id, " WHEREABOUTS_COLUMNS " FROM sandboxes s"
-                 " JOIN open_ports ON sandbox_id = id WHERE id = $1 AND port = $2",
-                 DB_TEXT(call->sandbox_id.text), DB_INT(call->port));
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT organization_id, project_id, " WHEREABOUTS_COLUMNS
+        ", (SELECT key FROM organization_keys WHERE organization_id = s.organization_id AND revoked) AS revoked_key FROM sandboxes s"
+        " JOIN open_ports ON sandbox_id = id WHERE id = $1 AND port = $2",
+        DB_TEXT(call->sandbox_id.text), DB_INT(call->port));
     /* In whose name the sandbox is woken. */
     call->organization_id = id_from(row_text(FIRST_ROW(rows), "organization_id"));
     call->project_id = id_from(row_text(FIRST_ROW(rows), "project_id"));

@@ -119,7 +119,7 @@ static void tell_gateway(struct call *call) {
     manage_submit(call, MANAGE(RENAMED, renamed, call->sandbox_id.text), serve_get);
 }
 
-void serve_update(struct call *call) {
+static void submit_update(struct call *call) {
     struct error err;
     struct fields fields = open_body(call, "metadata resources credentials " POLICY_FIELDS, &err);
     Berth__Resources resources = read_resources(&fields);
@@ -139,6 +139,14 @@ void serve_update(struct call *call) {
     update.n_metadata = metadata.count;
     submit(call, COMMAND(UPDATE, update, &update), update.replace_credentials ? tell_gateway : serve_get,
            &err);
+}
+
+/* New names are not recorded while the gateway could not be told, or it would send requests without them. */
+void serve_update(struct call *call) {
+    if (json_object_get(call->body, "credentials"))
+        manage_await(call, submit_update);
+    else
+        submit_update(call);
 }
 
 void serve_delete(struct call *call) {

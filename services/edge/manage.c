@@ -56,6 +56,10 @@ static void on_key(void *arg, const struct bus_message *message, const struct er
             call_fail(call, &SILENT);
         return;
     }
+    if (!errand->request->action_case) {
+        errand->then(call);
+        return;
+    }
     Berth__Manage request = *errand->request;
     Berth__PutCredential put;
     AUTO_BYTES struct bytes sealed = {0};
@@ -86,4 +90,8 @@ void manage_submit(struct call *call, Berth__Manage *request, call_fn *then) {
         (struct errand){checked(pb_unpack(&berth__manage__descriptor, packed.data, packed.size)), then,
                         clock_monotonic_ms() + PATIENCE_MS};
     ask_for_key(call);
+}
+
+void manage_await(struct call *call, call_fn *then) {
+    manage_submit(call, &(Berth__Manage)BERTH__MANAGE__INIT, then);
 }

@@ -12,3 +12,5 @@
 
 /* Fills in who asks, and calls `then` or fails the call. A put's `sealed_value` is given in the clear. */
 void manage_submit(struct call *call, Berth__Manage *request, call_fn *then);
+/* Only sees that it answers. */
+void manage_await(struct call *call, call_fn *then);

@@ -56,10 +56,10 @@ void command_read(const struct fields *fields, struct call *call, struct command
     start->stdin = field_bool(fields, "stdin", false);
 
     struct fields with_placeholders = *fields;
-    AUTO_JSON json_t *merged = NULL;
+    AUTO_JSON json_t *merged = json_pack("{sO*}", "env", call->placeholders);
     if (call->placeholders && (!field(fields, "env") ||
                                json_object_update(call->placeholders, (json_t *)field(fields, "env")) == 0))
-        with_placeholders.object = merged = json_pack("{sO}", "env", call->placeholders);
+        with_placeholders.object = merged;
     command->variables = field_pairs(&with_placeholders, "env");
     command->env = field_environment(fields, command->variables);
     start->env = &command->env;

@@ -111,7 +111,7 @@ static void record_outcome(const struct errand *errand, const struct error *err)
 static void on_resolved(void *arg, const struct addresses *addresses, const struct error *failure) {
     struct errand *errand = arg;
     struct addresses passed = {0};
-    struct error refusal;
+    struct error refusal = {ERR_NOT_FOUND, "the name has no address"};
     for (size_t i = 0; i < addresses->count; i++)
         if (screen(errand, &addresses->items[i], &refusal) == 0)
             passed.items[passed.count++] = addresses->items[i];

@@ -6,6 +6,7 @@
 #include "model/policy.h"
 #include "operations.h"
 #include "pool/pool.h"
+#include "revoked.h"
 #include "snapshots.h"
 #include "subjects.h"
 #include "topology.h"
@@ -55,7 +56,8 @@ static void take_news(struct txn *txn, struct sandbox *sandbox, const Berth__Rep
     } else if (expected && report->state != sandbox->state) {
         /* With a new step, the node takes the record's state. */
         operation_enqueue(txn, sandbox, &OP_APPLY_POLICY, "update");
-    } else if (expected && !sandbox->queued && !sandbox->frozen_for_key) {
+    } else if (expected && !sandbox->queued && report->wish && !sandbox->frozen_for_key &&
+               revoked_check(txn->db, sandbox->organization_id.text, &(struct error){0}) == 0) {
         grant_wish(txn, sandbox, report->wish);
     }
 }

@@ -113,7 +113,7 @@ class Origin(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 103 Hint\r\nLink: </a>\r\n\r\nHTTP/1.1 200 Fine\r\n\r\nuntil the end")
             self.close_connection = True
         elif first == "switch":
-            self.wfile.write(b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello ")
+            self.wfile.write(b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n\x81\x02hi")
             while data := self.rfile.read1(65536):
                 self.wfile.write(data)
         else:
@@ -141,7 +141,7 @@ def serve_http2(sock, internet):
                 owed[event.stream_id] = bytearray(pattern(size)[:size])
                 if headers[":path"] == "/mirror":
                     owed[event.stream_id] += json.dumps(headers).encode()
-                seen = [("x-seen", headers.get("authorization", "")), ("content-type", "application/grpc")]
+                seen = [("x-seen", headers.get("authorization", "")), ("content-type", "text/plain")]
                 with contextlib.suppress(h2.exceptions.StreamClosedError):
                     session.send_headers(event.stream_id, [(":status", "200"), *seen])
             elif isinstance(event, h2.events.DataReceived):

@@ -154,7 +154,7 @@ def test_an_echo_is_masked_at_equal_length(api, internet):
     assert fetch(sandbox, "-i", f"https://{H2}/mirror").count(f"Bearer {stars}") == 2
     upgrade = request(API, "/switch", headers="Connection: Upgrade\r\nUpgrade: websocket\r\n", close=False)
     process = sandbox.start(
-        f'(printf "$U"; sleep 1; printf "{value} t"; sleep 100) | openssl s_client -quiet -connect {API}:443',
+        f'(printf "$U"; sleep 1; printf "\\x81\\x12{value} t"; sleep 100) | openssl s_client -quiet -connect {API}:443',
         env={"U": upgrade},
     )
     with process.events() as events:
@@ -332,6 +332,10 @@ def test_bad_credentials_are_refused_and_others_are_unseen(stack, api):
     api.request("POST", "/v1/credentials", good).refused(409, "conflict", made["id"])
     api.request("PUT", f"/v1/credentials/{made['id']}", {"name": "other"}).refused(
         400, "invalid_request", "cannot change"
+    )
+
+    api.request("PUT", f"/v1/credentials/{made['id']}", {"hosts": [API, H2]}).refused(
+        400, "invalid_request", "its value"
     )
 
     key = "e2b_" + "8" * 40

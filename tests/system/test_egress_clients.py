@@ -68,7 +68,7 @@ def test_other_kinds_of_answer(sandbox, internet):
         {"to": API, "port": 443, "sni": API, "send": head + head + request(API, "/bytes/0")},
         {"to": API, "port": 443, "sni": API, "send": "GET /a HTTP/1.0\r\n\r\n"},
     )
-    assert (statuses(switched), switched.partition("\r\n\r\n")[2]) == ([101], f"hello {frame}")
+    assert (statuses(switched), switched.partition("\r\n\r\n")[2]) == ([101], f"\x81\x02hi{frame}")
     assert statuses(unframed) == [103, 200]
     assert unframed.endswith("\r\n\r\nuntil the end")
     assert (statuses(heads), heads.count("Content-Length: 10\r\n")) == ([200] * 3, 2)
@@ -81,7 +81,7 @@ sock = ssl.create_default_context().wrap_socket(socket.create_connection(("{API}
 stream = sock.makefile("rwb")
 stream.write(b"GET /switch HTTP/1.1\\r\\nHost: {API}\\r\\nConnection: Upgrade\\r\\nUpgrade: websocket\\r\\n\\r\\n")
 stream.flush()
-list(iter(stream.readline, b"\\r\\n")), stream.read(6)
+list(iter(stream.readline, b"\\r\\n")), stream.read(4)
 for size in 1, 1000, 100000:
     stream.write(b"\\xff" * size), stream.flush()
     print(stream.read(size).count(255), flush=True)

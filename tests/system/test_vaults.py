@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import signal
 
 import pytest
 from api import wait_until
@@ -135,7 +134,8 @@ def test_rotation_uploads_nothing_and_an_outage_is_no_revocation(stack, api, ser
     api.request("PUT", "/v1/encryption-key", {"provider": aws.provider, "key": aws.key}).expect(200)
     aws.refusal = "KMSInternalException"
     wait_until(lambda: key_state(api) == "unreachable", "the outage has been seen")
-    stack.signal("volume", signal.SIGKILL)
+    # It may hold the data key for another second.
+    stack.kill("volume")
     assert aws.key in sandbox.attempt("suspend")["terminal_error"]
     assert (sandbox.state, sandbox.count()) == ("running", 7)
     aws.grant()

@@ -20,21 +20,48 @@ static void masking_does_not_depend_on_where_a_stream_is_cut(void **state) {
         char secret[8], text[64];
         draw_letters(secret, 1 + draw_below(sizeof secret - 1));
         draw_letters(text, draw_below(sizeof text));
-        struct mask mask = {{TEXT_BYTES(secret)}, 1, .eager = draw() & 1};
+        struct mask mask = {{TEXT_BYTES(secret)}, 1};
         AUTO_BUFFER struct evbuffer *out = evbuffer_new();
         for (size_t at = 0, size; at < strlen(text); at += size) {
             size = 1 + draw_below(strlen(text) - at);
             size = draw() & 1 ? 1 : size;
             mask_feed(&mask, text + at, size, out);
-            assert_true(at + size - evbuffer_get_length(out) < strlen(secret));
+            /* Whatever the text is. */
+            assert_int_equal(at + size - evbuffer_get_length(out), MIN(at + size, strlen(secret) - 1));
         }
         mask_flush(&mask, out);
         AUTO_FREE char *masked = text_of(out);
         assert_int_equal(strlen(masked), strlen(text));
         assert_null(strstr(masked, secret));
         mask_apply(&mask, (uint8_t *)text, strlen(text));
-        if (!mask.eager)
-            assert_string_equal(masked, text);
+        assert_string_equal(masked, text);
+    }
+}
+
+static void the_end_of_a_line_or_a_message_is_not_held_back(void **state) {
+    static const struct {
+        enum framing framing;
+        const char *start;
+        size_t size;
+    } CASES[] = {{FRAMING_NONE, "\n", 1},
+                 {FRAMING_WEBSOCKET, "\x81\x09", 2},
+                 {FRAMING_WEBSOCKET, "\x81\x7e\0\x09", 4},
+                 {FRAMING_WEBSOCKET, "\x81\x7f\0\0\0\0\0\0\0\x09", 10},
+                 {FRAMING_GRPC, "\0\0\0\0\x09", 5}};
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        struct mask mask = {{TEXT_BYTES("secret")}, 1, CASES[i].framing};
+        for (int round = 0; round < 100; round++) {
+            char message[32] = {0};
+            size_t size = stpcpy(mempcpy(message, CASES[i].start, CASES[i].size),
+                                 mask.framing ? "secret se" : "secret s\n") -
+                          message;
+            size_t cut = draw_below(size);
+            AUTO_BUFFER struct evbuffer *out = evbuffer_new();
+            mask_feed(&mask, message, cut, out);
+            mask_feed(&mask, message + cut, size - cut, out);
+            assert_int_equal(evbuffer_get_length(out), size);
+            assert_memory_equal(evbuffer_pullup(out, -1) + CASES[i].size, "****** s", 8);
+        }
     }
 }
 
@@ -83,6 +110,7 @@ static void a_time_reads_back_as_it_was_written(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masking_does_not_depend_on_where_a_stream_is_cut),
+        cmocka_unit_test(the_end_of_a_line_or_a_message_is_not_held_back),
         cmocka_unit_test(only_the_named_field_changes),
         cmocka_unit_test(a_time_reads_back_as_it_was_written),
     };

@@ -57,6 +57,13 @@ void allocator_tune(void) {
     (void)mallopt(M_ARENA_MAX, 2);
 }
 
+void free_wiping(void *block) {
+    size_t size = malloc_usable_size(block);
+    if (block && size < 32 * KIB)
+        explicit_bzero(block, size);
+    free(block);
+}
+
 void bytes_done(struct bytes *bytes) {
     free(bytes->data);
     *bytes = (struct bytes){0};

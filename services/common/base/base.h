@@ -57,6 +57,10 @@ char *xasprintf(const char *format, ...) PRINTF(1, 2);
 /* For a program that carries streams; at start. */
 void allocator_tune(void);
 
+/* free(), for a library whose blocks may hold a secret. Those of bulk data, 32 KiB and up, are not cleared.
+ */
+void free_wiping(void *block);
+
 /* An owned run of bytes. */
 struct bytes {
     uint8_t *data;

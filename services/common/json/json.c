@@ -1,7 +1,5 @@
 #include "json/json.h"
 
-#include <malloc.h>
-
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -73,12 +71,6 @@ int json_read_object(struct bytes text, json_t **out, struct error *err) {
     return json_is_object(*out) ? 0 : error_set(err, -EINVAL, "not a JSON object");
 }
 
-static void wipe_and_free(void *block) {
-    if (block)
-        explicit_bzero(block, malloc_usable_size(block));
-    free(block);
-}
-
 void json_wipe_on_free(void) {
-    json_set_alloc_funcs(malloc, wipe_and_free);
+    json_set_alloc_funcs(malloc, free_wiping);
 }

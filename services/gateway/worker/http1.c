@@ -371,7 +371,7 @@ static bool after_response(struct http1 *http) {
     if (upgraded && http->out.complete) {
         connection->websocket_path = TAKE(http->request.path);
         if (connection->injection)
-            connection->injection->mask.eager = true;
+            connection->injection->mask.framing = FRAMING_WEBSOCKET;
         return connection_splice(connection);
     }
     injection_free(TAKE(connection->injection));

@@ -174,8 +174,9 @@ int injection_screen(struct injection *injection, struct http_head *head, bool h
             return refusal_set(
                 refusal, 502,
                 "the origin compressed its answer although it was asked not to, so the credential could not be masked in it");
-        injection->mask.eager |=
-            strcasecmp(field.name, "content-type") == 0 && skip_prefix(field.value, "application/grpc");
+        if (has_body && strcasecmp(field.name, "content-type") == 0 &&
+            skip_prefix(field.value, "application/grpc") && !strstr(field.value, "-text"))
+            injection->mask.framing = FRAMING_GRPC;
     }
     mask_apply(&injection->mask, head->fields.data, head->fields.size);
     mask_apply(&injection->mask, head->target.data, head->target.size);

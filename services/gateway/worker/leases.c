@@ -36,6 +36,9 @@ static struct {
     bool trusted;
     int64_t until;
     struct error failure;
+    /* While a request has a secret, the bindings are asked for again, in case word of a change was lost. */
+    size_t secret_count;
+    struct watch timer;
     struct ask *ask;
     struct lease *leases[LEASES_MAX];
     size_t next;
@@ -54,6 +57,7 @@ static void wipe_text(char **text) {
 void secret_unref(struct secret *secret) {
     if (!secret || --secret->references > 0)
         return;
+    self.secret_count--;
     wipe_text(&secret->for_header);
     wipe_text(&secret->for_url);
     wipe_text(&secret->for_json);
@@ -89,6 +93,7 @@ static struct secret *secret_new(const Berth__Binding *binding, const char *valu
     struct secret *secret = NEW(struct secret);
     *secret =
         (struct secret){1, xstrdup(binding->id), .for_url = url_encode(text), .for_json = json_encode(text)};
+    self.secret_count++;
     /* The longer ones first, since one may hold the value itself. */
     if (inject->place_case == PLACE(BASIC_USER)) {
         AUTO_SECRET_TEXT *pair = xasprintf("%s:%s", inject->basic_user, text);
@@ -105,6 +110,13 @@ static struct secret *secret_new(const Berth__Binding *binding, const char *valu
 
 /* ---- Bindings ---- */
 
+static void ask_bindings(void);
+
+static void on_bindings_old(void *unused) {
+    if (self.secret_count && !self.ask)
+        ask_bindings();
+}
+
 static void on_bindings(void *unused, const Berth__Gateway__Answer *answer, int *fd,
                         const struct error *err) {
     if (err)
@@ -112,8 +124,9 @@ static void on_bindings(void *unused, const Berth__Gateway__Answer *answer, int 
     else
         pb_free(TAKE_AS(self.bindings, checked(pb_unpack(&berth__bindings__descriptor, answer->reply.data,
                                                          answer->reply.len))));
-    self.trusted = true;
+    self.trusted |= !err;
     self.until = clock_monotonic_ms() + (err ? REFUSAL_MS : self.bindings->lease_ms);
+    watch_after(&self.timer, self.until - clock_monotonic_ms(), on_bindings_old, NULL);
     connections_review();
     connections_pump();
 }
@@ -177,7 +190,7 @@ static void on_lease(void *arg, const Berth__Gateway__Answer *answer, int *fd, c
         err ? NULL : checked(pb_unpack(&berth__lease__descriptor, answer->reply.data, answer->reply.len));
     AUTO(bytes_wipe) struct bytes value = {0};
     int64_t term_ms = REFUSAL_MS;
-    if (!reply) {
+    if (err) {
         lease->refusal = *err;
     } else if (unseal(&self.key, lease->binding->id, reply->sealed_value.data, reply->sealed_value.len,
                       &value, &lease->refusal) == 0) {
@@ -238,6 +251,7 @@ int lease_ready(const Berth__Binding *binding, const struct host *host, struct e
         return 1;
     if (now <= lease->until && lease->refusal.code < 0)
         return (*err = lease->refusal).code;
+    pb_free(TAKE_AS(lease->binding, pb_copy(&binding->base)));
     ask_lease(lease, now);
     return 0;
 }

@@ -25,7 +25,7 @@ struct secret {
 };
 void secret_unref(struct secret *secret);
 
-/* Bindings that are out of date serve while berth-credential is away: they say which requests must fail. */
+/* Bindings that are only old serve while berth-credential is away: they say which requests must fail. */
 int leases_bindings(const Berth__Bindings **out, struct error *err);
 /* Whether the sandbox still has that credential, as far as is known. */
 bool leases_binds(const char *credential_id);

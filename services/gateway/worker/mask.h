@@ -1,4 +1,9 @@
-/* Overwrites secrets with as many "*" in what an origin sends, wherever that is cut into pieces. Pure. */
+/*
+ * Overwrites secrets with as many "*" in what an origin sends, wherever that is cut into pieces. Pure.
+ *
+ * How much of a stream's end is held back must not depend on whether it resembles a secret. Or a guest that
+ * can have its own text echoed would learn, from where the pieces are cut, how much of a guess was right.
+ */
 #pragma once
 
 #include "base/loop.h"
@@ -7,19 +12,25 @@ enum {
     NEEDLES_MAX = 32
 };
 
+/* A stream of messages that the guest answers must not have the end of one held back. */
+enum framing {
+    FRAMING_NONE,
+    FRAMING_WEBSOCKET,
+    FRAMING_GRPC
+};
+
 /* Starts out zeroed. */
 struct mask {
-    /* Borrowed, and none empty. */
+    /* Borrowed. None is empty, or has a control character. */
     struct bytes needles[NEEDLES_MAX];
     size_t count;
-    /*
-     * For messages that the guest answers: an end of up to 3 bytes that could begin a secret is not held
-     * back, since more may never come. If more does, the rest is masked.
-     */
-    bool eager;
-    /* The end of the stream so far, if it could begin a secret; and how much of that has gone out. */
-    struct bytes tail;
-    size_t tail_sent;
+    enum framing framing;
+
+    struct bytes held;
+    /* The current message's header so far, and then how much of it is still to come. */
+    uint8_t header[10];
+    size_t header_size;
+    uint64_t left;
 };
 
 /* In place, for what is whole. */

@@ -108,6 +108,7 @@ void worker_run(int control, int listener, int datagrams) {
     worker.listener = listener;
     worker.datagrams = datagrams;
     json_wipe_on_free();
+    event_set_mem_functions(malloc, realloc, free_wiping);
     ask_start(control, on_policy, leases_forget);
     note_use();
     if (confine(&(struct error){0}) == 0)
