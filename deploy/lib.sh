@@ -46,6 +46,20 @@ unpack_package() {
     (cd "$2" && apt-get -o APT::Sandbox::User=root download "$1" && dpkg-deb -x ./*.deb . && rm ./*.deb)
 }
 
+# debian_root DIR TARGET OPTION...: runs mmdebstrap on this host's Debian sources, which it leaves in DIR/sources.list.
+debian_root() {
+    local suite
+    # shellcheck disable=SC1091
+    suite=$(source /etc/os-release && echo "$VERSION_CODENAME")
+    # shellcheck disable=SC2016
+    apt-get indextargets --format 'deb $(REPO_URI) $(CODENAME) main' 'Created-By: Packages' 'Origin: Debian' \
+        'Component: main' | grep -E " $suite(-updates|-security)? main$" | sort -u >"$1/sources.list" ||
+        die "the apt sources of this host have no Debian $suite main component"
+    apt-config dump | grep -i '^Acquire::.*proxy' >"$1/apt.conf" || true
+    # In a mount namespace of its own, an interrupted run leaves nothing mounted.
+    unshare --mount mmdebstrap --mode=root --aptopt="$1/apt.conf" "${@:3}" "$suite" "$2" "$1/sources.list"
+}
+
 # in_test_network COMMAND...: in a network namespace that has loopback and no way out.
 in_test_network() {
     unshare --net sh -c 'ip link set lo up && exec "$@"' sh "$@"

@@ -34,17 +34,33 @@ static bool find_entry(const char *name, int64_t uid, struct account *account) {
     return false;
 }
 
-static void find_groups(struct account *account) {
+/* False if `primary` is a name that no group has. */
+static bool find_groups(struct account *account, const char *primary) {
+    int64_t gid = account->gid;
+    bool known = !*primary || text_to_int(primary, 0, INT32_MAX, &gid);
+    account->gid = account->groups[account->group_count++] = gid;
+    /* Groups add nothing to root, and most commands are root's. */
+    if (known && (account->uid == 0 || *primary))
+        return true;
     AUTO_BYTES struct bytes content = {0};
     AUTO(fclose_at) FILE *table = open_table("/etc/group", &content);
     char buffer[16384];
-    for (struct group entry, *found; table && fgetgrent_r(table, &entry, buffer, sizeof buffer, &found) == 0;)
-        for (char **member = entry.gr_mem; *member; member++)
+    for (struct group entry, *found;
+         table && fgetgrent_r(table, &entry, buffer, sizeof buffer, &found) == 0;) {
+        if (streq(entry.gr_name, primary)) {
+            account->gid = account->groups[0] = entry.gr_gid;
+            return true;
+        }
+        for (char **member = entry.gr_mem; known && *member; member++)
             if (streq(*member, account->name) && account->group_count < COUNT(account->groups))
                 account->groups[account->group_count++] = entry.gr_gid;
+    }
+    return known;
 }
 
-int account_find(const char *user, struct account *out, struct error *err) {
+int account_find(const char *user_and_group, struct account *out, struct error *err) {
+    AUTO_FREE char *user = xmemdup(user_and_group, strcspn(user_and_group, ":"));
+    const char *group = (strchr(user_and_group, ':') ?: ":") + 1;
     int64_t uid = -1;
     if (!*user || streq(user, "root"))
         uid = 0;
@@ -55,10 +71,8 @@ int account_find(const char *user, struct account *out, struct error *err) {
     FORMAT(account.name, "%s", uid == 0 ? "root" : user);
     if (!find_entry(user, uid, &account) && uid < 0)
         return error_set(err, -EINVAL, "user \"%.64s\" does not exist in the sandbox", user);
-    account.groups[account.group_count++] = account.gid;
-    /* Groups add nothing to root, and most commands are root's. */
-    if (account.uid != 0)
-        find_groups(&account);
+    if (!find_groups(&account, group))
+        return error_set(err, -EINVAL, "group \"%.64s\" does not exist in the sandbox", group);
     *out = account;
     return 0;
 }

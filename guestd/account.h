@@ -13,8 +13,8 @@ struct account {
     char name[64], home[256], shell[128];
 };
 
-/* `user` is a name or a number; empty is root. Root and numbers need no entry. */
-int account_find(const char *user, struct account *out, struct error *err);
+/* USER or USER:GROUP, each a name or a number; empty is root. Root and numbers need no entry. */
+int account_find(const char *user_and_group, struct account *out, struct error *err);
 
 /* For the caller to free: `path` itself if it is absolute, else inside the account's home. */
 char *account_path(const struct account *account, const char *path);

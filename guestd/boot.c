@@ -7,16 +7,20 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 
 #include "base/fs.h"
 #include "base/text.h"
 #include "cgroup.h"
 #include "journal.h"
+#include "modules.h"
 #include "network/link.h"
 
 #define NEW_ROOT "/new-root"
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
+
+enum {
+    RUN_DEPTH_MAX = 8
+};
 
 struct mount {
     const char *type, *target, *options;
@@ -46,27 +50,10 @@ static int mount_all(const struct mount *mounts, size_t count, struct error *err
     return 0;
 }
 
-static int load_modules(struct error *err) {
-    struct dirent **names;
-    int count = scandir("/modules", &names, NULL, alphasort), r = 0;
-    if (count < 0)
-        return error_errno(err, "cannot list the modules");
-    for (int i = 0; i < count; i++) {
-        AUTO_FREE struct dirent *entry = names[i];
-        if (*entry->d_name == '.' || r < 0)
-            continue;
-        AUTO_CLOSE int fd = open(PATH("/modules/%s", entry->d_name), O_RDONLY | O_CLOEXEC);
-        if (syscall(SYS_finit_module, fd, "", 0) < 0)
-            r = error_errno(err, "cannot load %s", entry->d_name);
-    }
-    free(names);
-    return r < 0 ? r : tree_remove("/modules", err);
-}
-
 int boot_start(struct error *err) {
     umask(022);
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 1048576});
-    return mount_all(EARLY_MOUNTS, COUNT(EARLY_MOUNTS), err) ?: load_modules(err);
+    return mount_all(EARLY_MOUNTS, COUNT(EARLY_MOUNTS), err) ?: modules_start(err);
 }
 
 static int grow_root(uint64_t bytes, struct error *err) {
@@ -121,6 +108,41 @@ static void name_a_resolver(void) {
         (void)file_replace(PATH_NAME, LINE, strlen(LINE), 0644, false, &ignored);
 }
 
+void boot_furnish(void) {
+    (void)mkdir("/etc", 0755);
+    (void)mkdir("/root", 0700);
+    if (mkdir("/tmp", 0) == 0)
+        (void)chmod("/tmp", 01777);
+    name_a_resolver();
+    modules_link();
+}
+
+/* Programs expect the directories that their packages made in /run, which is in memory. */
+static void copy_directories(int from, const char *to, int depth) {
+    struct stat status;
+    AUTO_DIR DIR *dir = depth < RUN_DEPTH_MAX ? dir_open_at(from, ".") : NULL;
+    DIR_FOREACH (entry, dir) {
+        AUTO_CLOSE int fd = openat(from, entry->d_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        AUTO_FREE char *path = xasprintf("%s/%s", to, entry->d_name);
+        if (fstat(fd, &status) == 0 && dir_make(path, status.st_mode & 07777, &(struct error){0}) == 0 &&
+            chown(path, status.st_uid, status.st_gid) == 0)
+            copy_directories(fd, path, depth + 1);
+    }
+}
+
+static int mount_late(struct error *err) {
+    AUTO_CLOSE int covered = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0)
+        return err->code;
+    copy_directories(covered, "/run", 0);
+    return 0;
+}
+
+void boot_uncover_run(void) {
+    (void)umount2("/run", MNT_DETACH);
+    (void)dir_make("/run/lock", 01777, &(struct error){0});
+}
+
 int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) {
     /* noinit_itable: or every clone would spend its first minutes zeroing the new inode tables. */
     if (mkdir(NEW_ROOT, 0755) < 0 ||
@@ -129,7 +151,7 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
     /* One with recorded errors refuses any resize, and must still boot. */
     if ((!keep_size && grow_root(file_system_bytes, err) < 0) ||
         journals_start(DISK_DEVICE, file_system_bytes, err) < 0 || switch_root(err) < 0 ||
-        mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0 || cgroups_start(err) < 0)
+        mount_late(err) < 0 || cgroups_start(err) < 0)
         return err->code;
 
     static const char *const LINKS[][2] = {{"/proc/self/fd", "/dev/fd"},
@@ -150,7 +172,7 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
     (void)file_put("/proc/sys/fs/inotify/max_user_instances", "1024", &ignored);
     (void)file_put("/proc/sys/fs/inotify/max_user_watches", "524288", &ignored);
     (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);
-    name_a_resolver();
+    boot_furnish();
     return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", INADDR_LOOPBACK, IN_CLASSA_NET, err)
                                              ?: raise_interface("eth0", GUEST_ADDRESS, LINK_NETMASK, err) ?: add_default_route(err);
 }

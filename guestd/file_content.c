@@ -1,13 +1,15 @@
 /* Reading and writing files and archives. */
 #include <libgen.h>
 #include <linux/magic.h>
+#include <sys/mount.h>
 #include <sys/statfs.h>
 
 #include "base/draft.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "files.h"
-#include "tar/tar.h"
+#include "identity.h"
+#include "tar/layer.h"
 
 enum {
     LINKS_MAX = 40
@@ -134,7 +136,16 @@ int file_read_archive(struct job *job, const Berth__Guest__File *request, const 
         return error_errno(err, "%.300s", path);
     Berth__Guest__Extent unknown = BERTH__GUEST__EXTENT__INIT;
     return job_send(job, GUEST_RESPONSE(EXTENT, extent, &unknown), err)
-               ?: tar_pack(directory, job_send_data, job, err);
+               ?: tar_pack(directory, NULL, job_send_data, job, err);
+}
+
+/* Padding follows the end marker, and the caller must get to send it. */
+static int finish_archive(struct job *job, const char *path, struct error *err) {
+    const void *data;
+    for (ssize_t size; (size = job_receive_data(job, &data, err)) != 0;)
+        if (size < 0)
+            return (int)size;
+    return file_send_entry(job, path, err);
 }
 
 int file_write_archive(struct job *job, const Berth__Guest__File *request, const char *path,
@@ -145,12 +156,17 @@ int file_write_archive(struct job *job, const Berth__Guest__File *request, const
     if (directory < 0)
         return error_errno(err, "%.300s", path);
     /* No set-id bits: every file becomes the account's, whoever owned it in the archive. */
-    if (tar_unpack(directory, 01777, job_receive_data, job, err) < 0)
-        return err->code;
-    /* Padding follows the end marker, and the caller must get to send it. */
-    const void *data;
-    for (ssize_t size; (size = job_receive_data(job, &data, err)) != 0;)
-        if (size < 0)
-            return (int)size;
-    return file_send_entry(job, path, err);
+    return tar_unpack(directory, 01777, job_receive_data, job, err) ?: finish_archive(job, path, err);
+}
+
+int file_write_layer(struct job *job, const Berth__Guest__File *request, const char *path,
+                     struct error *err) {
+    /* The disk alone, without /proc, /dev and whatever else is mounted on it. */
+    AUTO_CLOSE int root = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (root < 0)
+        return error_errno(err, "cannot open the disk's root");
+    int r = layer_apply(root, request->action == BERTH__GUEST__ACTION__ACTION_MERGE_LAYER, job_receive_data,
+                        job, err);
+    loop_post(identity_restore, NULL);
+    return r ?: finish_archive(job, path, err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "identity.h"
 
 char *path_join(const char *directory, const char *name) {
     return xasprintf("%s%s%s", directory, directory[strlen(directory) - 1] == '/' ? "" : "/", name);
@@ -103,6 +104,8 @@ static file_fn *const ACTIONS[] = {
     [ACTION(READ_ARCHIVE)] = file_read_archive,
     [ACTION(WRITE_ARCHIVE)] = file_write_archive,
     [ACTION(WATCH)] = file_watch,
+    [ACTION(APPLY_LAYER)] = file_write_layer,
+    [ACTION(MERGE_LAYER)] = file_write_layer,
 };
 
 static int run(struct job *job, const Berth__Guest__Request *request, struct error *err) {
@@ -120,5 +123,5 @@ static int run(struct job *job, const Berth__Guest__Request *request, struct err
 int serve_file(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     if ((size_t)request->file->action >= COUNT(ACTIONS))
         return error_set(err, ERR_FAILED_PRECONDITION, "this sandbox's guestd is too old for that request");
-    return job_start(stream, request, request->file->user, run, err);
+    return job_start(stream, request, identity_user(request->file->user), run, err);
 }

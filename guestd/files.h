@@ -9,7 +9,8 @@ serve_fn serve_file;
 
 /* Serve the requests of that name. `path` is absolute. */
 typedef int file_fn(struct job *job, const Berth__Guest__File *request, const char *path, struct error *err);
-file_fn file_read_content, file_write_content, file_read_archive, file_write_archive, file_list, file_watch;
+file_fn file_read_content, file_write_content, file_read_archive, file_write_archive, file_write_layer,
+    file_list, file_watch;
 
 /* Sends the entry of `path`, without following a link at its end. */
 int file_send_entry(struct job *job, const char *path, struct error *err);

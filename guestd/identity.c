@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/pb.h"
 #include "base/text.h"
+#include "boot.h"
 #include "trust.h"
 
 /* Where Debian puts the machine's own name in /etc/hosts. */
@@ -47,11 +48,13 @@ static void record_hostname(const char *name) {
     struct error err;
     if (file_read("/etc/hosts", MIB, &hosts, &err) < 0 && err.code != -ENOENT)
         return;
-    const char *old = hosts.data ? (const char *)hosts.data : "127.0.0.1\tlocalhost\n::1\tlocalhost\n";
+    const char *old = hosts.data ? (const char *)hosts.data : "";
     /* The first line is from the last time, also on a disk that is booted again. */
     if (skip_prefix(old, OWN_ADDRESS) && strchr(old, '\n'))
         old = strchr(old, '\n') + 1;
-    AUTO_FREE char *text = xasprintf(OWN_ADDRESS "%s\n%s", name, old);
+    AUTO_FREE char *text =
+        xasprintf(OWN_ADDRESS "%s\n%s%s", name,
+                  strstr(old, "localhost") ? "" : "127.0.0.1\tlocalhost\n::1\tlocalhost\n", old);
     AUTO_FREE char *line = xasprintf("%s\n", name);
     overwrite("/etc/hosts", text);
     overwrite("/etc/hostname", line);
@@ -70,8 +73,21 @@ int identity_apply(const Berth__Guest__Configure *configure, struct error *err) 
     }
     if (*configure->root_pem && !streq(configure->root_pem, identity()->root_pem))
         trust_install(configure->root_pem);
+    if (configure->bare && !identity()->bare)
+        boot_uncover_run();
     pb_free(current);
     current = pb_copy(&configure->base);
     explicit_bzero(current->entropy.data, current->entropy.len);
     return 0;
+}
+
+const char *identity_user(const char *asked) {
+    return *asked || !identity()->config ? asked : identity()->config->user;
+}
+
+void identity_restore(void *unused) {
+    boot_furnish();
+    record_hostname(identity()->hostname);
+    if (*identity()->root_pem)
+        trust_install(identity()->root_pem);
 }

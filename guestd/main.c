@@ -3,12 +3,17 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "boot.h"
+#include "modules.h"
 #include "port.h"
 #include "process.h"
 
-int main(void) {
+int main(int argc, char **argv) {
     log_setup("guestd", "info");
+    /* The kernel runs it as `modprobe -q -- NAME`. */
+    if (getpid() != 1 && argc == 4 && streq(argv[2], "--"))
+        return modules_load(argv[3], &(struct error){0}) < 0;
     if (getpid() != 1) {
         log_error("guestd runs only as the first process of a guest");
         return 2;

@@ -10,10 +10,9 @@
 #include "base/pb.h"
 #include "base/text.h"
 #include "identity.h"
+#include "model/spec.h"
 #include "model/wire_error.h"
 #include "trust.h"
-
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* Both ends of stdin, stdout and stderr. */
 struct plumbing {
@@ -42,7 +41,7 @@ static void set_variable(struct strings *env, const char *name, const char *valu
 static void build_environment(struct strings *env, const Berth__Guest__Start *start,
                               const struct account *account) {
     const char *const defaults[][2] = {
-        {"PATH", DEFAULT_PATH},
+        {"PATH", GUEST_PATH},
         {"HOME", account->home},
         {"USER", account->name},
         {"LOGNAME", account->name},
@@ -62,7 +61,8 @@ static void build_environment(struct strings *env, const Berth__Guest__Start *st
         set_variable(env, defaults[i][0], defaults[i][1]);
     if (start->terminal)
         set_variable(env, "TERM", "xterm-256color");
-    const Berth__Environment *layers[] = {identity()->env, start->env};
+    const Berth__TemplateConfig *config = identity()->config;
+    const Berth__Environment *layers[] = {config ? config->env : NULL, identity()->env, start->env};
     for (size_t layer = 0; layer < COUNT(layers); layer++)
         for (size_t i = 0; layers[layer] && i < layers[layer]->n_variables; i++)
             set_variable(env, layers[layer]->variables[i]->key, layers[layer]->variables[i]->value);
@@ -72,7 +72,9 @@ static void build_environment(struct strings *env, const Berth__Guest__Start *st
 static char *choose_directory(const Berth__Guest__Start *start, const struct account *account,
                               struct error *err) {
     AUTO_FREE char *asked = xmemdup(start->cwd.data, start->cwd.len);
-    AUTO_FREE char *path = *asked ? account_path(account, asked) : xstrdup(account->home);
+    const char *workdir = identity()->config ? identity()->config->workdir : "";
+    AUTO_FREE char *path =
+        *asked ? account_path(account, asked) : xstrdup(*workdir ? workdir : account->home);
     AUTO_CLOSE int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (fd >= 0 || !*asked)
         return fd >= 0 ? TAKE(path) : xstrdup("/");
@@ -154,7 +156,8 @@ int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, st
         return error_set(err, -EINVAL, "command is empty");
     struct account account;
     AUTO_FREE char *cwd = NULL;
-    if (account_find(start->user, &account, err) < 0 || !(cwd = choose_directory(start, &account, err)))
+    if (account_find(identity_user(start->user), &account, err) < 0 ||
+        !(cwd = choose_directory(start, &account, err)))
         return err->code;
     build_environment(&env, start, &account);
 

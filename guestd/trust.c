@@ -3,18 +3,13 @@
 #include "base/fs.h"
 #include "base/text.h"
 
-static void make_parents(const char *path) {
-    for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
-        (void)mkdir(PATH("%.*s", (int)(slash - path), path), 0755);
-}
-
 static void add_to(const char *path, const char *pem, int flags) {
     AUTO_BYTES struct bytes content = {0};
     if (file_read(path, 16 * MIB, &content, &(struct error){0}) == 0 &&
         memmem(content.data, content.size, pem, strlen(pem)))
         return;
     if (flags & O_CREAT)
-        make_parents(path);
+        dir_make_parents(path);
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC | O_NONBLOCK | flags, 0644);
     bool mid_line = flags & O_APPEND && content.size && content.data[content.size - 1] != '\n';
     if (fd >= 0 && write_all(fd, "\n", mid_line) == 0)

@@ -112,7 +112,7 @@ def running(*settings: str) -> Iterator[tuple[Stack, Floor]]:
     parent = Path(tempfile.mkdtemp(prefix="berth-load-", dir="/var/tmp"))
     directory = parent / "stack"
     try:
-        options = [f"--set={setting}" for setting in settings]
+        options = [f"--set={setting}" for setting in ["node.demand_window_s=0", *settings]]
         up = [BERTH, "up", "--detach", f"--dir={directory}", "--listen=127.0.0.1:0", *options]
         subprocess.run(up, check=True, stderr=subprocess.DEVNULL)
         stack = Stack(directory)

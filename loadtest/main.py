@@ -7,6 +7,7 @@ import gateway
 import lifecycle
 import snapshots
 import streams
+import templates
 from harness import report
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
@@ -20,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "fork": snapshots.fork_and_rollback,
     "suspend": snapshots.suspend_and_wake,
     "gateway": gateway.gateway,
+    "templates": templates.templates,
 }
 
 

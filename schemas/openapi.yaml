@@ -186,6 +186,7 @@ paths:
                 kind: &kind {enum: [full, disk], default: full}
                 label: {type: string, maxLength: 256}
                 durable: {type: boolean, default: true, description: False keeps it on the node until the sandbox leaves.}
+                cache: {type: boolean, description: "As a build's step: listed only for origin=build, and it expires."}
       responses: *begun
   /v1/sandboxes/{id}:rollback:
     post:
@@ -212,7 +213,7 @@ paths:
           - *limit
           - *cursor
           - {name: kind, in: query, schema: {enum: [full, disk]}}
-          - {name: origin, in: query, schema: &origin {enum: [request, rolling, interval, suspend, stop, crash]}}
+          - {name: origin, in: query, schema: &origin {enum: [request, rolling, interval, suspend, stop, crash, build]}}
           - {name: label, in: query, schema: {type: string}}
           - {name: id_prefix, in: query, schema: {type: string}}
         responses:
@@ -632,7 +633,7 @@ paths:
         default: *error
     put:
       operationId: writeArchive
-      summary: Unpack tar, plain or gzipped, into a directory
+      summary: Unpack tar, plain, gzip or zstd, into a directory
       parameters: [*idempotency]
       requestBody: {required: true, content: *tar}
       responses: *entry
@@ -870,6 +871,158 @@ paths:
     delete: *proxy
     options: *proxy
 
+  /v1/sandboxes/{id}/layer:
+    put:
+      operationId: writeLayer
+      summary: Lay an image's layer over the sandbox's disk, with owners, devices, extended attributes and whiteouts
+      parameters:
+        - *id
+        - *idempotency
+        - {name: merge, in: query, schema: {type: boolean}, description: "As COPY does: no whiteouts, and directories that exist stay as they are."}
+      requestBody: {required: true, content: *tar}
+      responses: *entry
+  /v1/templates:
+    get:
+      operationId: listTemplates
+      summary: List the organization's templates and the built-in ones
+      parameters: [*limit, *cursor]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/TemplateSummary"}}
+                  next_cursor: *nullable_text
+        default: *error
+    post:
+      operationId: putTemplate
+      summary: Tag a release, or make one of a snapshot's disk without trying it
+      parameters: [*idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                name: {type: string, description: "NAME or NAME:TAG. A release without one is kept for a day."}
+                source: {type: string, description: A template. It takes only a name.}
+                snapshot_id: {type: string, description: In place of a source.}
+                resources: {$ref: "#/components/schemas/Resources"}
+                config: {$ref: "#/components/schemas/TemplateConfig"}
+      responses:
+        "201": &template
+          description: The release.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Template"}}}
+        default: *error
+  /v1/templates/{template}:
+    parameters:
+      - {name: template, in: path, required: true, schema: {type: string}, description: "NAME, NAME:TAG, NAME@sha256:HEX or sha256:HEX."}
+    get:
+      operationId: getTemplate
+      summary: Get a release, with its template's tags
+      responses: {"200": *template, default: *error}
+    delete:
+      operationId: deleteTemplate
+      summary: Delete a whole template by its name, a tag, or a release with its tags
+      description: Sandboxes and snapshots of it are unharmed.
+      parameters: [*idempotency]
+      responses: *ok
+  /v1/templates:build:
+    post:
+      operationId: buildTemplate
+      summary: Start a build
+      parameters:
+        - *idempotency
+        - name: X-Build-Options
+          in: header
+          description: With it the body is tar, either a Dockerfile's context or an image's archive.
+          content: &build_options {application/json: {schema: {$ref: "#/components/schemas/BuildOptions"}}}
+      requestBody:
+        required: true
+        content: {<<: [*build_options, *tar]}
+      responses:
+        "202": &build
+          description: The build.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Build"}}}
+        default: *error
+  /v1/templates:prune:
+    post:
+      operationId: pruneBuildCache
+      summary: Delete the project's cached build steps
+      parameters: [*idempotency]
+      responses: *ok
+  /v1/builds:
+    get:
+      operationId: listBuilds
+      summary: List the project's builds of the last 30 days
+      parameters: [*limit, *cursor, *by_name]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Build"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/builds/{id}:
+    get:
+      operationId: getBuild
+      summary: Get a build
+      parameters: [*id]
+      responses: {"200": *build, default: *error}
+  /v1/builds/{id}:cancel:
+    post:
+      operationId: cancelBuild
+      summary: Have a build stopped, if it still runs
+      parameters: [*id, *idempotency]
+      responses: {"202": *build, default: *error}
+  /v1/builds/{id}/logs:
+    parameters: [*id]
+    get:
+      <<: *follow_events
+      operationId: followBuild
+      summary: A build's output from its start
+      responses:
+        "200":
+          description: "Server-sent events: `log {text, lost_bytes}`, and at last `ended` with the build's fields."
+          content: {text/event-stream: {}}
+        default: *error
+  /v1/pools:
+    get:
+      operationId: listPools
+      summary: List the warm pools that the project has set
+      parameters: [*limit, *cursor]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Pool"}}
+                  next_cursor: *nullable_text
+        default: *error
+    put:
+      operationId: setPool
+      summary: Set how many warm VMs each node keeps of a template or a full snapshot
+      parameters: [*idempotency]
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Pool"}}}
+      responses: *ok
+
 components:
   securitySchemes:
     key: {type: http, scheme: bearer, description: "An API key, or a token where one is accepted."}
@@ -941,9 +1094,10 @@ components:
         <<: *policy
         idle_timeout: {$ref: "#/components/schemas/Duration", default: 6h, description: 0s is never.}
         ttl: {$ref: "#/components/schemas/Duration"}
-        template: {type: string, default: base, description: "NAME, NAME:TAG or NAME@sha256:HEX."}
+        template: {type: string, default: base, description: "NAME, NAME:TAG, NAME@sha256:HEX or sha256:HEX."}
         snapshot_id: {type: string, description: In place of a template. Its size and env are then the defaults.}
         boot: *boot
+        bare: {type: boolean, description: "As a build's: without the template's config or the snapshot's network policy, and with /run on the disk."}
         name: {type: string, maxLength: 128, description: Unique among the project's sandboxes that are not deleted.}
         env: {$ref: "#/components/schemas/Strings"}
         metadata: {$ref: "#/components/schemas/Strings"}
@@ -952,6 +1106,91 @@ components:
         require_kvm: {type: boolean, description: Refuse rather than emulate.}
         credentials: *names
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
+    TemplateConfig:
+      type: object
+      additionalProperties: false
+      properties:
+        env: {$ref: "#/components/schemas/Strings"}
+        user: {type: string, description: "USER or USER:GROUP; empty is root."}
+        workdir: {type: string, description: Empty is the user's home.}
+        entrypoint: &words {type: array, maxItems: 256, items: {type: string}}
+        command: {<<: *words, description: It follows the entrypoint in the start command.}
+        ready_command: *words
+        ready_port: {type: integer, minimum: 0, maximum: 65535}
+        ready_timeout: {$ref: "#/components/schemas/Duration", default: 60s}
+    TemplateSummary:
+      type: object
+      required: [name, built_in, tags]
+      properties:
+        name: {type: string}
+        built_in: {type: boolean}
+        tags: {$ref: "#/components/schemas/Strings", description: Each tag's digest.}
+    Template:
+      $ref: "#/components/schemas/TemplateSummary"
+      required: [digest, named, resources, config, releases]
+      properties:
+        digest: {type: string}
+        named: {type: boolean, description: Some template lists this release.}
+        resources: {$ref: "#/components/schemas/Resources"}
+        config: {$ref: "#/components/schemas/TemplateConfig"}
+        releases:
+          type: array
+          description: The template's newest 1000.
+          items: {type: object, required: [digest, created_at], properties: {digest: {type: string}, created_at: *time}}
+    BuildOptions:
+      type: object
+      description: "It has one source: a context or a dockerfile, from, archive, sandbox_id or snapshot_id."
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string, description: "NAME or NAME:TAG."}
+        dockerfile: {type: string, description: Its text.}
+        file: {type: string, default: Dockerfile, description: Or its path in the context.}
+        target: {type: string}
+        build_args: {$ref: "#/components/schemas/Strings"}
+        from: {type: string, description: A template or an image.}
+        archive: {type: boolean, description: The body is an image's archive.}
+        sandbox_id: {type: string}
+        snapshot_id: {type: string}
+        no_cache: {type: boolean}
+        resources: {$ref: "#/components/schemas/Resources"}
+        config: {$ref: "#/components/schemas/TemplateConfig", description: It goes on top of the source's.}
+        network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
+        credentials: *names
+        registries:
+          type: array
+          maxItems: 64
+          items:
+            type: object
+            additionalProperties: false
+            required: [host]
+            properties:
+              host: {type: string, examples: ["registry.example.com:5000"]}
+              username: {type: string}
+              password: {type: string}
+              plain_http: {type: boolean}
+    Build:
+      type: object
+      required: [id, name, state, step, digest, error, created_at, completed_at]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        state: {enum: [running, succeeded, failed, canceled]}
+        step: {type: string, description: "Where it is, or stopped."}
+        digest: *nullable_text
+        error: *nullable_text
+        created_at: *time
+        completed_at: {type: [string, "null"], format: date-time}
+    Pool:
+      type: object
+      additionalProperties: false
+      required: [size]
+      properties:
+        template: *nullable_text
+        snapshot_id: *nullable_text
+        resources: {$ref: "#/components/schemas/Resources"}
+        size: {type: integer, minimum: 0, maximum: 1000, description: 0 removes the pool.}
+        ready: {type: integer, readOnly: true, description: On all nodes together.}
     Credential:
       type: object
       additionalProperties: false
@@ -1111,7 +1350,7 @@ components:
         kind: {type: string, examples: [create_sandbox, suspend_sandbox, recover_sandbox, delete_snapshot]}
         cause: {enum: [request, call, idle, ttl, interval, crash, update, key, shutdown], description: Who began it.}
         state: {enum: [queued, running, succeeded, failed, canceled, expired]}
-        target_type: {enum: [sandbox, snapshot]}
+        target_type: {enum: [sandbox, snapshot, template]}
         target_id: {type: string}
         terminal_error_code: {oneOf: [{$ref: "#/components/schemas/Code"}, {type: "null"}]}
         terminal_error: *nullable_text

@@ -33,6 +33,7 @@
 #define SUBJECT_MANAGE "berth.v1.manage.%s"      /* organization */
 #define SUBJECT_EGRESS "berth.v1.egress.%s"      /* node */
 #define SUBJECT_EGRESS_FLUSH "berth.v1.flush.%s" /* node */
+#define SUBJECT_NUDGE "berth.v1.nudge.%s"        /* what edges wait for */
 
 /* Each service gets replies under a prefix that no other may subscribe to. */
 #define SUBJECT_INBOX "_INBOX.%s.%s" /* service, instance */

@@ -14,21 +14,22 @@ berth_target(STATIC portable FOLDERS common/base common/model common/network com
 
 # A program takes from this only what it uses, and --as-needed drops the other libraries.
 berth_target(STATIC common
-  FOLDERS common/bus common/crypto common/db common/host common/http common/json common/pool common/service
+  FOLDERS common/bus common/client common/crypto common/db common/host common/http common/json common/pool common/service
           common/settings
   LINK portable ${LLHTTP} Threads::Threads PkgConfig::libprotobuf-c PkgConfig::libevent_core PkgConfig::libnats
        PkgConfig::libpq PkgConfig::jansson PkgConfig::inih PkgConfig::libcrypto PkgConfig::libbtrfsutil
-       PkgConfig::libseccomp)
+       PkgConfig::libseccomp PkgConfig::libmnl PkgConfig::libcurl PkgConfig::libarchive)
 
 berth_target(PROGRAM berth-edge FOLDERS edge LINK common)
+berth_target(PROGRAM berth-builder FOLDERS builder LINK common)
 berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
-berth_target(PROGRAM berth-credential FOLDERS credential LINK common PkgConfig::libcurl)
+berth_target(PROGRAM berth-credential FOLDERS credential LINK common)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
-berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd PkgConfig::libcurl)
-berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libmnl PkgConfig::libnftnl)
+berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd)
+berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libnftnl)
 berth_target(STATIC worker FOLDERS gateway/worker LINK common PkgConfig::libssl PkgConfig::libnghttp2)
-berth_target(PROGRAM berth-gateway FOLDERS gateway LINK worker PkgConfig::libevent_extra PkgConfig::libmnl)
-berth_target(PROGRAM berth FOLDERS cli cli/up LINK common PkgConfig::libcurl PkgConfig::libarchive)
+berth_target(PROGRAM berth-gateway FOLDERS gateway LINK worker PkgConfig::libevent_extra)
+berth_target(PROGRAM berth FOLDERS cli cli/up LINK common)
 target_include_directories(berth PRIVATE cli)
 
 file(GLOB migrations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/migrations/*.sql)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client.h"
+#include "client/client.h"
 
 /* From now on, signals that would end this process are kept for the command. */
 void attach_catch_signals(void);

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "cli.h"
-#include "client.h"
+#include "client/client.h"
 
 extern const struct command command_create, command_ls, command_inspect, command_rm;
 extern const struct command command_pause, command_suspend, command_wake, command_stop, command_fork,
     command_update;
 extern const struct command command_snapshot, command_snapshots, command_rollback, command_events,
     command_network;
-extern const struct command command_credential, command_encryption_key;
+extern const struct command command_credential, command_encryption_key, command_template;
 extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
@@ -63,6 +63,8 @@ typedef int word_fn(const struct arguments *arguments, const char *word, json_t 
 /* Acts on each word, whatever became of the others, and prints the results. Returns the exit status. */
 int for_each_word(const struct arguments *arguments, word_fn *act, struct error *err);
 
+/* Sets `resources`, from OPTIONS_OF_A_SIZE. */
+int set_resources(json_t *body, const struct arguments *arguments, struct error *err);
 /* Sets the members that OPTIONS_OF_A_SIZE and OPTIONS_OF_A_POLICY stand for. */
 int set_settings(json_t *body, const struct arguments *arguments, struct error *err);
 /* Sets a string member, unless `text` is NULL. JSON carries only UTF-8. */

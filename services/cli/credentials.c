@@ -34,7 +34,7 @@ static int set_value(json_t *body, const struct arguments *arguments, struct err
              ? ask_for_value(&content, err)
              : read_given_file(file, CREDENTIAL_VALUE_MAX + KIB, &content, err)) < 0)
         return err->code;
-    const char *start = skip_prefix((char *)content.data, "\xef\xbb\xbf") ?: (char *)content.data,
+    const char *start = skip_prefix((char *)content.data, UTF8_BOM) ?: (char *)content.data,
                *end = (char *)content.data + content.size;
     start += strspn(start, " \t\r\n");
     while (end > start && end[-1] && strchr(" \t\r\n", end[-1]))

@@ -1,41 +1,20 @@
 /* berth: the client, and the supervisor of a stack on one machine. */
 #include <signal.h>
+#include <unistd.h>
 
 #include "cli.h"
 #include "commands.h"
 #include "up/commands.h"
 
 static const struct command *const COMMANDS[] = {
-    &command_run,
-    &command_create,
-    &command_ls,
-    &command_inspect,
-    &command_exec,
-    &command_shell,
-    &command_ps,
-    &command_stats,
-    &command_cp,
-    &command_port,
-    &command_port_forward,
-    &command_pause,
-    &command_suspend,
-    &command_stop,
-    &command_wake,
-    &command_fork,
-    &command_snapshot,
-    &command_snapshots,
-    &command_rollback,
-    &command_update,
-    &command_network,
-    &command_credential,
-    &command_encryption_key,
-    &command_events,
-    &command_rm,
-    &command_up,
-    &command_down,
-    &command_status,
-    &command_env,
-    &command_doctor,
+    &command_run,      &command_create,    &command_ls,           &command_inspect,
+    &command_exec,     &command_shell,     &command_ps,           &command_stats,
+    &command_cp,       &command_port,      &command_port_forward, &command_pause,
+    &command_suspend,  &command_stop,      &command_wake,         &command_fork,
+    &command_snapshot, &command_snapshots, &command_rollback,     &command_update,
+    &command_template, &command_network,   &command_credential,   &command_encryption_key,
+    &command_events,   &command_rm,        &command_up,           &command_down,
+    &command_status,   &command_env,       &command_doctor,
 };
 
 static void print_overview(FILE *to) {
@@ -49,6 +28,7 @@ static void print_overview(FILE *to) {
 
 int main(int argc, char **argv) {
     (void)signal(SIGPIPE, SIG_IGN);
+    client_options.progress = isatty(STDERR_FILENO) ? cli_note : NULL;
     bool help = argc > 1 && (streq(argv[1], "help") || streq(argv[1], "--help") || streq(argv[1], "-h"));
     if (argc < 2 || (help && argc == 2)) {
         print_overview(help ? stdout : stderr);

@@ -4,8 +4,7 @@
 #include "network/host.h"
 
 enum {
-    POLICY_FILE_MAX = 1 << 20,
-    REFUSALS_SHOWN = 5
+    POLICY_FILE_MAX = 1 << 20
 };
 
 static int refuse_allow(const char *text, struct error *err) {
@@ -84,18 +83,11 @@ int policy_from_options(const struct arguments *arguments, json_t **out, struct 
 }
 
 void note_refusals(const struct id *sandbox) {
-    AUTO_JSON json_t *page = NULL;
-    AUTO_JSON json_t *shown = json_object();
-    if (api("GET", PATH("/v1/sandboxes/%s/egress-log?decision=deny", sandbox->text), NULL, &page,
-            &(struct error){0}) < 0)
-        return;
-    size_t index;
-    const json_t *decision;
-    json_array_foreach (json_object_get(page, "data"), index, decision) {
-        const char *host = json_member_text(decision, "host"), *reason = json_member_text(decision, "reason");
-        if (json_object_get(shown, host) || json_object_size(shown) == REFUSALS_SHOWN)
-            continue;
-        (void)json_object_set_new(shown, host, json_true());
+    AUTO_JSON json_t *refusals = sandbox_refusals(sandbox->text);
+    const char *host;
+    json_t *decision;
+    json_object_foreach (refusals, host, decision) {
+        const char *reason = json_member_text(decision, "reason");
         if (json_member_int(decision, "port") == 53 && skip_prefix(reason, "no rule"))
             cli_note("the sandbox was refused %s; to let it through, add --allow %s", host, host);
         else

@@ -5,8 +5,8 @@
 
 /* clang-format off */
 #define OPTIONS_OF_A_PLACE                                                       \
-    {"cwd", 'w', "DIR", "The working directory (the user's home)"},              \
-    {"user", 'u', "USER", "Run as this user (root)"}
+    {"cwd", 'w', "DIR", "The working directory (the template's)"},               \
+    {"user", 'u', "USER", "Run as this user (the template's)"}
 #define OPTIONS_OF_A_COMMAND                                                     \
     OPTIONS_OF_A_PLACE,                                                          \
     {"timeout", 0, "DURATION", "End it and its children after, say, 30s"},       \

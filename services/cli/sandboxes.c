@@ -16,7 +16,7 @@ int set_pairs(json_t *object, const char *key, const struct arguments *arguments
     for (size_t i = 0; i < values->count; i++) {
         AUTO_FREE char *name = xmemdup(values->items[i], strcspn(values->items[i], "="));
         const char *rest = values->items[i] + strlen(name);
-        const char *value = *rest ? rest + 1 : streq(key, "env") ? getenv(name) : NULL;
+        const char *value = *rest ? rest + 1 : !streq(key, "metadata") ? getenv(name) : NULL;
         if (!value)
             return error_set(err, -EINVAL, "--%s %s has no value; write %s=VALUE", key, name, name);
         if (set_text(pairs, name, value, err) < 0)
@@ -54,10 +54,15 @@ int set_texts(json_t *object, const char *names, const struct arguments *argumen
     return 0;
 }
 
+int set_resources(json_t *body, const struct arguments *arguments, struct error *err) {
+    json_t *resources = json_object();
+    (void)json_object_set_new(body, "resources", resources);
+    return set_size(resources, "vcpu", arguments, "vcpu", err) ?: set_size(resources, "memory_mib", arguments, "memory", err) ?: set_size(resources, "disk_mib", arguments, "disk", err);
+}
+
 int set_settings(json_t *body, const struct arguments *arguments, struct error *err) {
-    json_t *resources = json_object(), *rolling = json_object();
-    (void)json_object_update_new(body,
-                                 json_pack("{so so}", "resources", resources, "rolling_snapshots", rolling));
+    json_t *rolling = json_object();
+    (void)json_object_set_new(body, "rolling_snapshots", rolling);
     const struct strings *credentials = option_values(arguments, "credential");
     if (credentials->count || option(arguments, "no-credentials"))
         (void)json_object_set_new(body, "credentials", json_texts(credentials->items, credentials->count));
@@ -66,9 +71,7 @@ int set_settings(json_t *body, const struct arguments *arguments, struct error *
         return error_set(err, -EINVAL, "--auto-wake takes true or false, not \"%s\"", wakes);
     if (wakes)
         (void)json_object_set_new(body, "auto_wake", json_boolean(strcasecmp(wakes, "true") == 0));
-    if (set_size(resources, "vcpu", arguments, "vcpu", err) < 0 ||
-        set_size(resources, "memory_mib", arguments, "memory", err) < 0 ||
-        set_size(resources, "disk_mib", arguments, "disk", err) < 0 ||
+    if (set_resources(body, arguments, err) < 0 ||
         set_texts(body, "idle-timeout idle-action ttl ttl-action on-crash", arguments, err) < 0)
         return err->code;
     return set_texts(rolling, "disk-interval full-interval durable-interval", arguments, err);

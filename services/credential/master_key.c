@@ -14,8 +14,7 @@ int master_key_load(struct error *err) {
     AUTO(bytes_wipe) struct bytes content = {0};
     if (file_read(path, KIB, &content, err) < 0)
         return error_wrap(err, "credential.master_key_file");
-    char *text = (char *)(skip_prefix((char *)content.data, "\xef\xbb\xbf") ?: (char *)content.data),
-         *end = text;
+    char *text = (char *)(skip_prefix((char *)content.data, UTF8_BOM) ?: (char *)content.data), *end = text;
     for (const char *at = text; *at; at++)
         if (!isspace((unsigned char)*at))
             *end++ = (char)tolower((unsigned char)*at);

@@ -19,7 +19,8 @@ static int unwrap(struct db *db, struct request *request, struct error *err) {
         db,
         "SELECT FROM sandboxes WHERE node_id = $1 AND reserved AND $2 IN (organization_id, '" SHARED_ORGANIZATION
         "')"
-        " UNION ALL SELECT FROM sandboxes WHERE node_id = $1 AND state = 'failed' AND organization_id = $2 LIMIT 1",
+        " UNION ALL SELECT FROM sandboxes WHERE node_id = $1 AND state = 'failed' AND organization_id = $2"
+        " UNION ALL SELECT FROM warm_pools WHERE $2 IN (organization_id, '" SHARED_ORGANIZATION "') LIMIT 1",
         DB_TEXT(request->sender.text), DB_TEXT(asked->organization_id));
     if (!row_exists(FIRST_ROW(placed)))
         return error_set(err, ERR_FORBIDDEN, "node %s has no sandbox of that organization",

@@ -6,6 +6,7 @@
 #include "bus/bus.h"
 #include "crypto/crypto.h"
 #include "db/operation.h"
+#include "model/spec.h"
 #include "subjects.h"
 
 enum {
@@ -62,9 +63,11 @@ json_t *operation_json(const Berth__Operation *operation) {
     return json_pack(
         "{ss ss ss ss ss ss so so so? so so so so}", "id", operation->id, "kind", operation->kind, "cause",
         operation->cause, "state", operation->state, "target_type",
-        *operation->snapshot_id ? "snapshot" : "sandbox", "target_id",
-        *operation->snapshot_id ? operation->snapshot_id : operation->sandbox_id, "terminal_error_code",
-        json_text_or_null(error ? CODE_NAME(error->code) : ""), "terminal_error",
+        *operation->snapshot_id  ? "snapshot"
+        : *operation->sandbox_id ? "sandbox"
+                                 : "template",
+        "target_id", *operation->snapshot_id ? operation->snapshot_id : operation->sandbox_id,
+        "terminal_error_code", json_text_or_null(error ? CODE_NAME(error->code) : ""), "terminal_error",
         json_text_or_null(error ? error->message : ""), "result", json_loads(operation->result_json, 0, NULL),
         "created_at", json_time(operation->created_at), "started_at", json_time(operation->started_at),
         "completed_at", json_time(operation->completed_at), "updated_at", json_time(operation->updated_at));
@@ -277,4 +280,11 @@ void command_submit(struct call *call, Berth__Command *command, call_fn *then) {
     DL_APPEND(unanswered, submission);
     publish(submission);
     settle(submission);
+}
+
+void command_submit_checked(struct call *call, Berth__Command *command, call_fn *then, struct error *err) {
+    if (err->code < 0 || command_check(command, err) < 0)
+        call_fail(call, err);
+    else
+        command_submit(call, command, then);
 }

@@ -23,6 +23,8 @@ int command_seal_env(const struct call *call, const Berth__Environment *env, str
  * at once or as `Prefer: wait` asks.
  */
 void command_submit(struct call *call, Berth__Command *command, call_fn *then);
+/* The same, unless `err`, which is that of reading the body, or a check of the command fails the call. */
+void command_submit_checked(struct call *call, Berth__Command *command, call_fn *then, struct error *err);
 /* Publishes one that has its id and deadline, in the call's name, and waits for nothing. */
 void command_send(const struct call *call, Berth__Command *command);
 

@@ -5,6 +5,7 @@
 
 #include "base/id.h"
 #include "bus/bus.h"
+#include "channel/message.h"
 #include "subjects.h"
 
 struct topic {
@@ -62,6 +63,15 @@ static void on_event(void *ctx, const struct bus_message *message) {
     }
 }
 
+void events_nudge(const char *id) {
+    (void)bus_publish(SUBJECT(SUBJECT_NUDGE, id), NULL, &PB_EMPTY->base);
+}
+
+static void on_nudge(void *ctx, const struct bus_message *message) {
+    deliver(subject_tail(message->subject), &(Berth__Event)BERTH__EVENT__INIT);
+}
+
 int events_listen(struct error *err) {
-    return bus_subscribe(SUBJECT(SUBJECT_EVENT, "*", "*"), NULL, on_event, NULL, err);
+    return bus_subscribe(SUBJECT(SUBJECT_EVENT, "*", "*"), NULL, on_event, NULL, err)
+               ?: bus_subscribe(SUBJECT(SUBJECT_NUDGE, "*"), NULL, on_nudge, NULL, err);
 }

@@ -20,3 +20,5 @@ int events_listen(struct error *err);
 /* `id` is a project's, a sandbox's or an operation's. `fn` may stop its own waiter, and no other. */
 void waiter_start(struct waiter *waiter, const char *id, event_fn *fn, void *ctx);
 void waiter_stop(struct waiter *waiter);
+/* Wakes those who wait for something of the edges' own, on every edge, with an empty event. */
+void events_nudge(const char *id);

@@ -122,25 +122,40 @@ static void on_body(void *call) {
     upload_more(call);
 }
 
-static void upload(struct call *call, Berth__Guest__Action action, const char *parameters) {
+static void upload(struct call *call, Berth__Guest__File *file) {
     static const struct guest_handler HANDLER = {.response = answer_entry, .writable = upload_more};
-    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
-    struct error err;
-    if (file_from_query(call, parameters, &file, &err) < 0) {
-        call_fail(call, &err);
-        return;
-    }
     (void)call_state(call, sizeof(bool), NULL);
-    file.action = action;
-    guest_open(call, &HANDLER, GUEST_REQUEST(FILE, file, &file));
+    guest_open(call, &HANDLER, GUEST_REQUEST(FILE, file, file));
     call->http->on_body = on_body;
     upload_more(call);
 }
 
+static void upload_to_path(struct call *call, Berth__Guest__Action action, const char *parameters) {
+    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
+    file.action = action;
+    struct error err;
+    if (file_from_query(call, parameters, &file, &err) < 0)
+        call_fail(call, &err);
+    else
+        upload(call, &file);
+}
+
 void serve_write_file(struct call *call) {
-    upload(call, FILE_ACTION(WRITE), "path mode user");
+    upload_to_path(call, FILE_ACTION(WRITE), "path mode user");
 }
 
 void serve_write_archive(struct call *call) {
-    upload(call, FILE_ACTION(WRITE_ARCHIVE), "path user");
+    upload_to_path(call, FILE_ACTION(WRITE_ARCHIVE), "path user");
+}
+
+void serve_write_layer(struct call *call) {
+    bool merges = streq(call->http->query, "merge=true");
+    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
+    file.action = merges ? FILE_ACTION(MERGE_LAYER) : FILE_ACTION(APPLY_LAYER);
+    file.path = pb_bytes("/", 1);
+    file.user = "root";
+    if (merges || !*call->http->query || streq(call->http->query, "merge=false"))
+        upload(call, &file);
+    else
+        call_failf(call, ERR_INVALID_REQUEST, "the only query parameter is merge, which is true or false");
 }

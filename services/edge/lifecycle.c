@@ -7,7 +7,7 @@
 #include "model/spec.h"
 #include "network.h"
 #include "sandboxes.h"
-#include "json/fields.h"
+#include "json/template.h"
 
 #define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action on_crash rolling_snapshots"
 /* Fields of the API that need parts which Berth does not have. They are refused, never ignored. */
@@ -52,15 +52,6 @@ static Berth__Policy read_policy(const struct fields *fields, bool is_update) {
     return policy;
 }
 
-static Berth__Resources read_resources(const struct fields *fields) {
-    struct fields size = fields_nested(fields, "resources", "vcpu memory_mib disk_mib");
-    Berth__Resources resources = BERTH__RESOURCES__INIT;
-    resources.vcpu = field_int(&size, "vcpu", 1, VCPU_MAX, 0);
-    resources.memory_mib = field_int(&size, "memory_mib", MEMORY_MIB_MIN, MEMORY_MIB_MAX, 0);
-    resources.disk_mib = field_int(&size, "disk_mib", 1, DISK_MIB_MAX, 0);
-    return resources;
-}
-
 /* The caller frees the result. */
 static struct bytes read_env(const struct call *call, const struct fields *fields) {
     AUTO(pairs_done) struct pairs variables = field_pairs(fields, "env");
@@ -71,22 +62,14 @@ static struct bytes read_env(const struct call *call, const struct fields *field
     return sealed;
 }
 
-/* `err` is that of reading the body. */
-static void submit(struct call *call, Berth__Command *command, call_fn *then, struct error *err) {
-    if (err->code < 0 || command_check(command, err) < 0)
-        call_fail(call, err);
-    else
-        command_submit(call, command, then);
-}
-
 void serve_create(struct call *call) {
     struct error err;
     struct fields fields =
         open_body(call,
-                  "template snapshot_id boot name env metadata resources runtime require_kvm "
+                  "template snapshot_id boot bare name env metadata resources runtime require_kvm "
                   "network_policy credentials queue_timeout " POLICY_FIELDS,
                   &err);
-    Berth__Resources resources = read_resources(&fields);
+    Berth__Resources resources = field_resources(&fields);
     Berth__Policy policy = read_policy(&fields, false);
     /* Only a preference, and a node has one VMM. */
     (void)field_choice(&fields, "runtime", "auto qemu firecracker fc");
@@ -104,6 +87,7 @@ void serve_create(struct call *call) {
     create.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
     create.require_kvm = field_bool(&fields, "require_kvm", false);
     create.boot = field_bool(&fields, "boot", false);
+    create.bare = field_bool(&fields, "bare", false);
     if (create.boot && !*create.snapshot_id)
         field_refuse(&fields, "boot", "needs a snapshot_id");
     create.resources = &resources;
@@ -112,7 +96,7 @@ void serve_create(struct call *call) {
     create.metadata = metadata.items;
     create.n_metadata = metadata.count;
     create.sealed_env = pb_bytes(env.data, env.size);
-    submit(call, COMMAND(CREATE, create, &create), NULL, &err);
+    command_submit_checked(call, COMMAND(CREATE, create, &create), NULL, &err);
 }
 
 static void tell_gateway(struct call *call) {
@@ -122,7 +106,7 @@ static void tell_gateway(struct call *call) {
 static void submit_update(struct call *call) {
     struct error err;
     struct fields fields = open_body(call, "metadata resources credentials " POLICY_FIELDS, &err);
-    Berth__Resources resources = read_resources(&fields);
+    Berth__Resources resources = field_resources(&fields);
     Berth__Policy policy = read_policy(&fields, true);
     AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
     AUTO(strings_done) struct strings credentials = {0};
@@ -137,8 +121,8 @@ static void submit_update(struct call *call) {
     update.replace_metadata = json_object_get(call->body, "metadata") != NULL;
     update.metadata = metadata.items;
     update.n_metadata = metadata.count;
-    submit(call, COMMAND(UPDATE, update, &update), update.replace_credentials ? tell_gateway : serve_get,
-           &err);
+    command_submit_checked(call, COMMAND(UPDATE, update, &update),
+                           update.replace_credentials ? tell_gateway : serve_get, &err);
 }
 
 /* New names are not recorded while the gateway could not be told, or it would send requests without them. */
@@ -163,7 +147,7 @@ static void submit_bare(struct call *call, Berth__Command__ActionCase action) {
     /* The three share their type, and their place in the union. */
     Berth__Command *command = COMMAND(PAUSE, pause, &sandbox);
     command->action_case = action;
-    submit(call, command, NULL, &err);
+    command_submit_checked(call, command, NULL, &err);
 }
 
 void serve_pause(struct call *call) {
@@ -183,18 +167,19 @@ void serve_wake(struct call *call) {
     (void)fields_open(call->body, "", &err);
     Berth__WakeSandbox wake = BERTH__WAKE_SANDBOX__INIT;
     wake.sandbox_id = call->sandbox_id.text;
-    submit(call, COMMAND(WAKE, wake, &wake), NULL, &err);
+    command_submit_checked(call, COMMAND(WAKE, wake, &wake), NULL, &err);
 }
 
 void serve_snapshot(struct call *call) {
     struct error err;
-    struct fields fields = fields_open(call->body, "kind label durable", &err);
+    struct fields fields = fields_open(call->body, "kind label durable cache", &err);
     Berth__SnapshotSandbox snapshot = BERTH__SNAPSHOT_SANDBOX__INIT;
     snapshot.sandbox_id = call->sandbox_id.text;
     snapshot.kind = read_word(&fields, "kind", "full disk", &berth__kind__descriptor);
     snapshot.label = field_text(&fields, "label", LABEL_MAX);
+    snapshot.cache = field_bool(&fields, "cache", false);
     snapshot.local = !field_bool(&fields, "durable", true);
-    submit(call, COMMAND(SNAPSHOT, snapshot, &snapshot), NULL, &err);
+    command_submit_checked(call, COMMAND(SNAPSHOT, snapshot, &snapshot), NULL, &err);
 }
 
 void serve_rollback(struct call *call) {
@@ -205,7 +190,7 @@ void serve_rollback(struct call *call) {
     rollback.sandbox_id = call->sandbox_id.text;
     rollback.snapshot_id = field_text(&fields, "snapshot_id", 63);
     rollback.boot = field_bool(&fields, "boot", false);
-    submit(call, COMMAND(ROLLBACK, rollback, &rollback), NULL, &err);
+    command_submit_checked(call, COMMAND(ROLLBACK, rollback, &rollback), NULL, &err);
 }
 
 void serve_delete_snapshot(struct call *call) {
@@ -248,7 +233,7 @@ void serve_fork(struct call *call) {
     for (; err.code == 0 && fork.n_children < count; fork.n_children++)
         children[fork.n_children] =
             read_child(call, &fields, json_array_get(list, fork.n_children), fork.n_children);
-    submit(call, COMMAND(FORK, fork, &fork), NULL, &err);
+    command_submit_checked(call, COMMAND(FORK, fork, &fork), NULL, &err);
     while (fork.n_children)
         pb_free(children[--fork.n_children]);
 }

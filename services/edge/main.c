@@ -2,24 +2,30 @@
 #include "api.h"
 #include "auth.h"
 #include "base/sock.h"
+#include "build_record.h"
+#include "build_run.h"
 #include "bus/bus.h"
 #include "command.h"
 #include "events.h"
 #include "guest.h"
 #include "idempotency.h"
+#include "launcher.h"
 #include "model/spec.h"
 #include "service/service.h"
 #include "settings/settings.h"
 #include "json/network.h"
 
 static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
-static int listener;
+static struct http_server for_builders = {.on_request = api_serve, .on_malformed = api_refuse};
+static int listener, builders_listener;
 
 static void on_bus_connect(void *ctx) {
     guest_resync();
     if (watch_active(&server.accepting) || server.connection_count)
         return;
     http_server_listen(&server, listener);
+    http_server_listen(&for_builders, builders_listener);
+    builds_sweep();
     service_ready();
 }
 
@@ -43,9 +49,10 @@ static int start(struct error *err) {
     if (*key && api_key_check(key, err) < 0)
         return error_wrap(err, "edge.bootstrap_key");
     /* Clients that come early wait in the socket's queue until the edge can serve them. */
-    if ((listener = sock_listen_tcp(setting_text("edge.listen"), err)) < 0)
+    if ((listener = sock_listen_tcp(setting_text("edge.listen"), err)) < 0 ||
+        (builders_listener = builds_listen(err)) < 0)
         return err->code;
-    server.max_connections = setting_int("edge.max_connections");
+    server.max_connections = for_builders.max_connections = setting_int("edge.max_connections");
     json_object_seed(0);
     json_wipe_on_free();
     if (operator_policy_load(err) < 0)
@@ -55,5 +62,6 @@ static int start(struct error *err) {
 }
 
 int main(int argc, char **argv) {
-    return service_main(&(struct service){.name = "edge", .start = start}, argc, argv);
+    return service_main(&(struct service){.name = "edge", .start = start, .prepare = launcher_start}, argc,
+                        argv);
 }

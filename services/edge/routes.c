@@ -2,6 +2,9 @@
 
 #include "attach.h"
 #include "audit.h"
+#include "build_record.h"
+#include "build_run.h"
+#include "builds.h"
 #include "command.h"
 #include "credentials.h"
 #include "encryption_key.h"
@@ -19,6 +22,7 @@
 #include "session.h"
 #include "snapshots.h"
 #include "stats.h"
+#include "templates.h"
 #include "tunnel.h"
 
 #define S "/v1/sandboxes/{sandbox}"
@@ -47,6 +51,19 @@ static const struct route ROUTES[] = {
     {"GET", S "/events", serve_events, 0},
     {"GET", "/v1/operations/{operation}", serve_operation, 0},
 
+    {"GET", "/v1/templates", serve_list_templates, 0},
+    {"POST", "/v1/templates", serve_put_template, 0},
+    {"GET", "/v1/templates/{template}", serve_get_template, 0},
+    {"DELETE", "/v1/templates/{template}", serve_delete_template, 0},
+    {"POST", "/v1/templates:build", serve_build, ROUTE_RAW_BODY},
+    {"POST", "/v1/templates:prune", serve_prune_builds, 0},
+    {"GET", "/v1/builds", serve_list_builds, 0},
+    {"GET", "/v1/builds/{build}", serve_get_build, 0},
+    {"GET", "/v1/builds/{build}/logs", serve_build_logs, 0},
+    {"POST", "/v1/builds/{build}:cancel", serve_cancel_build, 0},
+    {"GET", "/v1/pools", serve_list_pools, 0},
+    {"PUT", "/v1/pools", serve_set_pool, 0},
+
     {"POST", "/v1/credentials", serve_create_credential, ROUTE_SECRET},
     {"GET", "/v1/credentials", serve_list_credentials, 0},
     {"GET", "/v1/credentials/{credential}", serve_get_credential, 0},
@@ -74,6 +91,7 @@ static const struct route ROUTES[] = {
     {"PUT", S "/files", serve_write_file, ROUTE_GUEST | ROUTE_RAW_BODY},
     {"GET", S "/archive", serve_read_archive, ROUTE_GUEST},
     {"PUT", S "/archive", serve_write_archive, ROUTE_GUEST | ROUTE_RAW_BODY},
+    {"PUT", S "/layer", serve_write_layer, ROUTE_GUEST | ROUTE_RAW_BODY},
     {"POST", S "/files:stat", serve_stat, ROUTE_GUEST | ROUTE_READS},
     {"POST", S "/files:list", serve_list_files, ROUTE_GUEST | ROUTE_READS},
     {"POST", S "/files:mkdir", serve_mkdir, ROUTE_GUEST},
@@ -95,7 +113,7 @@ static const struct route ROUTES[] = {
 };
 
 struct captures {
-    struct id sandbox, process, operation, snapshot, credential, port;
+    struct id sandbox, process, operation, snapshot, credential, build, port;
     const char *rest;
 };
 
@@ -107,11 +125,16 @@ static bool match(const char *pattern, const char *path, struct captures *out) {
                 return false;
             continue;
         }
+        if (streq(pattern, "{template}")) {
+            out->rest = path;
+            return *path && !strchr(path, '/');
+        }
         struct id *id = skip_prefix(pattern, "{sandbox}")      ? &out->sandbox
                         : skip_prefix(pattern, "{process}")    ? &out->process
                         : skip_prefix(pattern, "{operation}")  ? &out->operation
                         : skip_prefix(pattern, "{snapshot}")   ? &out->snapshot
                         : skip_prefix(pattern, "{credential}") ? &out->credential
+                        : skip_prefix(pattern, "{build}")      ? &out->build
                                                                : &out->port;
         size_t length = strcspn(path, "/:");
         if (length == 0)
@@ -147,6 +170,7 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
     call->process_id = found->process;
     call->path_id = *found->snapshot.text     ? found->snapshot
                     : *found->credential.text ? found->credential
+                    : *found->build.text      ? found->build
                                               : found->operation;
     call->path_rest = found->rest;
     if (*found->sandbox.text && !id_valid(found->sandbox.text, "sbx_"))
@@ -159,6 +183,8 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
     if (*found->credential.text && !id_valid(found->credential.text, CREDENTIAL_ID_PREFIX))
         return error_set(err, ERR_NOT_FOUND, "there is no credential with the id \"%s\"",
                          found->credential.text);
+    if (*found->build.text && !id_valid(found->build.text, BUILD_ID_PREFIX))
+        return error_set(err, ERR_NOT_FOUND, "there is no build with the id \"%s\"", found->build.text);
     int64_t port = 0;
     if (*found->port.text && !text_to_int(found->port.text, 1, 65535, &port))
         return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"",

@@ -32,8 +32,8 @@ enum route_flag {
 struct route {
     /* "*" is any. */
     const char *method;
-    /* With {sandbox}, {process}, {operation}, {snapshot}, {credential} and {port}; a final "*" takes any
-     * rest. */
+    /* With {sandbox}, {process}, {operation}, {snapshot}, {credential}, {build} and {port}. A final "*" takes
+     * any rest, and a final {template} one part. */
     const char *pattern;
     call_fn *handler;
     unsigned flags;

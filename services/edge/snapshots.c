@@ -38,7 +38,8 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
         return err->code;
 #define SELECT_PAGE(sandbox)                                                                                 \
     SELECT_READY                                                                                             \
-    " AND position < $2 AND " sandbox " AND kind = coalesce($5, kind) AND origin = coalesce($6, origin)"     \
+    " AND position < $2 AND " sandbox                                                                        \
+    " AND kind = coalesce($5, kind) AND origin = coalesce($6, nullif(origin, 'build'))"                      \
     " AND ($7::text IS NULL OR label = $7) AND starts_with(id, $8) ORDER BY position DESC LIMIT $3"
     const struct db_param params[] = {DB_TEXT(call->project_id.text),
                                       DB_INT(cursor),

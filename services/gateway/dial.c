@@ -6,8 +6,8 @@
 #include "base/loop.h"
 #include "base/text.h"
 #include "crypto/crypto.h"
+#include "host/reach.h"
 #include "model/wire_error.h"
-#include "reach.h"
 #include "settings/settings.h"
 
 DEFINE_CLEANUP(struct evhttp_uri, evhttp_uri_free)

@@ -1,7 +1,6 @@
 #include "heartbeat.h"
 
 #include "bus/bus.h"
-#include "host/host.h"
 #include "node.h"
 #include "sandbox.h"
 #include "service/service.h"
@@ -23,13 +22,21 @@ static struct {
 
 static void beat(void *ctx);
 
-/* One that a VM still uses goes when that lets go of it. */
-static void erase_revoked(const Berth__NodePlan *plan) {
-    for (size_t i = 0; i < plan->n_revoked_organizations; i++)
-        IMAGE_FOREACH (image)
-            if (image->tenure == TENURE(CACHED) &&
-                streq(image->about->organization_id, plan->revoked_organizations[i]))
-                image_set_tenure(image, TENURE(PASSING));
+static void on_erased(void *ctx, const struct bus_message *message, const struct error *err) {
+}
+
+/* One that a VM still uses goes when that lets go of it. What fails is asked for again with the next beat. */
+static void erase_revoked(const char *organization_id) {
+    IMAGE_FOREACH (image)
+        if (image->tenure == TENURE(CACHED) && streq(image->about->organization_id, organization_id))
+            image_set_tenure(image, TENURE(PASSING));
+    struct id id = id_new("");
+    Berth__Transfer request = BERTH__TRANSFER__INIT;
+    request.id = id.text;
+    request.organization_id = (char *)organization_id;
+    request.work_case = BERTH__TRANSFER__WORK_ERASE;
+    request.erase = PB_EMPTY;
+    bus_request(SUBJECT(SUBJECT_VOLUME, node.id), &request.base, BEAT_MS, on_erased, NULL);
 }
 
 static void on_answer(void *ctx, const struct bus_message *message, const struct error *err) {
@@ -41,8 +48,9 @@ static void on_answer(void *ctx, const struct bus_message *message, const struct
     if (!plan) {
         heart.until_inventory = 0;
     } else {
+        for (size_t i = 0; i < plan->n_revoked_organizations; i++)
+            erase_revoked(plan->revoked_organizations[i]);
         warm_follow(plan);
-        erase_revoked(plan);
     }
     /* Those that it holds must be served, and deletable, even if the pool cannot be filled. */
     if (plan && sandboxes_count() > 0)
@@ -57,7 +65,7 @@ static void beat(void *ctx) {
     heart.until_inventory = inventory ? BEATS_PER_INVENTORY : heart.until_inventory - 1;
 
     Berth__Heartbeat heartbeat = BERTH__HEARTBEAT__INIT;
-    heartbeat.memory_mib = setting_int("node.memory_mib") ?: host_memory_mib();
+    heartbeat.memory_mib = node_memory_mib();
     heartbeat.capacity_mib =
         (uint64_t)((double)heartbeat.memory_mib * setting_number("node.memory_overcommit"));
     heartbeat.max_sandboxes = setting_int("node.max_sandboxes");
@@ -68,6 +76,16 @@ static void beat(void *ctx) {
     heartbeat.inventory = inventory;
     heartbeat.platform = node.platform;
     heartbeat.first = !heart.answered;
+    AUTO(strings_done) struct strings warm = {0};
+    AUTO(strings_done) struct strings templates = {0};
+    warm_list(&warm);
+    IMAGE_FOREACH (image)
+        if (*image->recipe.text)
+            strings_add(&templates, "%s", image->about->template_digest);
+    heartbeat.warm = warm.items;
+    heartbeat.n_warm = warm.count;
+    heartbeat.templates = templates.items;
+    heartbeat.n_templates = templates.count;
     heart.in_flight = true;
     bus_request(SUBJECT(SUBJECT_HEARTBEAT, node.id), &heartbeat.base, BEAT_MS, on_answer, NULL);
 }

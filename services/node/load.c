@@ -6,6 +6,7 @@
 #include "model/wire_error.h"
 #include "node.h"
 #include "save.h"
+#include "startup.h"
 #include "upkeep.h"
 #include "warm.h"
 
@@ -29,10 +30,8 @@ static void fail_or_reboot(struct work *work, const struct error *err);
 
 static int check_order(const struct work *work, struct error *err) {
     const Berth__Load *load = order(work);
-    if (!load->spec || !digest_valid(load->spec->template_digest) ||
-        resources_check(load->spec->resources, err) < 0 ||
-        (load->stored && !id_valid(load->stored->id, SNAPSHOT_ID_PREFIX)))
-        return error_set(err, ERR_INVALID_REQUEST, "the assignment is malformed");
+    if (want_check(load, err) < 0)
+        return err->code;
     if (load->recovery && work->sandbox->state != STATE(FAILED))
         return error_set(err, ERR_OPERATION_FAILED, "its node has no crashed sandbox to recover");
     return 0;
@@ -50,11 +49,8 @@ static void find_image(struct work *work) {
             work_next(work, NULL);
         else
             fail_or_reboot(work, &(struct error){-ENOENT, "it has no full snapshot yet"});
-    } else if (!*load->image_id) {
-        if (want_base(&work->want, load->spec->template_digest, load->spec->resources, work_next, work))
-            work_next(work, NULL);
-    } else if (load->stored) {
-        if (want_stored(&work->want, load->spec->organization_id, load->stored, work_next, work))
+    } else if (!*load->image_id || load->stored) {
+        if (want_image(&work->want, load, work_next, work))
             work_next(work, NULL);
     } else {
         work->want.image = image_hold_id(load->image_id);
@@ -73,7 +69,7 @@ static void on_authorized(void *work, const struct error *err) {
 static void authorize(struct work *work) {
     const struct image *image = work->want.image;
     struct error err;
-    if (!is_snapshot(image)) {
+    if (!image || !*image->about->organization_id) {
         work_next(work, NULL);
     } else if (!work->boots && !platform_can_load(node.platform, image->about->platform)) {
         error_set(&err, ERR_FAILED_PRECONDITION,
@@ -122,12 +118,22 @@ static void on_network(void *arg, const struct error *err) {
     work_resume(sandbox, NULL);
 }
 
-static void on_configured(void *arg, const struct error *err) {
+/* A start command that fails now must not keep a sandbox's owner from its disk. */
+static void on_started(void *arg, const struct error *err) {
     struct sandbox *sandbox = arg;
     if (err)
+        log_warning("%s: %s", sandbox->id.text, err->message);
+    egress_await(sandbox->work->incoming->egress, NETWORK_MS, on_network, sandbox);
+}
+
+static void on_configured(void *sandbox, const struct error *err) {
+    const struct work *work = ((struct sandbox *)sandbox)->work;
+    if (err)
         on_incoming_lost(sandbox, err);
+    else if (work->boots)
+        startup_run(work->incoming, order(work)->spec->config, on_started);
     else
-        egress_await(sandbox->work->incoming->egress, NETWORK_MS, on_network, sandbox);
+        on_started(sandbox, NULL);
 }
 
 static void configure(void *arg, const struct error *failure) {
@@ -159,6 +165,8 @@ static void start_vm(struct work *work) {
     const Berth__Resources *resources = order(work)->spec->resources;
     struct error err;
     work->attempts++;
+    if (!work->boots && work->attempts == 1 && work->assignment->generation == 1)
+        warm_note_create(order(work));
     work->incoming = work->boots ? NULL : warm_claim(image, &OWNER, sandbox);
     work->outcome.from_pool = work->incoming && work->incoming->state == VM_RUNNING;
     /* One that replaces another takes no more room than it had. */
@@ -173,7 +181,9 @@ static void start_vm(struct work *work) {
     else if (!work->incoming)
         work->incoming = vm_load(image, false, &OWNER, sandbox);
     egress_set(work->incoming->egress, sandbox->id.text, sandbox->network_policy);
-    if (work->outcome.from_pool)
+    if (work->outcome.from_pool && work->incoming->frozen_at)
+        vm_thaw(work->incoming, configure, sandbox);
+    else if (work->outcome.from_pool)
         on_incoming_ready(sandbox);
 }
 

@@ -167,3 +167,7 @@ int node_check_pressure(struct error *err) {
         return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of the pool is free", (intmax_t)disk);
     return 0;
 }
+
+int64_t node_memory_mib(void) {
+    return setting_int("node.memory_mib") ?: host_memory_mib();
+}

@@ -79,6 +79,8 @@ int sandbox_configure(const struct sandbox *sandbox, struct vm *vm, const Berth_
     identity.sandbox_id = (char *)sandbox->id.text;
     identity.hostname = spec->hostname;
     identity.env = env;
+    identity.config = spec->config;
+    identity.bare = spec->bare;
     identity.drop_streams = drop_streams;
     /* A busy guest must get to say so well within the idle limit. */
     identity.sample_ms =

@@ -50,6 +50,7 @@ void save_capture(struct work *work, const char *id, Berth__Kind kind, Berth__Or
     about.sandbox_id = sandbox->id.text;
     about.organization_id = sandbox->spec->organization_id;
     about.template_digest = sandbox->spec->template_digest;
+    about.template_disk = sandbox->spec->template_disk;
     about.resources = sandbox->spec->resources;
     sandbox->vm->was_frozen_us = 0;
     capture_start(&work->capture, sandbox->vm, &about, tenure, done, work);

@@ -6,7 +6,7 @@
 #include "base/pb.h"
 #include "base/text.h"
 #include "base_build.h"
-#include "model/spec.h"
+#include "model/template.h"
 #include "node.h"
 #include "trust.h"
 
@@ -64,17 +64,18 @@ static struct supply *join(struct want *want, const char *key, done_fn *done, vo
     return is_new ? supply : NULL;
 }
 
-bool want_base(struct want *want, const char *template_digest, const Berth__Resources *resources,
-               done_fn *done, void *ctx) {
-    AUTO_FREE char *parts = xasprintf("%s %s %s %u %u %u", node.build, trust_root(), template_digest,
-                                      resources->vcpu, resources->memory_mib, resources->disk_mib);
+static bool want_base(struct want *want, const Berth__SandboxSpec *spec, done_fn *done, void *ctx) {
+    const Berth__Resources *resources = spec->resources;
+    AUTO_FREE char *parts =
+        xasprintf("%s %s %s %u %u %u %d", node.build, trust_root(), spec->template_digest, resources->vcpu,
+                  resources->memory_mib, resources->disk_mib, template_starts(spec->config));
     struct id recipe;
     FORMAT(recipe.text, "%.32s", sha256_to_hex(sha256(parts, strlen(parts))).text);
     if ((want->image = image_hold_recipe(recipe.text)))
         return true;
     struct supply *supply = join(want, recipe.text, done, ctx);
     if (supply)
-        base_build(template_digest, resources, finish, supply);
+        base_build(spec, finish, supply);
     return false;
 }
 
@@ -116,8 +117,8 @@ static void on_drafted(void *arg, const struct error *err) {
         ask_transfer(&supply->ask, &request, on_fetched, supply);
 }
 
-bool want_stored(struct want *want, const char *organization_id, const Berth__Stored *stored, done_fn *done,
-                 void *ctx) {
+static bool want_stored(struct want *want, const char *organization_id, const Berth__Stored *stored,
+                        done_fn *done, void *ctx) {
     if ((want->image = image_hold_id(stored->id)))
         return true;
     struct supply *supply = join(want, stored->id, done, ctx);
@@ -128,6 +129,19 @@ bool want_stored(struct want *want, const char *organization_id, const Berth__St
     supply->stored = pb_copy(&stored->base);
     workers_run(node.files, make_draft, on_drafted, supply);
     return false;
+}
+
+bool want_image(struct want *want, const Berth__Load *load, done_fn *done, void *ctx) {
+    return load->stored ? want_stored(want, load->spec->organization_id, load->stored, done, ctx)
+                        : want_base(want, load->spec, done, ctx);
+}
+
+int want_check(const Berth__Load *load, struct error *err) {
+    const Berth__SandboxSpec *spec = load ? load->spec : NULL;
+    if (!spec || !digest_valid(spec->template_digest) || resources_check(spec->resources, err) < 0 ||
+        (load->stored && !id_valid(load->stored->id, SNAPSHOT_ID_PREFIX)))
+        return error_set(err, -EINVAL, "the assignment is malformed");
+    return 0;
 }
 
 void want_done(struct want *want) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "images.h"
+#include "node.pb-c.h"
 
 /* Embedded in its owner, and starts out zeroed. */
 struct want {
@@ -13,12 +14,12 @@ struct want {
     struct want *prev, *next;
 };
 
-/* Both are true if the image is there already. If not, `done` runs later, once. */
-/* A template booted at one size. */
-bool want_base(struct want *want, const char *template_digest, const Berth__Resources *resources,
-               done_fn *done, void *ctx);
-bool want_stored(struct want *want, const char *organization_id, const Berth__Stored *stored, done_fn *done,
-                 void *ctx);
+int want_check(const Berth__Load *load, struct error *err);
+/*
+ * The load's stored snapshot; or without one, its template booted at its size. True if the image is there
+ * already. If not, `done` runs later, once.
+ */
+bool want_image(struct want *want, const Berth__Load *load, done_fn *done, void *ctx);
 
 /* Stops waiting, and releases the image. */
 void want_done(struct want *want);

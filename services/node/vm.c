@@ -9,6 +9,7 @@
 #include "node.h"
 #include "pool/pool.h"
 #include "priv_client.h"
+#include "startup.h"
 #include "trust.h"
 
 enum {
@@ -35,6 +36,7 @@ static void cancel_call(struct vm *vm) {
 static void disconnect(struct vm *vm, const struct error *why) {
     vm->state = VM_HALTED;
     cancel_call(vm);
+    startup_free(TAKE(vm->startup));
     watch_stop(&vm->deadline);
     relay_close(&vm->relay, why);
     leave_queue(vm);
@@ -156,7 +158,7 @@ void vm_forward(struct vm *vm, const char *reply, const Berth__Packet *packet, b
 static void finish_call(struct vm *vm, const struct error *err) {
     done_fn *done = vm->call_done;
     cancel_call(vm);
-    done(vm->configured ? vm : vm->ctx, err);
+    done(vm->configured || vm->startup ? vm : vm->ctx, err);
 }
 
 static void on_call_message(void *arg, const void *data, size_t size) {
@@ -167,9 +169,10 @@ static void on_call_message(void *arg, const void *data, size_t size) {
         error_from_wire(&err, response ? response->error : NULL);
         error_set(&err, ERR_OPERATION_FAILED, "in the guest: %s", PATH("%s", err.message));
         finish_call(vm, &err);
-    } else if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE ||
-               response->kind_case == BERTH__GUEST__RESPONSE__KIND_STATS ||
-               response->kind_case == BERTH__GUEST__RESPONSE__KIND_EXITED) {
+    } else if (vm->call_attaches && response->kind_case != BERTH__GUEST__RESPONSE__KIND_EXITED) {
+        if (vm->startup && response->kind_case == BERTH__GUEST__RESPONSE__KIND_OUTPUT)
+            startup_note_output(vm->startup, response->output->data);
+    } else {
         pb_free(TAKE_AS(vm->response, TAKE(response)));
         finish_call(vm, NULL);
     }
@@ -189,6 +192,8 @@ void vm_call(struct vm *vm, const Berth__Guest__Request *request, int64_t timeou
     static const struct stream_handler HANDLER = {.message = on_call_message, .closed = on_call_closed};
     assert(vm->state == VM_RUNNING && !vm->call);
     vm->call_done = done;
+    vm->call_attaches = request->kind_case == BERTH__GUEST__REQUEST__KIND_ATTACH ||
+                        (request->kind_case == BERTH__GUEST__REQUEST__KIND_START && request->start->attach);
     vm->call = stream_open(&vm->calls, vm, &HANDLER, vm);
     watch_after(&vm->deadline, timeout_ms, on_call_overdue, vm);
     stream_send(vm->call, &request->base);

@@ -67,6 +67,10 @@ struct vm {
     /* The node's own calls to the guest, of which one is open at most. */
     struct stream_table calls;
     struct stream *call;
+    /* It ends with a command's exit, where any other ends with the first answer. */
+    bool call_attaches;
+    /* See startup.h. */
+    struct startup *startup;
     /* The last message of the last one that succeeded. */
     Berth__Guest__Response *response;
     done_fn *call_done, *machine_done, *configured;

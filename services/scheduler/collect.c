@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "releases.h"
 #include "snapshots.h"
 #include "subjects.h"
 
@@ -39,6 +40,7 @@ static void release_deleted(struct txn *txn) {
 }
 
 static void choose(struct txn *txn, void *ctx) {
+    releases_collect(txn);
     release_deleted(txn);
     /* A base stays for a day after its last upload began. That upload also moves the time, so this cannot
      * overtake it. */

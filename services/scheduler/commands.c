@@ -7,7 +7,9 @@
 #include "db/operation.h"
 #include "model/wire_error.h"
 #include "operations.h"
+#include "pools.h"
 #include "subjects.h"
+#include "templates.h"
 #include "topology.h"
 #include "update.h"
 
@@ -26,7 +28,7 @@ static int command_delete_snapshot(struct txn *txn, const char *organization_id,
     struct id sandbox_id;
     if (snapshot_delete(txn, command->project_id, id, &sandbox_id, err) < 0)
         return err->code;
-    *operation = operation_record_done(txn, command, "delete_snapshot", sandbox_id.text, id);
+    *operation = operation_record_done(txn, command, "delete_snapshot", sandbox_id.text, id, "{}");
     return 0;
 }
 
@@ -39,6 +41,10 @@ static const struct {
 } COMMANDS[] = {
     [BERTH__COMMAND__ACTION_CREATE] = {command_create},
     [BERTH__COMMAND__ACTION_DELETE_SNAPSHOT] = {command_delete_snapshot},
+    [BERTH__COMMAND__ACTION_PUT_TEMPLATE] = {command_put_template},
+    [BERTH__COMMAND__ACTION_DELETE_TEMPLATE] = {command_delete_template},
+    [BERTH__COMMAND__ACTION_PRUNE_BUILDS] = {command_prune_builds},
+    [BERTH__COMMAND__ACTION_SET_POOL] = {command_set_pool},
     ON_SANDBOX(DELETE, &OP_DELETE),
     ON_SANDBOX(PAUSE, &OP_PAUSE),
     ON_SANDBOX(SUSPEND, &OP_SUSPEND),

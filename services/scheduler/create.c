@@ -6,8 +6,8 @@
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "nodes.h"
+#include "releases.h"
 #include "revoked.h"
-#include "templates.h"
 
 static int open_env(const char *context, ProtobufCBinaryData sealed, Berth__Environment **out,
                     struct error *err) {
@@ -92,19 +92,30 @@ static int claim_name(struct db *db, const char *project_id, const char *name, s
     return 0;
 }
 
-static int find_release(struct txn *txn, const struct birth *birth, struct release *out, struct error *err) {
-    const Berth__CreateSandbox *asked = birth->asked;
-    if (birth->snapshot) {
-        FORMAT(out->digest, "%s", birth->snapshot->digest);
-        return check_snapshot_size(birth->snapshot, asked->resources, birth->boot, err);
+int source_find(struct txn *txn, const char *organization_id, const char *project_id,
+                const Berth__CreateSandbox *asked, struct source *out, struct error *err) {
+    if (*asked->snapshot_id) {
+        if (snapshot_find(txn, project_id, asked->snapshot_id, &out->snapshot, err) < 0)
+            return err->code;
+        FORMAT(out->digest, "%s", out->snapshot.digest);
+        out->resources = resources_over(&out->snapshot.resources, asked->resources);
+        out->boot = asked->boot || out->snapshot.kind == KIND(DISK);
+        return check_snapshot_size(&out->snapshot, &out->resources, out->boot, err);
     }
-    if (template_resolve(txn->db, birth->organization_id, asked->template_, out, err) < 0)
+    struct release release;
+    if (release_hold(txn->db, organization_id, asked->template_, &release, err) < 0)
         return err->code;
-    if (asked->resources->disk_mib < out->disk_mib)
+    FORMAT(out->digest, "%s", release.digest);
+    out->resources = resources_over(&release.resources, asked->resources);
+    if (out->resources.disk_mib < release.disk_mib)
         return error_set(err, ERR_INVALID_REQUEST,
                          "resources.disk_mib must be at least %jd for this template",
-                         (intmax_t)out->disk_mib);
+                         (intmax_t)release.disk_mib);
     return 0;
+}
+
+void source_done(struct source *source) {
+    snapshot_done(&source->snapshot);
 }
 
 int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation **operation,
@@ -113,12 +124,12 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     const Berth__Resources *size = asked->resources;
     const struct snapshot *snapshot = birth->snapshot;
     struct id id = id_new("sbx_"), node_id;
-    struct release release;
     AUTO_BYTES struct bytes env = {0};
     if (revoked_check(txn->db, birth->organization_id, err) < 0 ||
-        reseal_env(birth, id.text, &env, err) < 0 || find_release(txn, birth, &release, err) < 0 ||
+        reseal_env(birth, id.text, &env, err) < 0 ||
         claim_name(txn->db, birth->project_id, asked->name, err) < 0 ||
-        node_reserve(txn->db, demand_for(size, asked->require_kvm, snapshot, birth->boot), &node_id, err) < 0)
+        node_reserve(txn->db, demand_for(birth->digest, size, asked->require_kvm, snapshot, birth->boot),
+                     &node_id, err) < 0)
         return err->code;
 
     AUTO_BYTES struct bytes network =
@@ -127,18 +138,18 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
         txn->db,
         "INSERT INTO sandboxes (id, organization_id, project_id, name, state, generation, node_id, reserved, template,"
         "  template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, require_kvm, family_id, parent_id, source_id, vmm, kvm,"
-        "  network_policy)"
+        "  network_policy, bare)"
         " SELECT $1, $2, $3, nullif($4, ''), 'creating', 0, id, true, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,"
-        "  nullif($16, ''), vmm, kvm, $17 FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
+        "  nullif($16, ''), vmm, kvm, $17, $18 FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
         DB_TEXT(id.text), DB_TEXT(birth->organization_id), DB_TEXT(birth->project_id), DB_TEXT(asked->name),
         DB_TEXT(node_id.text),
         DB_TEXT(snapshot            ? snapshot->template
                 : *asked->template_ ? asked->template_
                                     : DEFAULT_TEMPLATE),
-        DB_TEXT(release.digest), DB_INT(size->vcpu), DB_INT(size->memory_mib), DB_INT(size->disk_mib),
+        DB_TEXT(birth->digest), DB_INT(size->vcpu), DB_INT(size->memory_mib), DB_INT(size->disk_mib),
         DB_TEXT(birth->metadata_json), DB_BYTES(env.data, env.size), DB_BOOL(asked->require_kvm),
         DB_TEXT(snapshot ? snapshot->family_id.text : id.text), DB_TEXT(birth->parent_id),
-        DB_TEXT(asked->snapshot_id), DB_BYTES(network.data, network.size));
+        DB_TEXT(asked->snapshot_id), DB_BYTES(network.data, network.size), DB_BOOL(asked->bare));
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return error_set(err, ERR_INTERNAL, "the sandbox could not be recorded");
@@ -157,23 +168,22 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
 int command_create(struct txn *txn, const char *organization_id, const Berth__Command *command,
                    Berth__Operation **operation, struct error *err) {
     Berth__CreateSandbox asked = *command->create;
-    AUTO_SNAPSHOT snapshot = {.resources = resources_with_defaults(NULL)};
+    AUTO(source_done) struct source source = {0};
     AUTO_FREE char *metadata = NULL;
-    if ((*asked.snapshot_id &&
-         snapshot_find(txn, command->project_id, asked.snapshot_id, &snapshot, err) < 0) ||
+    if (source_find(txn, organization_id, command->project_id, &asked, &source, err) < 0 ||
         metadata_merge(NULL, asked.metadata, asked.n_metadata, &metadata, err) < 0)
         return err->code;
-    Berth__Resources size = resources_over(&snapshot.resources, asked.resources);
-    asked.resources = &size;
-    asked.network_policy = asked.network_policy ?: snapshot.network_policy;
+    asked.resources = &source.resources;
+    asked.network_policy = asked.network_policy ?: asked.bare ? NULL : source.snapshot.network_policy;
     struct birth birth = {organization_id,
                           command->project_id,
                           command->id,
                           .command = command,
                           .asked = &asked,
                           .metadata_json = metadata,
-                          .snapshot = *asked.snapshot_id ? &snapshot : NULL,
-                          .boot = *asked.snapshot_id && (asked.boot || snapshot.kind == KIND(DISK))};
+                          .snapshot = *asked.snapshot_id ? &source.snapshot : NULL,
+                          .boot = source.boot,
+                          .digest = source.digest};
     return sandbox_create(txn, &birth, operation, err);
 }
 

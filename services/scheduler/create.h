@@ -6,6 +6,17 @@
 
 command_fn command_create;
 
+/* What a create's template or snapshot, and size, come to. It starts out zeroed. */
+struct source {
+    struct snapshot snapshot;
+    char digest[80];
+    Berth__Resources resources;
+    bool boot;
+};
+int source_find(struct txn *txn, const char *organization_id, const char *project_id,
+                const Berth__CreateSandbox *asked, struct source *out, struct error *err);
+void source_done(struct source *source);
+
 struct birth {
     const char *organization_id, *project_id;
     /* Of its create operation, and of the fork that is part of; the second may be NULL. */
@@ -21,6 +32,8 @@ struct birth {
     bool boot;
     /* May be NULL. */
     const char *parent_id;
+    /* Of its template. */
+    const char *digest;
 };
 
 /* Refuses without having changed anything. The caller frees *operation. */

@@ -43,6 +43,7 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
         asked.sealed_env = fork->children[i]->sealed_env;
         asked.resources = (Berth__Resources *)&parent->resources;
         asked.require_kvm = parent->require_kvm;
+        asked.bare = parent->bare;
         asked.policy = &policy;
         asked.network_policy = parent->network_policy;
         struct id id = id_new("op_");
@@ -59,7 +60,8 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
                               metadata,
                               snapshot,
                               parent->state == STATE(STOPPED),
-                              parent->id.text};
+                              parent->id.text,
+                              parent->digest};
         r = r ?: sandbox_create(txn, &birth, &operation, err);
         if (operation && row_bool(FIRST_ROW(rows), "has_credentials"))
             db_exec(txn->db, "SELECT credentials_inherit($1, $2, $3, $4)", DB_TEXT(parent->id.text),

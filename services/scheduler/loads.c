@@ -2,12 +2,16 @@
 
 #include "base/text.h"
 #include "keys.h"
+#include "model/template.h"
 #include "model/wire_error.h"
 #include "nodes.h"
+#include "releases.h"
 
-struct demand demand_for(const Berth__Resources *resources, bool require_kvm, const struct snapshot *snapshot,
-                         bool boot) {
-    struct demand demand = {resources->memory_mib, require_kvm};
+struct demand demand_for(const char *digest, const Berth__Resources *resources, bool require_kvm,
+                         const struct snapshot *snapshot, bool boot) {
+    struct demand demand = {resources->memory_mib, require_kvm, .digest = digest};
+    if (!boot)
+        demand.stock = stock_key(digest, resources, snapshot ? snapshot->image_id.text : "");
     if (snapshot) {
         demand.platform = boot ? NULL : snapshot->platform;
         demand.node_id = snapshot->node_id.text;
@@ -47,16 +51,12 @@ static struct bytes env_for_node(struct txn *txn, const struct sandbox *sandbox)
     return sealed;
 }
 
-void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load,
-                 const struct snapshot *snapshot) {
-    AUTO_BYTES struct bytes env = env_for_node(txn, sandbox);
-    struct hostname hostname = hostname_of(sandbox->id.text);
-    Berth__SandboxSpec spec = BERTH__SANDBOX_SPEC__INIT;
-    spec.template_digest = sandbox->digest;
-    spec.resources = &sandbox->resources;
-    spec.hostname = hostname.text;
-    spec.sealed_env = pb_bytes(env.data, env.size);
-    spec.organization_id = sandbox->organization_id.text;
+Berth__Load *load_describe(struct db *db, Berth__Load load, Berth__SandboxSpec spec,
+                           const struct snapshot *snapshot) {
+    AUTO_PB Berth__Release *release = release_read(db, spec.template_digest);
+    spec.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&berth__sandbox_spec__descriptor);
+    spec.template_disk = release ? release->disk : NULL;
+    spec.config = release && !spec.bare ? release->config : NULL;
     Berth__Stored stored = BERTH__STORED__INIT;
     load.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&berth__load__descriptor);
     load.spec = &spec;
@@ -65,9 +65,23 @@ void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load,
         stored.manifest_sha256 = pb_bytes(&snapshot->manifest_sha256, sizeof snapshot->manifest_sha256);
         load.stored = snapshot->durable ? &stored : NULL;
     }
+    return pb_copy(&load.base);
+}
+
+void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load,
+                 const struct snapshot *snapshot) {
+    AUTO_BYTES struct bytes env = env_for_node(txn, sandbox);
+    struct hostname hostname = hostname_of(sandbox->id.text);
+    Berth__SandboxSpec spec = {.template_digest = sandbox->digest,
+                               .resources = &sandbox->resources,
+                               .hostname = hostname.text,
+                               .sealed_env = pb_bytes(env.data, env.size),
+                               .organization_id = sandbox->organization_id.text,
+                               .bare = sandbox->bare};
+    AUTO_PB Berth__Load *whole = load_describe(txn->db, load, spec, snapshot);
     sandbox->working_id = snapshot && snapshot->durable ? snapshot->id : id_from("");
     sandbox->generation++;
-    sandbox_assign(txn, sandbox, ASSIGNMENT(LOAD, load, &load));
+    sandbox_assign(txn, sandbox, ASSIGNMENT(LOAD, load, whole));
 }
 
 void load_finish(struct txn *txn, struct sandbox *sandbox) {
@@ -85,7 +99,8 @@ void load_finish(struct txn *txn, struct sandbox *sandbox) {
 /* One that is still on a node stays there. */
 static int place(struct txn *txn, struct sandbox *sandbox, const struct snapshot *snapshot, bool boot,
                  struct error *err) {
-    struct demand demand = demand_for(&sandbox->resources, sandbox->require_kvm, snapshot, boot);
+    struct demand demand =
+        demand_for(sandbox->digest, &sandbox->resources, sandbox->require_kvm, snapshot, boot);
     struct id node_id = sandbox->node_id;
     if (sandbox->state == STATE(FAILED) && streq(sandbox->failure_code, FAILURE_CRASHED)) {
         demand.node_id = node_id.text;

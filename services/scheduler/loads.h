@@ -8,9 +8,12 @@
 
 /* What a sandbox of that size needs of a node to start from the snapshot, which may be NULL. It borrows from
  * that. */
-struct demand demand_for(const Berth__Resources *resources, bool require_kvm, const struct snapshot *snapshot,
-                         bool boot);
+struct demand demand_for(const char *digest, const Berth__Resources *resources, bool require_kvm,
+                         const struct snapshot *snapshot, bool boot);
 
+/* Adds what the template and the snapshot, which may be NULL, say. The caller frees the result. */
+Berth__Load *load_describe(struct db *db, Berth__Load load, Berth__SandboxSpec spec,
+                           const struct snapshot *snapshot);
 /* Starts a new generation on the sandbox's node. `load` needs only its flags; `snapshot` may be NULL. */
 void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load, const struct snapshot *snapshot);
 /* The node has it running. */

@@ -6,11 +6,11 @@
 #include "model/spec.h"
 #include "model/wire_error.h"
 #include "node.pb-c.h"
+#include "pools.h"
 #include "reports.h"
-#include "revoked.h"
 #include "subjects.h"
-#include "templates.h"
 #include "topology.h"
+#include "json/json.h"
 
 enum {
     RESERVE_ATTEMPTS = 16
@@ -20,17 +20,19 @@ struct job {
     Berth__Heartbeat *heartbeat;
     struct id node_id;
     struct subject reply;
-    struct release default_template;
-    struct strings revoked;
+    Berth__NodePlan *plan;
 };
 
 int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct error *err) {
     for (int attempt = 0; attempt < RESERVE_ATTEMPTS; attempt++) {
         /* Long enough to outlast a restart of the node agent, the bus or the database. */
         AUTO_ROWS PGresult *rows = db_query(
-            db, "SELECT id, memory_mib, capacity_mib, used_mib, max_sandboxes, used_sandboxes, kvm, platform,"
-                "  CASE WHEN closed_until > now() THEN 'it is shutting down' ELSE pressure END AS pressure"
-                " FROM nodes WHERE seen_at > now() - interval '30 s'");
+            db,
+            "SELECT id, memory_mib, capacity_mib, used_mib, max_sandboxes, used_sandboxes, kvm, platform,"
+            "  CASE WHEN closed_until > now() THEN 'it is shutting down' ELSE pressure END AS pressure,"
+            "  $1 = ANY (warm) AS warm, $2 = ANY (templates) AS has_template"
+            " FROM nodes WHERE seen_at > now() - interval '30 s'",
+            DB_TEXT(demand.stock.text), DB_TEXT(demand.digest));
         AUTO_FREE struct candidate *nodes = xcalloc(PQntuples(rows), sizeof *nodes);
         ROW_FOREACH (row, rows)
             nodes[row.index] = (struct candidate){row_text(row, "id"),
@@ -41,15 +43,18 @@ int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct
                                                   row_int(row, "max_sandboxes"),
                                                   row_int(row, "used_sandboxes"),
                                                   row_bool(row, "kvm"),
-                                                  row_text(row, "platform")};
+                                                  row_text(row, "platform"),
+                                                  row_bool(row, "warm"),
+                                                  row_bool(row, "has_template")};
         int chosen = placement_choose(nodes, PQntuples(rows), demand, err);
         if (chosen < 0)
             return chosen;
         AUTO_ROWS PGresult *taken = db_query(
             db,
-            "UPDATE nodes SET used_mib = used_mib + $2, used_sandboxes = used_sandboxes + 1"
+            "UPDATE nodes SET used_mib = used_mib + $2, used_sandboxes = used_sandboxes + 1,"
+            "  warm = coalesce(warm[:array_position(warm, $3) - 1] || warm[array_position(warm, $3) + 1:], warm)"
             " WHERE id = $1 AND used_mib + $2 <= capacity_mib AND used_sandboxes < max_sandboxes RETURNING id",
-            DB_TEXT(nodes[chosen].id), DB_INT(demand.memory_mib));
+            DB_TEXT(nodes[chosen].id), DB_INT(demand.memory_mib), DB_TEXT(demand.stock.text));
         if (row_exists(FIRST_ROW(taken))) {
             *node_id = id_from(nodes[chosen].id);
             return 0;
@@ -102,36 +107,33 @@ static void record(struct txn *txn, void *arg) {
     const Berth__Heartbeat *beat = job->heartbeat;
     if (beat->inventory)
         compare_inventory(txn, job->node_id.text, beat->inventory);
-    (void)template_resolve(txn->db, "", DEFAULT_TEMPLATE, &job->default_template, &(struct error){0});
-    revoked_list(txn->db, &job->revoked);
+    job->plan = pools_plan(txn, beat->platform);
+    AUTO_JSON json_t *held = json_pack("[oo]", json_texts(beat->warm, beat->n_warm),
+                                       json_texts(beat->templates, beat->n_templates));
+    AUTO_FREE char *held_text = json_line(held);
     /* Last, because creates wait for this row. */
     db_exec(
         txn->db,
-        "INSERT INTO nodes (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at)"
-        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now()) ON CONFLICT (id) DO UPDATE SET"
-        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, closed_until) ="
-        " ($2, $3, $4, $5, $6, $7, $8, $9, now(), CASE WHEN $10 THEN '-infinity' ELSE nodes.closed_until END)",
+        "INSERT INTO nodes (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, warm, templates)"
+        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now(), ARRAY(SELECT json_array_elements_text($11::json -> 0)),"
+        "  ARRAY(SELECT json_array_elements_text($11::json -> 1))) ON CONFLICT (id) DO UPDATE SET"
+        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, warm, templates, closed_until) ="
+        " ($2, $3, $4, $5, $6, $7, $8, $9, now(), excluded.warm, excluded.templates, CASE WHEN $10 THEN '-infinity' ELSE nodes.closed_until END)",
         DB_TEXT(job->node_id.text), DB_INT(beat->memory_mib), DB_INT(beat->capacity_mib),
         DB_INT(beat->max_sandboxes), DB_TEXT(beat->vmm), DB_BOOL(beat->kvm),
         DB_BYTES(beat->public_key.data, beat->public_key.len), DB_TEXT(beat->pressure),
-        DB_TEXT(beat->platform), DB_BOOL(beat->first));
+        DB_TEXT(beat->platform), DB_BOOL(beat->first), DB_TEXT(held_text));
 }
 
 /* A node that gets no answer tries again, with its inventory. */
 static void on_recorded(void *arg, const struct error *err) {
     AUTO_FREE struct job *job = arg;
-    Berth__Resources resources = resources_with_defaults(NULL);
-    Berth__NodePlan plan = BERTH__NODE_PLAN__INIT;
-    plan.template_digest = job->default_template.digest;
-    plan.resources = &resources;
-    plan.revoked_organizations = job->revoked.items;
-    plan.n_revoked_organizations = job->revoked.count;
     if (err)
         log_warning("heartbeat of node %s: %s", job->node_id.text, err->message);
     else
-        (void)bus_publish(job->reply.text, NULL, &plan.base);
+        (void)bus_publish(job->reply.text, NULL, &job->plan->base);
     pb_free(job->heartbeat);
-    strings_done(&job->revoked);
+    pb_free(job->plan);
 }
 
 static void on_consumer_ready(void *job, const struct error *err) {

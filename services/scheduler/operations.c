@@ -54,13 +54,13 @@ static Berth__Operation *insert(struct txn *txn, const struct sandbox *sandbox, 
 }
 
 Berth__Operation *operation_record_done(struct txn *txn, const Berth__Command *command, const char *kind,
-                                        const char *sandbox_id, const char *snapshot_id) {
+                                        const char *sandbox_id, const char *snapshot_id, const char *result) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "INSERT INTO operations (id, project_id, sandbox_id, snapshot_id, kind, request_id, state, result, started_at, completed_at)"
-        " VALUES ($1, $2, $3, $4, $5, $6, 'succeeded', '{}', now(), now()) RETURNING " OPERATION_COLUMNS,
+        " VALUES ($1, $2, $3, $4, $5, $6, 'succeeded', $7, now(), now()) RETURNING " OPERATION_COLUMNS,
         DB_TEXT(command->id), DB_TEXT(command->project_id), DB_TEXT(sandbox_id), DB_TEXT(snapshot_id),
-        DB_TEXT(kind), DB_TEXT(command->request_id));
+        DB_TEXT(kind), DB_TEXT(command->request_id), DB_TEXT(result));
     return operation_from_row(FIRST_ROW(rows));
 }
 

@@ -56,7 +56,7 @@ void operation_enqueue(struct txn *txn, struct sandbox *sandbox, const struct op
                        const char *cause);
 /* The row of one that needed no node and has succeeded. The caller frees the result. */
 Berth__Operation *operation_record_done(struct txn *txn, const Berth__Command *command, const char *kind,
-                                        const char *sandbox_id, const char *snapshot_id);
+                                        const char *sandbox_id, const char *snapshot_id, const char *result);
 
 /* The node has answered the open step. */
 void operation_take_answer(struct txn *txn, struct sandbox *sandbox, const Berth__Report *report);

@@ -60,7 +60,8 @@ static enum fit fit(const struct candidate *node, struct demand demand, struct e
 }
 
 static int64_t merit(const struct candidate *node, struct demand demand) {
-    return is_named(node, demand) ? INT64_MAX : node->capacity_mib - node->used_mib;
+    int64_t rank = node->warm ? 3 : is_named(node, demand) ? 2 : node->has_template;
+    return (rank << 56) + node->capacity_mib - node->used_mib;
 }
 
 int placement_choose(const struct candidate *nodes, size_t count, struct demand demand, struct error *err) {

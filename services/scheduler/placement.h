@@ -1,7 +1,7 @@
 /* Which node gets a sandbox. Pure. */
 #pragma once
 
-#include "base/base.h"
+#include "base/id.h"
 
 struct candidate {
     const char *id;
@@ -11,6 +11,8 @@ struct candidate {
     int64_t max_sandboxes, used_sandboxes;
     bool kvm;
     const char *platform;
+    /* It has a warm VM of the kind that is asked for; it has booted the template. */
+    bool warm, has_template;
 };
 
 struct demand {
@@ -21,8 +23,11 @@ struct demand {
     /* The node that may have the snapshot already, or NULL; and whether no other could get it. */
     const char *node_id;
     bool only_there;
+    /* What makes a candidate warm, and its template. Empty for none. */
+    struct id stock;
+    const char *digest;
 };
 
-/* The index of the node that has the snapshot, or else of the one with the most room; or an error that says
- * what the nearest miss lacks. */
+/* The index of a node with a warm VM, else of the one with the snapshot, else of one with the template, and
+ * among equals of the one with the most room; or an error that says what the nearest miss lacks. */
 int placement_choose(const struct candidate *nodes, size_t count, struct demand demand, struct error *err);

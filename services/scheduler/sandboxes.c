@@ -50,6 +50,7 @@ bool sandbox_from_row(struct row row, struct sandbox *out) {
                             .sealed_env = row_bytes(row, "sealed_env"),
                             .assignment = row_bytes(row, "assignment")};
     out->announced = out->state;
+    out->bare = row_bool(row, "bare");
     FORMAT(out->digest, "%s", row_text(row, "template_digest"));
     FORMAT(out->failure_code, "%s", row_text(row, "failure_code"));
     return true;

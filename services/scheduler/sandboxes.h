@@ -21,7 +21,7 @@ struct sandbox {
     Berth__State state, previous_state;
     uint64_t generation, version, epoch, step;
     int64_t revision, queued, crashes, crashed_at, expires_at, expiry_due_at;
-    bool reserved, require_kvm, frozen_for_key;
+    bool reserved, require_kvm, frozen_for_key, bare;
     char digest[80], failure_code[64];
     Berth__Resources resources;
     Berth__Policy policy;
@@ -37,7 +37,7 @@ void sandbox_done(struct sandbox *sandbox);
 #define SANDBOX_COLUMNS                                                                                                \
     "id, organization_id, project_id, node_id, operation_id, family_id, base_id, anchor_id, working_id, "              \
     "state, previous_state, generation, version, epoch, step, revision, queued, crashes, reserved, "                   \
-    "require_kvm, template_digest, failure_code, vcpu, memory_mib, disk_mib, policy, sealed_env, "                     \
+    "bare, require_kvm, template_digest, failure_code, vcpu, memory_mib, disk_mib, policy, sealed_env, "               \
     "frozen_for_key, network_policy, assignment, micros(crashed_at) AS crashed_at, micros(expires_at) AS expires_at, " \
     "micros(expiry_due_at) AS expiry_due_at"
 /* False if there is no such row. */

@@ -23,9 +23,6 @@ enum {
 #define FROM_SANDBOX                                                                                         \
     "s.organization_id, s.project_id, s.id, s.family_id, n.id, s.template, s.template_digest, s.sealed_env, n.platform, s.network_policy"
 
-#define MARK_DELETED                                                                                         \
-    "UPDATE snapshots SET state = 'deleted', sealed_env = NULL, label = NULL, collect_at = now()"
-
 void snapshot_done(struct snapshot *snapshot) {
     bytes_done(&snapshot->sealed_env);
     pb_free(TAKE(snapshot->network_policy));
@@ -105,9 +102,9 @@ int snapshot_begin(struct txn *txn, struct sandbox *sandbox, const Berth__Snapsh
         " FROM sandboxes s, nodes n WHERE s.id = $5 AND n.id = $6 AND (NOT $7 OR $8 > ("
         "   SELECT count(*) FROM snapshots WHERE sandbox_id = $5 AND state = 'ready' AND manifest_sha256 IS NULL))"
         " RETURNING id",
-        DB_TEXT(id.text), DB_TEXT(ORIGIN_NAME(origin)), DB_TEXT(KIND_NAME(asked->kind)),
-        DB_TEXT(asked->label), DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text),
-        DB_BOOL(asked->local), DB_INT(LOCAL_MAX));
+        DB_TEXT(id.text), DB_TEXT(asked->cache ? "build" : ORIGIN_NAME(origin)),
+        DB_TEXT(KIND_NAME(asked->kind)), DB_TEXT(asked->label), DB_TEXT(sandbox->id.text),
+        DB_TEXT(sandbox->node_id.text), DB_BOOL(asked->local), DB_INT(LOCAL_MAX));
     if (!row_exists(FIRST_ROW(rows)))
         return error_set(err, ERR_QUOTA_EXCEEDED, "the sandbox already has %d snapshots that are not durable",
                          LOCAL_MAX);
@@ -122,11 +119,11 @@ struct id snapshot_repeat(struct txn *txn, const struct sandbox *sandbox,
         txn->db,
         "INSERT INTO snapshots (id, image_id, state, origin, kind, label, vcpu, memory_mib, disk_mib,"
         "  manifest_sha256, needs, " INHERITED ")"
-        " SELECT $1, n.image_id, 'ready', 'request', $2, nullif($3, ''), n.vcpu, n.memory_mib, n.disk_mib,"
+        " SELECT $1, n.image_id, 'ready', $6, $2, nullif($3, ''), n.vcpu, n.memory_mib, n.disk_mib,"
         "  n.manifest_sha256, n.needs, s.organization_id, s.project_id, s.id, s.family_id, n.node_id, s.template,"
         "  s.template_digest, s.sealed_env, n.platform, s.network_policy FROM sandboxes s, snapshots n WHERE s.id = $4 AND n.id = $5",
         DB_TEXT(id.text), DB_TEXT(KIND_NAME(asked->kind)), DB_TEXT(asked->label), DB_TEXT(sandbox->id.text),
-        DB_TEXT(sandbox->anchor_id.text));
+        DB_TEXT(sandbox->anchor_id.text), DB_TEXT(asked->cache ? "build" : "request"));
     return id;
 }
 
@@ -247,10 +244,11 @@ void snapshot_abandon(struct txn *txn, struct sandbox *sandbox) {
 }
 
 void snapshots_drop_automatic(struct txn *txn, struct sandbox *sandbox) {
-    db_exec(txn->db,
-            MARK_DELETED
-            " WHERE sandbox_id = $1 AND state <> 'deleted' AND (origin <> 'request' OR state = 'pending')",
-            DB_TEXT(sandbox->id.text));
+    db_exec(
+        txn->db,
+        MARK_DELETED
+        " WHERE sandbox_id = $1 AND state <> 'deleted' AND (origin NOT IN ('request', 'build') OR state = 'pending')",
+        DB_TEXT(sandbox->id.text));
     sandbox->anchor_id = sandbox->working_id = id_from("");
 }
 

@@ -5,6 +5,9 @@
 #include "model/spec.h"
 #include "sandboxes.h"
 
+#define MARK_DELETED                                                                                         \
+    "UPDATE snapshots SET state = 'deleted', sealed_env = NULL, label = NULL, collect_at = now()"
+
 struct snapshot {
     struct id id, image_id, sandbox_id, family_id, node_id;
     Berth__Kind kind;

@@ -54,7 +54,7 @@ int sandbox_update(struct txn *txn, struct sandbox *sandbox, const Berth__Comman
     sandbox->resources = size;
     if (update->policy && update->policy->ttl_ms)
         sandbox_set_ttl(sandbox, update->policy->ttl_ms);
-    *operation = operation_record_done(txn, command, "update_sandbox", sandbox->id.text, NULL);
+    *operation = operation_record_done(txn, command, "update_sandbox", sandbox->id.text, NULL, "{}");
     sandbox_announce(txn, sandbox, NULL, *operation, NULL);
     if (sandbox->reserved && node_must_know(&old, &sandbox->policy))
         operation_enqueue(txn, sandbox, &OP_APPLY_POLICY, "update");

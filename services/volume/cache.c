@@ -1,5 +1,6 @@
 #include "cache.h"
 
+#include <fnmatch.h>
 #include <time.h>
 
 #include "base/log.h"
@@ -81,4 +82,16 @@ void cache_trim(void) {
         if (total <= setting_int("volume.cache_mib") * MIB || !evict(oldest))
             return;
     }
+}
+
+int cache_erase(const char *pattern, struct error *err) {
+    AUTO_DIR DIR *dir = opendir(POOL_PATH(POOL_CACHE, "", ""));
+    DIR_FOREACH (entry, dir) {
+        if (fnmatch(pattern, entry->d_name, 0) != 0 || strstr(entry->d_name, DRAFT_SUFFIX))
+            continue;
+        AUTO_TURN struct turn *turn = turn_take(entry->d_name);
+        if (tree_remove(POOL_PATH(POOL_CACHE, entry->d_name, ""), err) < 0)
+            return err->code;
+    }
+    return 0;
 }

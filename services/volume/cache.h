@@ -12,3 +12,5 @@ typedef int fill_fn(const void *ctx, int fd, struct error *err);
 /* A descriptor of the entry's file, which `fill` makes if it is missing. It appears whole or not at all. */
 int cache_open(const char *name, const char *file, fill_fn *fill, const void *ctx, struct error *err);
 void cache_trim(void);
+/* Removes the entries whose names match, however lately they were used. */
+int cache_erase(const char *pattern, struct error *err);

@@ -165,10 +165,45 @@ static int decode(const char *organization_id, const Berth__Manifest *manifest, 
                : 0;
 }
 
-static int fill_base(const void *stored, int fd, struct error *err) {
+struct origin {
+    const char *organization_id;
+    const Berth__Stored *stored;
+};
+
+static int fill_base(const void *arg, int fd, struct error *err) {
+    const struct origin *origin = arg;
     AUTO(manifest_done) struct manifest base = {0};
-    return manifest_read(SHARED_ORGANIZATION, stored, &base, err)
-               ?: decode(SHARED_ORGANIZATION, base.content, base.content->memory, -1, fd, err);
+    return manifest_read(origin->organization_id, origin->stored, &base, err)
+               ?: decode(origin->organization_id, base.content, base.content->memory, -1, fd, err);
+}
+
+/* The scheduler bounds how deep this goes, and the hashes rule out a circle. */
+static int fill_template(const void *arg, int fd, struct error *err) {
+    const struct origin *origin = arg;
+    AUTO(manifest_done) struct manifest read = {0};
+    if (manifest_read(origin->organization_id, origin->stored, &read, err) < 0)
+        return err->code;
+    const Berth__Image *image = read.content->image;
+    AUTO_CLOSE int parent =
+        fetch_template(origin->organization_id, image->template_digest, image->template_disk, err);
+    return parent < 0 ? parent
+                      : decode(origin->organization_id, read.content, read.content->disk, parent, fd, err);
+}
+
+static int open_stored(struct origin origin, const char *file, fill_fn *fill, struct error *err) {
+    if (!id_valid(origin.organization_id, "org_") || !id_valid(origin.stored->id, SNAPSHOT_ID_PREFIX))
+        return error_set(err, -EINVAL, "a stored snapshot's id is malformed");
+    return cache_open(POOL_CACHE_NAME(origin.organization_id, origin.stored->id), file, fill, &origin, err);
+}
+
+int fetch_template(const char *organization_id, const char *digest, const Berth__Stored *disk,
+                   struct error *err) {
+    return disk ? open_stored((struct origin){organization_id, disk}, POOL_DISK, fill_template, err)
+                : template_open(digest, err);
+}
+
+const char *base_owner(const Berth__Image *image) {
+    return image->template_disk ? image->organization_id : SHARED_ORGANIZATION;
 }
 
 /* The node that booted it may still have it. */
@@ -178,9 +213,9 @@ static int open_base(const Berth__Manifest *manifest, struct error *err) {
     int fd = image_name_valid(name) && image_record_read(name, &record, err) == 0
                  ? open(POOL_PATH(POOL_IMAGES, name, POOL_MEMORY), O_RDONLY | O_CLOEXEC)
                  : -1;
-    return fd >= 0
-               ? fd
-               : cache_open(manifest->stored_base->id, POOL_MEMORY, fill_base, manifest->stored_base, err);
+    return fd >= 0 ? fd
+                   : open_stored((struct origin){base_owner(manifest->image), manifest->stored_base},
+                                 POOL_MEMORY, fill_base, err);
 }
 
 static int fetch_file(const Berth__Transfer *transfer, const Berth__Manifest *manifest,
@@ -208,9 +243,10 @@ int fetch_image(const Berth__Transfer *transfer, Berth__Image **out, struct erro
     if (manifest_read(transfer->organization_id, transfer->fetch, &read, err) < 0)
         return err->code;
     const Berth__Manifest *manifest = read.content;
-    AUTO_CLOSE int template = template_open(manifest->image->template_digest, err);
-    if (template <0 || fetch_file(transfer, manifest, manifest->disk, POOL_DISK, template, err) < 0 ||
-                  (manifest->image->kind == KIND(FULL) && fetch_memory(transfer, manifest, err) < 0))
+    AUTO_CLOSE int origin = fetch_template(transfer->organization_id, manifest->image->template_digest,
+                                           manifest->image->template_disk, err);
+    if (origin < 0 || fetch_file(transfer, manifest, manifest->disk, POOL_DISK, origin, err) < 0 ||
+        (manifest->image->kind == KIND(FULL) && fetch_memory(transfer, manifest, err) < 0))
         return err->code;
     *out = pb_copy(&manifest->image->base);
     return 0;

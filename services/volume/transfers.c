@@ -16,7 +16,6 @@
 #include "settings/settings.h"
 #include "store.h"
 #include "subjects.h"
-#include "template.h"
 #include "upload.h"
 
 enum {
@@ -82,7 +81,10 @@ static int perform(struct transfer *transfer, struct error *err) {
         return upload_image(request, &transfer->receipt, err);
     if (request->work_case == BERTH__TRANSFER__WORK_FETCH)
         return fetch_image(request, &transfer->image, err);
-    AUTO_CLOSE int fd = template_open(request->template_, err);
+    if (request->work_case == BERTH__TRANSFER__WORK_ERASE)
+        return cache_erase(POOL_CACHE_NAME(request->organization_id, "*"), err);
+    AUTO_CLOSE int fd =
+        fetch_template(request->organization_id, request->template_, request->template_disk, err);
     return MIN(fd, 0);
 }
 
@@ -121,6 +123,8 @@ static bool well_formed(const Berth__Transfer *request) {
         return false;
     if (request->work_case == BERTH__TRANSFER__WORK_TEMPLATE)
         return digest_valid(request->template_);
+    if (request->work_case == BERTH__TRANSFER__WORK_ERASE)
+        return id_valid(request->organization_id, "org_");
     return id_valid(request->organization_id, "org_") && image_name_valid(request->directory) &&
            (request->work_case == BERTH__TRANSFER__WORK_FETCH ||
             (request->work_case == BERTH__TRANSFER__WORK_UPLOAD &&
@@ -167,8 +171,9 @@ struct collection {
 
 static int remove_one(void *request, size_t index, uint8_t *scratch, struct error *err) {
     const char *id = ((Berth__Collect *)request)->ids[index];
-    return id_valid(id, SNAPSHOT_ID_PREFIX) ? remove_stored(id, err)
-                                            : error_set(err, -EINVAL, "an id is malformed");
+    return id_valid(id, SNAPSHOT_ID_PREFIX)
+               ? remove_stored(id, err) ?: cache_erase(POOL_CACHE_NAME("*", id), err)
+               : error_set(err, -EINVAL, "an id is malformed");
 }
 
 static int collect_in_thread(void *arg, struct error *err) {

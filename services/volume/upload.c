@@ -5,11 +5,11 @@
 #include "base/text.h"
 #include "encode.h"
 #include "extents.h"
+#include "fetch.h"
 #include "keys.h"
 #include "model/spec.h"
 #include "pool/pool.h"
 #include "store.h"
-#include "template.h"
 #include "turns.h"
 
 struct job {
@@ -81,9 +81,11 @@ static int open_whole(struct source *source, const char *directory, const char *
                ?: pages_add_data(&source->suspects, source->fd, err);
 }
 
-static int open_disk(struct source *source, const char *directory, const char *digest, struct error *err) {
+static int open_disk(struct source *source, const char *directory, const Berth__Image *image,
+                     struct error *err) {
     if (open_whole(source, directory, POOL_DISK, err) < 0 ||
-        (source->origin_fd = template_open(digest, err)) < 0 ||
+        (source->origin_fd =
+             fetch_template(image->organization_id, image->template_digest, image->template_disk, err)) < 0 ||
         pages_add_data(&source->suspects, source->origin_fd, err) < 0)
         return err->code;
     extents_drop_shared(&source->suspects, source->fd, source->origin_fd);
@@ -107,20 +109,20 @@ static int check_pack(const Berth__Pack *pack, struct error *err) {
 
 /* Only its memory: a disk is stored as its difference from the template. -ENOENT if it is neither stored nor
  * here. */
-static int ensure_base(const char *id, const char *base_id, struct sha256 *hash, struct error *err) {
+static int ensure_base(const char *id, const Berth__Image *image, struct sha256 *hash, struct error *err) {
     AUTO_TURN struct turn *turn = turn_take(id);
     AUTO(manifest_done) struct manifest existing = {0};
-    int r = manifest_read(SHARED_ORGANIZATION, &(Berth__Stored){.id = (char *)id}, &existing, err);
+    int r = manifest_read(base_owner(image), &(Berth__Stored){.id = (char *)id}, &existing, err);
     *hash = existing.hash;
     /* Other snapshots know a stored base by its hash, so a damaged one is never written again. */
     if (r != -ENOENT)
         return r ?: check_pack(existing.content->packs[0], err);
 
     AUTO_PB Berth__ImageRecord *record = NULL;
-    if (image_record_read(base_id, &record, err) < 0)
+    if (image_record_read(image->base_id, &record, err) < 0)
         return err->code;
-    AUTO(job_done) struct job job = job_new(SHARED_ORGANIZATION, id, record->image);
-    if (open_whole(&job.files[1], base_id, POOL_MEMORY, err) < 0 || store_files(&job, err) < 0)
+    AUTO(job_done) struct job job = job_new(base_owner(image), id, record->image);
+    if (open_whole(&job.files[1], image->base_id, POOL_MEMORY, err) < 0 || store_files(&job, err) < 0)
         return err->code;
     *hash = job.written.hash;
     return 0;
@@ -147,7 +149,7 @@ int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct e
     Berth__Stored base = stored_as(upload->base_id, &base_hash);
     if (image->kind == KIND(FULL) && id_valid(upload->base_id, SNAPSHOT_ID_PREFIX) &&
         image_name_valid(image->base_id)) {
-        int r = ensure_base(upload->base_id, image->base_id, &base_hash, err);
+        int r = ensure_base(upload->base_id, image, &base_hash, err);
         if (r == -ENOENT || r == -EBADMSG)
             log_warning("storing all the memory of %s: %s", image->id, err->message);
         else if (r < 0)
@@ -159,7 +161,7 @@ int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct e
     described.base_id = job.stored_base ? image->base_id : "";
     job.image = &described;
 
-    if (open_disk(&job.files[0], directory, image->template_digest, err) < 0 ||
+    if (open_disk(&job.files[0], directory, image, err) < 0 ||
         (image->kind == KIND(FULL) && (open_memory(&job.files[1], directory, job.stored_base, err) < 0 ||
                                        open_whole(&job.files[2], directory, POOL_STATE, err) < 0)) ||
         peers_load(&job.peers, job.organization_id, upload->peers, upload->n_peers, err) < 0 ||

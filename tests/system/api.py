@@ -110,7 +110,8 @@ class Api:
             schema = {"$ref": "#/components/schemas/Error"}
         else:
             paths = self.document["paths"]
-            (template,) = [t for t in paths if re.fullmatch(re.sub(r"\{\w+\}", "[^/:]+", t), path)]
+            patterns = {t: re.sub(r"\{\w+\}", "[^/:]+", t.replace("{template}", "[^/]+")) for t in paths}
+            (template,) = [t for t in paths if re.fullmatch(patterns[t], path)]
             described = paths[template][method.lower()]["responses"][str(response.status)]
             if "$ref" in described:
                 described = self.document["components"]["responses"][described["$ref"].rpartition("/")[2]]

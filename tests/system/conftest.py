@@ -10,7 +10,8 @@ from internet import Internet
 from stack import Stack, read_if_there
 
 # These take about as long as the rest.
-SECOND_LANE = {"egress", "egress_clients", "jail", "model", "neighbours", "object_store", "probe", "stack", "vmm"}
+SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
+SECOND_LANE |= {"stack", "templates"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -99,6 +100,7 @@ def shared_wired_stack(shared_scratch, shared_internet, request):
     operator = shared_scratch / "operator.json"
     operator.write_text(json.dumps(OPERATOR, indent=2), encoding="utf-8-sig", newline="\r\n")
     settings = [*shared_internet.settings, f"gateway.policy_file={operator}", "gateway.max_connections=40"]
+    settings += getattr(request.module, "SETTINGS", [])
     with Stack(shared_scratch / request.module.__name__, *settings) as stack:
         yield stack
 

@@ -22,6 +22,8 @@ SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:|Assertion .* failed|Per
 CLEAN_ENV = {name: value for name, value in os.environ.items() if not name.startswith(("BERTH_", "SUDO_"))}
 # ASan holds on to freed memory, by default 256 MiB of it, which would hide whether a service's own use is flat.
 CLEAN_ENV["ASAN_OPTIONS"] = "quarantine_size_mb=8"
+# Most tests count VMs, and would be surprised by pools that follow demand.
+CLEAN_ENV["BERTH_NODE_DEMAND_WINDOW_S"] = "0"
 CLEAN_ENV |= {"BERTH_PRIV_VMM": "auto" if FIRECRACKER else "qemu", "BERTH_PRIV_FIRECRACKER": FIRECRACKER}
 
 

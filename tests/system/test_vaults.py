@@ -76,6 +76,8 @@ def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, 
         sandbox.start_counter()
         sandbox.count(7)
     snapshot = asleep.do("suspend")["snapshot_id"]
+    api.request("POST", "/v1/templates", {"name": name, "snapshot_id": snapshot}).expect(201)
+    api.create(template=name).delete()
     before = stored(stack)
     assert json.loads(stack.berth("encryption-key", "set", server.provider, server.key).out)["key"] == server.key
     assert (
@@ -95,6 +97,7 @@ def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, 
         live.post(":exec", {"command": ["true"]}),
         live.file("GET", "/etc/hostname"),
         api.request("POST", "/v1/sandboxes", {"snapshot_id": snapshot}),
+        api.request("POST", "/v1/sandboxes", {"template": name}),
         api.request("PUT", f"/v1/credentials/{api.get('/v1/credentials')['data'][0]['id']}", {"value": "new"}),
         api.request("DELETE", "/v1/encryption-key"),
     ]:
@@ -102,12 +105,16 @@ def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, 
     wait_until(
         lambda: not any(image.name.startswith(snapshot) for image in stack.images()), "the node has erased its copy"
     )
+    wait_until(lambda: len(stack.images("base_")) == 1, "it has erased the template's base snapshot")
+    wait_until(lambda: not list(stack.dir.glob("pool/cache/org_default-*")), "and the template's disk")
 
     server.grant()
     live.becomes("running")
     assert (live.count(), asleep.count()) == (7, 7)
     assert authorization(asleep, internet) == "Bearer token-1234"
     assert stored(stack) == before
+    assert name != "vault" or api.create(template=name).sh("echo whole") == "whole\n"
+    api.request("DELETE", f"/v1/templates/{name}").expect(200)
     checks = [record["decision"] for record in api.get("/v1/audit")["data"] if record["action"] == "check_key"]
     assert checks[:2] == ["allow", "deny"]
     assert api.request("DELETE", "/v1/encryption-key").expect(200)["provider"] == "builtin"

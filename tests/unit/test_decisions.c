@@ -5,6 +5,7 @@
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "services/node/retention.h"
+#include "services/node/shares.h"
 #include "services/scheduler/placement.h"
 #include "services/scheduler/verdict.h"
 
@@ -121,7 +122,7 @@ static bool fits(const struct candidate *node, struct demand demand) {
            (!demand.only_there || streq(demand.node_id, node->id));
 }
 
-static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void **unused) {
+static void placement_prefers_a_warm_vm_then_the_snapshot_then_the_template_then_room(void **unused) {
     static const char *const NAMES[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
     static const char *const PLATFORMS[] = {"qemu/1 version=10.0 linux=0.0 features="
                                             "000000000000000000000000000000000000000000000000",
@@ -132,9 +133,8 @@ static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void *
         struct demand demand = {1 + (int64_t)draw_below(6), draw_below(4) == 0,
                                 draw_below(3) ? NULL : PLATFORMS[0], NAMES[draw_below(8)],
                                 draw_below(8) == 0};
-        bool named_fits = false;
         size_t count = draw_below(COUNT(nodes) + 1);
-        int64_t most_room = -1;
+        int64_t best = -1, scores[COUNT(nodes)] = {0};
         for (size_t i = 0; i < count; i++) {
             nodes[i] = (struct candidate){NAMES[i],
                                           draw_below(8) ? "" : "low",
@@ -144,20 +144,51 @@ static void placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits(void *
                                           3,
                                           draw_below(4),
                                           draw_below(2),
-                                          PLATFORMS[draw_below(2)]};
-            named_fits |= fits(&nodes[i], demand) && streq(NAMES[i], demand.node_id);
+                                          PLATFORMS[draw_below(2)],
+                                          draw_below(4) == 0,
+                                          draw_below(3) == 0};
+            scores[i] = (nodes[i].warm                     ? 300
+                         : streq(NAMES[i], demand.node_id) ? 200
+                         : nodes[i].has_template           ? 100
+                                                           : 0) +
+                        nodes[i].capacity_mib - nodes[i].used_mib;
             if (fits(&nodes[i], demand))
-                most_room = MAX(most_room, nodes[i].capacity_mib - nodes[i].used_mib);
+                best = MAX(best, scores[i]);
         }
         struct error err;
         int chosen = placement_choose(nodes, count, demand, &err);
-        if (most_room < 0) {
+        if (best < 0) {
             assert_true(chosen == ERR_CAPACITY_UNAVAILABLE ||
                         (chosen == ERR_FAILED_PRECONDITION && (demand.require_kvm || demand.platform)));
         } else {
             assert_true(chosen >= 0 && fits(&nodes[chosen], demand));
-            assert_true(named_fits ? streq(nodes[chosen].id, demand.node_id)
-                                   : nodes[chosen].capacity_mib - nodes[chosen].used_mib == most_room);
+            assert_int_equal(scores[chosen], best);
+        }
+    }
+}
+
+static void pools_share_their_budget_fairly_and_those_that_are_set_come_first(void **unused) {
+    for (int round = 0; round < 20000; round++) {
+        struct share shares[5], *list[COUNT(shares)];
+        int64_t budget = (int64_t)draw_below(40), left = budget, left_by_set = budget;
+        for (size_t i = 0; i < COUNT(shares); i++)
+            *(list[i] = &shares[i]) =
+                (struct share){1 + (int64_t)draw_below(4), draw_below(2) ? 0 : (int64_t)draw_below(6),
+                               (int64_t)draw_below(40)};
+        shares_divide(list, COUNT(list), budget);
+        for (size_t i = 0; i < COUNT(shares); i++) {
+            left -= shares[i].granted * shares[i].memory_mib;
+            left_by_set -= shares[i].planned ? shares[i].granted * shares[i].memory_mib : 0;
+        }
+        assert_true(left >= 0);
+        for (const struct share *share = shares; share < shares + COUNT(shares); share++) {
+            int64_t wish = share->planned ?: MIN(share->creates / 3, 8);
+            assert_true(share->granted == wish ||
+                        (share->granted < wish && share->memory_mib > (share->planned ? left_by_set : left)));
+            for (const struct share *other = shares; share->granted < wish && other < shares + COUNT(shares);
+                 other++)
+                if (!other->planned == !share->planned && other->memory_mib >= share->memory_mib)
+                    assert_true(other->granted <= share->granted + 1);
         }
     }
 }
@@ -179,7 +210,8 @@ int main(void) {
         cmocka_unit_test(only_a_report_of_the_current_step_changes_the_record),
         cmocka_unit_test(retention_is_bounded_and_reaches_far_back),
         cmocka_unit_test(a_policy_changes_only_where_it_is_told),
-        cmocka_unit_test(placement_takes_the_snapshot_s_node_or_the_roomiest_that_fits),
+        cmocka_unit_test(placement_prefers_a_warm_vm_then_the_snapshot_then_the_template_then_room),
+        cmocka_unit_test(pools_share_their_budget_fairly_and_those_that_are_set_come_first),
         cmocka_unit_test(every_error_code_crosses_the_wire_unchanged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

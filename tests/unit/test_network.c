@@ -1,10 +1,10 @@
 /* Addresses, names, paths and rules. */
 #include "base/fs.h"
 #include "base/pb.h"
+#include "host/reach.h"
 #include "model/wire_error.h"
 #include "network/check.h"
 #include "network/path.h"
-#include "services/gateway/reach.h"
 #include "settings/settings.h"
 #include "test.h"
 #include "json/network.h"

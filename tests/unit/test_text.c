@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "http/url.h"
-#include "model/spec.h"
+#include "model/template.h"
 #include "json/json.h"
 
 static void durations(void **state) {

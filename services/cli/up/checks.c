@@ -141,7 +141,7 @@ static int check_nats(const struct stack *stack, struct error *note) {
 
 static int check_guest(const struct stack *stack, struct error *note) {
     if (access(host_installed("share/berth/kernel/id").text, F_OK) < 0 ||
-        access(host_installed("share/berth/templates/base/release").text, F_OK) < 0)
+        access(host_installed("share/berth/templates/releases").text, F_OK) < 0)
         return error_set(
             note, -ENOENT,
             "the guest kernel or the base template is missing; run deploy/quickstart --build-only");

@@ -35,6 +35,8 @@ static void permissions(const char *user, struct strings *publish, struct string
         strings_add(publish, SUBJECT_LIVENESS, "*");
         strings_add(publish, SUBJECT_EGRESS_FLUSH, "*");
         strings_add(publish, SUBJECT_MANAGE, "*");
+        strings_add(publish, SUBJECT_NUDGE, "*");
+        strings_add(subscribe, SUBJECT_NUDGE, "*");
         strings_add(publish, SUBJECT_ROOT);
         strings_add(subscribe, SUBJECT_REPLY, "*", "*");
         strings_add(subscribe, SUBJECT_EVENT, "*", "*");

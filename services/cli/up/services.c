@@ -7,21 +7,22 @@
 #include "settings/settings.h"
 #include "storage.h"
 
-/* Settings that only one service is to see. */
+/* Settings that only these services are to see. */
 static struct {
     const char *key;
     enum stack_user user;
     char *value;
 } secrets[] = {{"volume.s3_secret_key", USER_VOLUME},
                {"gateway.upstream_proxy", USER_GATEWAY},
+               {"gateway.upstream_proxy", USER_EDGE},
                {"credential.vault_token", USER_CREDENTIAL},
                {"credential.aws_secret_key", USER_CREDENTIAL}};
 
 static void withhold_secrets(void) {
-    for (size_t i = 0; i < COUNT(secrets); i++) {
+    for (size_t i = 0; i < COUNT(secrets); i++)
         secrets[i].value = xstrdup(setting_text(secrets[i].key));
+    for (size_t i = 0; i < COUNT(secrets); i++)
         setting_unset(secrets[i].key);
-    }
 }
 
 static void grant_secrets(struct launch *launch, enum stack_user user) {
@@ -72,9 +73,11 @@ int services_configure(struct stack *stack, struct error *err) {
     FORMAT(jail_uid, "%u", stack_uid(stack, USER_FIRST_JAIL));
     struct path pool = path_of("%s/pool", stack->dir.text), kernel = path_of("%s/kernel", stack->dir.text),
                 socket = path_of("%s/run/priv.sock", stack->dir.text),
+                builds = path_of("%s/builds", stack->dir.text),
                 gateway = path_of("%s/run/gateway/socket", stack->dir.text);
     /* Those without a value differ from service to service. */
     const char *const managed[][2] = {
+        {"build.dir", builds.text},
         {"node.pool_dir", pool.text},
         {"node.kernel_dir", kernel.text},
         {"gateway.socket", gateway.text},
@@ -96,6 +99,7 @@ int services_configure(struct stack *stack, struct error *err) {
     }
     withhold_secrets();
     if (stack_own_directory(IN_STACK(stack, "run/gateway"), stack_uid(stack, USER_GATEWAY), 0711, err) < 0 ||
+        stack_own_directory(builds.text, stack_uid(stack, USER_EDGE), 0700, err) < 0 ||
         share_file(stack, "gateway.policy_file", err) < 0 ||
         share_file(stack, "gateway.upstream_ca", err) < 0 ||
         share_file(stack, "credential.vault_ca", err) < 0)
@@ -163,13 +167,15 @@ static int copy_templates_to_s3(const struct stack *stack, struct error *err) {
 }
 
 int services_set_up_stores(const struct stack *stack, struct error *err) {
-    AUTO_FREE char *digest = NULL;
-    AUTO_FREE char *disk_mib = NULL;
-    if (postgres_set_up(stack, err) < 0 || storage_import(stack, &digest, &disk_mib, err) < 0 ||
+    AUTO_BYTES struct bytes releases = {0};
+    if (postgres_set_up(stack, err) < 0 || storage_import(stack, &releases, err) < 0 ||
         (*stack->store && copy_templates_to_s3(stack, err) < 0) ||
         file_replace(IN_STACK(stack, "stored"), "", 0, 0600, false, err) < 0)
         return err->code;
-    return run_scheduler_verb(stack, PATH("add-template base %s %s", digest, disk_mib), err);
+    for (char *rest = (char *)releases.data, *line; (line = strsep(&rest, "\n"));)
+        if (*line && run_scheduler_verb(stack, PATH("add-template %s", line), err) < 0)
+            return err->code;
+    return 0;
 }
 
 int services_vacate(const struct stack *stack, struct error *err) {

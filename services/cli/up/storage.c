@@ -191,13 +191,12 @@ static int copy_folder(const char *from, const char *to, uid_t owner, bool all, 
     return file_sync(to, err);
 }
 
-int storage_import(const struct stack *stack, char **digest, char **disk_mib, struct error *err) {
+int storage_import(const struct stack *stack, struct bytes *releases, struct error *err) {
     struct path kernel = host_installed("share/berth/kernel"),
-                base = host_installed("share/berth/templates/base");
+                templates = host_installed("share/berth/templates");
     AUTO_FREE char *shipped = file_read_line(PATH("%s/id", kernel.text));
     AUTO_FREE char *present = file_read_line(IN_STACK(stack, "kernel/id"));
-    AUTO_FREE char *release = file_read_line(PATH("%s/release", base.text));
-    if (!shipped || !release || !strchr(release, ' '))
+    if (!shipped || file_read(PATH("%s/releases", templates.text), MIB, releases, err) < 0)
         return error_set(
             err, -ENOENT,
             "the guest kernel or the base template is missing; run deploy/quickstart --build-only");
@@ -210,11 +209,9 @@ int storage_import(const struct stack *stack, char **digest, char **disk_mib, st
     }
     static const char *const KINDS[] = {"chunks", "templates"};
     for (size_t i = 0; i < COUNT(KINDS); i++)
-        if (copy_folder(PATH("%s/%s", base.text, KINDS[i]), IN_STACK(stack, "objects/%s", KINDS[i]),
+        if (copy_folder(PATH("%s/%s", templates.text, KINDS[i]), IN_STACK(stack, "objects/%s", KINDS[i]),
                         stack_uid(stack, USER_VOLUME), false, err) < 0)
             return err->code;
-    *digest = xmemdup(release, strcspn(release, " "));
-    *disk_mib = xstrdup(strchr(release, ' ') + 1);
     return 0;
 }
 

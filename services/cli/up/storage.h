@@ -11,8 +11,9 @@ int storage_open(struct stack *stack, struct error *err);
 /* Unmounts it, and waits for its loop device to go. */
 int storage_close(const struct stack *stack, struct error *err);
 
-/* Copies the kernel bundle and the `base` template into the stack, unless it has these ones. */
-int storage_import(const struct stack *stack, char **digest, char **disk_mib, struct error *err);
+/* Copies the kernel bundle and the built-in templates into the stack, unless it has these ones. Gives a line
+ * for each template: its name, digest and size. */
+int storage_import(const struct stack *stack, struct bytes *releases, struct error *err);
 
 /* How many sandboxes the node's records show with a VM. */
 size_t storage_live_sandboxes(const struct stack *stack);

@@ -174,6 +174,24 @@ int file_clone(const char *from, const char *to, mode_t mode, struct error *err)
     return err->code;
 }
 
+int dir_open_resolved(int root, const char *path, int flags, uint64_t resolve) {
+    enum {
+        ATTEMPTS = 16
+    };
+    struct open_how how = {.flags = flags | O_DIRECTORY | O_CLOEXEC,
+                           .resolve = resolve | RESOLVE_NO_MAGICLINKS};
+    int fd = -1;
+    /* The kernel gives up if anything on the machine was renamed while it followed a "..". */
+    for (int attempt = 0; attempt < ATTEMPTS && (attempt == 0 || (fd < 0 && errno == EAGAIN)); attempt++)
+        fd = (int)syscall(SYS_openat2, root, *path ? path : ".", &how, sizeof how);
+    return fd;
+}
+
+void dir_make_parents(const char *path) {
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
+        (void)mkdir(PATH("%.*s", (int)(slash - path), path), 0755);
+}
+
 int dir_make(const char *path, mode_t mode, struct error *err) {
     if ((mkdir(path, mode) < 0 && errno != EEXIST) || chmod(path, mode) < 0)
         return error_errno(err, "cannot create the directory %s", path);

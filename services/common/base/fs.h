@@ -19,6 +19,8 @@ struct path path_of(const char *format, ...) PRINTF(1, 2);
 DEFINE_CLEANUP(DIR, closedir)
 #define AUTO_DIR AUTO(closedir_at)
 DIR *dir_open_at(int parent, const char *name);
+/* A directory by openat2(2) with those RESOLVE_ flags, through no magic link; "" is `root`. -1 with errno. */
+int dir_open_resolved(int root, const char *path, int flags, uint64_t resolve);
 /* Skips "." and "..". A NULL directory has no entries. */
 struct dirent *dir_next(DIR *dir);
 #define DIR_FOREACH(entry, dir) for (struct dirent * entry; (entry = dir_next(dir));)
@@ -52,6 +54,8 @@ int file_clone_into(int from, int to);
 
 /* Succeeds if the directory exists. The mode is set either way, whatever the umask. */
 int dir_make(const char *path, mode_t mode, struct error *err);
+/* Those above `path`, as far as it can. */
+void dir_make_parents(const char *path);
 /* Follows no link and enters no other mount. A path that is missing has been removed. */
 int tree_remove(const char *path, struct error *err);
 

@@ -146,3 +146,22 @@ void strings_done(struct strings *list) {
     free(list->items);
     *list = (struct strings){0};
 }
+
+char *path_clean(const char *path) {
+    char *out = xcalloc(strlen(path) + 1, 1), *end = out;
+    for (size_t length; *path; path += length + (path[length] == '/')) {
+        length = strcspn(path, "/");
+        if (length == 2 && skip_prefix(path, ".."))
+            end = memrchr(out, '/', end - out) ?: out;
+        else if (length > 1 || (length == 1 && *path != '.'))
+            end = mempcpy(stpcpy(end, end > out ? "/" : ""), path, length);
+    }
+    *end = '\0';
+    return out;
+}
+
+char *text_trim(char *text) {
+    for (size_t length = strlen(text); length && strchr(SPACES, text[length - 1]);)
+        text[--length] = '\0';
+    return text + strspn(text, SPACES);
+}

@@ -9,6 +9,8 @@
 #define HEX_DIGITS DIGITS "abcdef"
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SPACES " \t\r\n\v\f"
+#define UTF8_BOM "\xef\xbb\xbf"
 
 /* Formats into an array, cutting what does not fit. */
 #define FORMAT(array, ...) text_format(array, COUNT(array), __VA_ARGS__)
@@ -20,6 +22,9 @@ static inline bool streq(const char *a, const char *b) {
 
 /* What follows `prefix` in `text`, or NULL. */
 const char *skip_prefix(const char *text, const char *prefix);
+
+/* Cuts the spaces off its end in place, and points past those at its start. The caller keeps `text`. */
+char *text_trim(char *text);
 
 /* Whether `text` has `min` to `max` characters, all from `allowed`. */
 bool text_is(const char *text, const char *allowed, size_t min, size_t max);
@@ -41,6 +46,9 @@ char *text_printable(const char *text);
 
 /* How many single-character edits turn one into the other; SIZE_MAX for long texts. */
 size_t text_distance(const char *a, const char *b);
+
+/* Without empty, "." and ".." parts and outer slashes, as seen from a root that ".." cannot leave. */
+char *path_clean(const char *path);
 
 /* A growing list of owned strings, which always ends in NULL once it has an item. */
 struct strings {

@@ -57,7 +57,7 @@ json_t *json_texts(char *const *texts, size_t count) {
 
 int json_read_object(struct bytes text, json_t **out, struct error *err) {
     /* PowerShell, and editors on Windows, put a byte order mark first. */
-    size_t skip = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t skip = text.size >= 3 && memcmp(text.data, UTF8_BOM, 3) == 0 ? 3 : 0;
     while (skip < text.size && text.data[skip] && strchr(" \t\r\n", text.data[skip]))
         skip++;
     json_error_t problem = {0};

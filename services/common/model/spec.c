@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "model/credential.h"
 #include "model/policy.h"
+#include "model/template.h"
 #include "model/wire_error.h"
 #include "network/check.h"
 
@@ -18,26 +19,6 @@ bool node_id_valid(const char *text) {
 int api_key_check(const char *key, struct error *err) {
     if (!text_is(skip_prefix(key, "e2b_") ?: "", HEX_DIGITS, 40, 40))
         return error_set(err, ERR_UNAUTHORIZED, "an API key is \"e2b_\" and 40 lower-case hex digits");
-    return 0;
-}
-
-int template_ref_parse(const char *text, struct template_ref *out, struct error *err) {
-    text = *text ? text : DEFAULT_TEMPLATE;
-    struct template_ref ref = {0};
-    size_t length = strspn(text, LOWER DIGITS "._-");
-    const char *rest = text + length;
-    if (!*rest)
-        FORMAT(ref.tag, DEFAULT_TAG);
-    else if (*rest == ':' && text_is(rest + 1, LOWER UPPER DIGITS "._-", 1, sizeof ref.tag - 1))
-        FORMAT(ref.tag, "%s", rest + 1);
-    else if (*rest == '@' && digest_valid(rest + 1))
-        FORMAT(ref.digest, "%s", rest + 1);
-    if (length == 0 || length >= sizeof ref.name || (!*ref.tag && !*ref.digest))
-        return error_set(
-            err, -EINVAL,
-            "template \"%.100s\" is not NAME, NAME:TAG or NAME@sha256:HEX, with NAME in lower case", text);
-    memcpy(ref.name, text, length);
-    *out = ref;
     return 0;
 }
 
@@ -149,6 +130,27 @@ static int check_fork(const Berth__ForkSandbox *fork, struct error *err) {
     return policy_check(&(Berth__Policy){.ttl_ms = fork->ttl_ms}, err);
 }
 
+static int check_put_template(const Berth__PutTemplate *put, struct error *err) {
+    if (!*put->source == !*put->snapshot_id)
+        return error_set(err, -EINVAL, "give either source or snapshot_id");
+    if (*put->source && (!*put->name || put->config || put->resources))
+        return error_set(err, -EINVAL, "a source takes a name, and no config or resources");
+    if ((*put->name && template_name_check(put->name, err) < 0) || check_size(put->resources, err) < 0)
+        return err->code;
+    return template_config_check(put->config, err);
+}
+
+static int check_pool(const Berth__SetPool *pool, struct error *err) {
+    if (!*pool->template_ == !*pool->snapshot_id)
+        return error_set(err, -EINVAL, "give either template or snapshot_id");
+    if (*pool->snapshot_id && !id_valid(pool->snapshot_id, SNAPSHOT_ID_PREFIX))
+        return error_set(err, -EINVAL, "snapshot_id is malformed");
+    if (pool->size > POOL_SIZE_MAX)
+        return error_set(err, -EINVAL, "size must be at most %d", POOL_SIZE_MAX);
+    return template_ref_parse(pool->template_, &(struct template_ref){0}, err)
+               ?: check_size(pool->resources, err);
+}
+
 int command_check(const Berth__Command *command, struct error *err) {
     switch (command->action_case) {
     case BERTH__COMMAND__ACTION_CREATE:
@@ -158,6 +160,8 @@ int command_check(const Berth__Command *command, struct error *err) {
     case BERTH__COMMAND__ACTION_SNAPSHOT:
         if (command->snapshot->kind != KIND(FULL) && command->snapshot->kind != KIND(DISK))
             return error_set(err, -EINVAL, "kind must be full or disk");
+        if (command->snapshot->cache && command->snapshot->local)
+            return error_set(err, -EINVAL, "a build's step must be durable");
         return check_line("label", command->snapshot->label, LABEL_MAX, err);
     case BERTH__COMMAND__ACTION_UPDATE:
         if (check_size(command->update->resources, err) < 0 ||
@@ -167,6 +171,10 @@ int command_check(const Berth__Command *command, struct error *err) {
         return metadata_check(command->update->metadata, command->update->n_metadata, err);
     case BERTH__COMMAND__ACTION_SET_NETWORK_POLICY:
         return network_policy_check(command->set_network_policy->policy, err);
+    case BERTH__COMMAND__ACTION_PUT_TEMPLATE:
+        return check_put_template(command->put_template, err);
+    case BERTH__COMMAND__ACTION_SET_POOL:
+        return check_pool(command->set_pool, err);
     default:
         return 0;
     }

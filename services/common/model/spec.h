@@ -4,10 +4,9 @@
 #include "base/pb.h"
 #include "bus.pb-c.h"
 
-#define DEFAULT_TEMPLATE "base"
-#define DEFAULT_TAG "latest"
+#define GUEST_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define SNAPSHOT_ID_PREFIX "snap_"
-/* Whose data key encrypts base snapshots. */
+/* Whose data key encrypts the base snapshots of built-in templates. */
 #define SHARED_ORGANIZATION "org_shared"
 
 enum {
@@ -32,12 +31,6 @@ enum {
 #define ORIGIN(name) BERTH__ORIGIN__ORIGIN_##name
 #define KIND_NAME(kind) (pb_enum_name(&berth__kind__descriptor, kind).text)
 #define ORIGIN_NAME(origin) (pb_enum_name(&berth__origin__descriptor, origin).text)
-
-/* Exactly one of `tag` and `digest` is set. */
-struct template_ref {
-    char name[64], tag[64], digest[72];
-};
-int template_ref_parse(const char *text, struct template_ref *out, struct error *err);
 
 /* "sha256:" and 64 hex digits. */
 #define DIGEST_PREFIX "sha256:"

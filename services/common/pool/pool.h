@@ -1,8 +1,8 @@
 /*
  * A node's storage pool, which several programs share. Format 1:
  *
- *   cache/<hex>/disk         a template, by digest
- *   cache/<id>/memory        the memory of a base snapshot that came from the object store
+ *   cache/<hex>/disk         a built-in template, by digest
+ *   cache/<org>-<id>/        from the object store: a template's disk, or a base snapshot's memory
  *   images/<name>/           a snapshot: disk; memory, state and `changed` if it is full; and its
  *                            `record`, after which those files never change. A name is used once.
  *   vms/<id>/                one VM: disk, `platform`, the state that it last saved, an empty memory
@@ -48,6 +48,9 @@
 /* <node.pool_dir>/<area>/<id>/<file>; the last two may be empty. */
 struct path pool_path(const char *area, const char *id, const char *file);
 #define POOL_PATH(...) (pool_path(__VA_ARGS__).text)
+
+/* Of a stored snapshot's entry in the cache. */
+#define POOL_CACHE_NAME(organization_id, id) PATH("%s-%s", organization_id, id)
 
 /* A subvolume on btrfs, and a directory elsewhere. tree_remove() removes either. */
 int pool_make_directory(const char *path, mode_t mode, struct error *err);

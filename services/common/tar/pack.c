@@ -17,6 +17,7 @@ enum {
 
 struct packer {
     struct archive *archive;
+    const struct ignore *ignored;
     tar_write_fn *write;
     void *ctx;
     /* Its code is 0 until something fails. */
@@ -55,10 +56,14 @@ static int add_children(struct packer *packer, int directory, const char *prefix
 
 static int add(struct packer *packer, int parent, const char *name, const char *path, int depth) {
     struct stat status;
+    bool ignored = packer->ignored && ignore_matches(packer->ignored, path);
+    if (ignored && !ignore_has_exception_under(packer->ignored, path))
+        return 0;
     /* A file that has gone since it was listed is no part of the directory. */
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : error_errno(packer->err, "%s", path);
-    if (S_ISSOCK(status.st_mode) || S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
+    if ((ignored && !S_ISDIR(status.st_mode)) || S_ISSOCK(status.st_mode) || S_ISCHR(status.st_mode) ||
+        S_ISBLK(status.st_mode))
         return 0;
     bool opens = S_ISREG(status.st_mode) || S_ISDIR(status.st_mode);
     AUTO_CLOSE int fd = opens ? openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
@@ -75,7 +80,7 @@ static int add(struct packer *packer, int parent, const char *name, const char *
         packer->buffer[length] = '\0';
         archive_entry_copy_symlink(entry, (char *)packer->buffer);
     }
-    if (archive_write_header(packer->archive, entry) < ARCHIVE_WARN)
+    if (!ignored && archive_write_header(packer->archive, entry) < ARCHIVE_WARN)
         return archive_failed(packer, path);
     if (S_ISREG(status.st_mode))
         return add_content(packer, fd, status.st_size, path);
@@ -99,11 +104,12 @@ static int add_children(struct packer *packer, int directory, const char *prefix
     return 0;
 }
 
-int tar_pack(int directory, tar_write_fn *write, void *ctx, struct error *err) {
+int tar_pack(int directory, const struct ignore *ignored, tar_write_fn *write, void *ctx, struct error *err) {
     err->code = 0;
     AUTO_FREE struct packer *packer = NEW(struct packer);
     AUTO(archive_write_free_at) struct archive *archive = checked(archive_write_new());
     packer->archive = archive;
+    packer->ignored = ignored;
     packer->write = write;
     packer->ctx = ctx;
     packer->err = err;

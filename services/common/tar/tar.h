@@ -6,18 +6,19 @@
 
 #include <sys/types.h>
 
-#include "base/base.h"
+#include "tar/ignore.h"
 
 /* 0, or an error that ends the work. */
 typedef int tar_write_fn(void *ctx, const void *data, size_t size, struct error *err);
 /* The next bytes, which must last until the next call; 0 at the end; or an error. */
 typedef ssize_t tar_read_fn(void *ctx, const void **data, struct error *err);
 
-/* Follows no link, and enters neither /proc nor /sys. Sockets and devices are left out. */
-int tar_pack(int directory, tar_write_fn *write, void *ctx, struct error *err);
+/* Follows no link, and enters neither /proc nor /sys. Sockets and devices are left out, and so is what
+ * `ignored` says, which may be NULL. */
+int tar_pack(int directory, const struct ignore *ignored, tar_write_fn *write, void *ctx, struct error *err);
 
 /*
- * Takes plain or gzipped tar from anyone. The kernel resolves each name beneath `directory`, so no
+ * Takes plain, gzip or zstd tar from anyone. The kernel resolves each name beneath `directory`, so no
  * name or link can lead outside it. Modes are cut down to `mode_mask`.
  */
 int tar_unpack(int directory, mode_t mode_mask, tar_read_fn *read, void *ctx, struct error *err);

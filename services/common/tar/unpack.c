@@ -1,54 +1,25 @@
-#include <archive.h>
-#include <archive_entry.h>
 #include <linux/openat2.h>
-#include <sys/syscall.h>
 
 #include "base/draft.h"
 #include "base/fs.h"
 #include "base/text.h"
-#include "tar/tar.h"
-
-DEFINE_CLEANUP(struct archive, archive_read_free)
+#include "tar/reader.h"
 
 /* Past this many, directories that their owner may not write stay writable. */
 enum {
-    LATE_MODES_MAX = 20000,
-    RESOLVE_ATTEMPTS = 16
+    LATE_MODES_MAX = 20000
 };
 
 struct unpacker {
-    struct archive *archive;
+    struct tar_reader reader;
     int root;
     mode_t mode_mask;
-    tar_read_fn *read;
-    void *ctx;
-    /* Its code is 0 until something fails. */
-    struct error *err;
     /* "MODE PATH", for directories that must stay writable until they are filled. */
     struct strings late_modes;
 };
 
-static la_ssize_t on_read(struct archive *archive, void *arg, const void **data) {
-    struct unpacker *unpacker = arg;
-    ssize_t size = unpacker->read(unpacker->ctx, data, unpacker->err);
-    return MAX(size, -1);
-}
-
-static int archive_failed(struct unpacker *unpacker) {
-    return unpacker->err->code
-               ?: error_set(unpacker->err, -EINVAL, "the archive is damaged, or not tar: %s",
-                            archive_error_string(unpacker->archive) ?: "no reason is known");
-}
-
 static int open_beneath(int root, const char *path, int flags) {
-    struct open_how how = {.flags = flags | O_DIRECTORY | O_CLOEXEC,
-                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
-    int fd = -1;
-    /* The kernel gives up if anything on the machine was renamed while it followed a "..". */
-    for (int attempt = 0; attempt < RESOLVE_ATTEMPTS && (attempt == 0 || (fd < 0 && errno == EAGAIN));
-         attempt++)
-        fd = (int)syscall(SYS_openat2, root, *path ? path : ".", &how, sizeof how);
-    return fd;
+    return dir_open_resolved(root, path, flags, RESOLVE_BENEATH);
 }
 
 /* Opens the directory that holds `path`, making it if need be. `path` is cut at its last slash. */
@@ -85,21 +56,10 @@ static int open_parent(int root, char *path, const char **name) {
 static int make_file(struct unpacker *unpacker, struct archive_entry *entry, int parent, const char *name,
                      mode_t mode) {
     AUTO(draft_done) struct draft draft = DRAFT_NONE;
-    if (draft_open(&draft, parent) < 0)
+    if (draft_open(&draft, parent) < 0 || tar_write_content(&unpacker->reader, entry, draft.fd, 0) < 0)
         return -1;
-    const void *data;
-    size_t size;
-    la_int64_t offset;
-    for (int r; (r = archive_read_data_block(unpacker->archive, &data, &size, &offset)) != ARCHIVE_EOF;) {
-        if (r < ARCHIVE_WARN)
-            return archive_failed(unpacker);
-        if (lseek(draft.fd, offset, SEEK_SET) < 0 || write_all(draft.fd, data, size) < 0)
-            return -1;
-    }
     struct timespec times[2] = {{.tv_nsec = UTIME_OMIT},
                                 {archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)}};
-    if (ftruncate(draft.fd, archive_entry_size(entry)) < 0)
-        return -1;
     (void)futimens(draft.fd, times);
     return draft_commit(&draft, name, mode);
 }
@@ -145,40 +105,30 @@ static int make(struct unpacker *unpacker, struct archive_entry *entry, const ch
     if (type == AE_IFREG)
         return make_file(unpacker, entry, parent, name, mode);
     if (type != AE_IFLNK && type != AE_IFIFO)
-        return error_set(unpacker->err, -EINVAL, "the archive's entry %.300s is a device or socket", path);
+        return error_set(unpacker->reader.err, -EINVAL, "the archive's entry %.300s is a device or socket",
+                         path);
     (void)unlinkat(parent, name, 0);
     return type == AE_IFIFO ? mkfifoat(parent, name, mode)
                             : symlinkat(archive_entry_symlink(entry) ?: "", parent, name);
 }
 
 static int make_all(struct unpacker *unpacker) {
-    struct archive_entry *entry;
-    /* In the C locale a name that is not ASCII brings a warning, and is left as the bytes that it was. */
-    for (int r; (r = archive_read_next_header(unpacker->archive, &entry)) != ARCHIVE_EOF;) {
-        if (r != ARCHIVE_OK && r != ARCHIVE_WARN)
-            return archive_failed(unpacker);
-        const char *path = archive_entry_pathname(entry) ?: "";
-        if (!*path || strlen(path) >= PATH_MAX)
-            return error_set(unpacker->err, -EINVAL,
-                             "an entry of the archive has no name, or one that is too long");
+    for (struct archive_entry *entry; (entry = tar_next(&unpacker->reader));) {
+        const char *path = archive_entry_pathname(entry);
         if (make(unpacker, entry, path) == 0)
             continue;
-        if (unpacker->err->code == 0 && errno == EXDEV)
-            return error_set(unpacker->err, -EINVAL, "the archive's entry %.300s leads outside the directory",
-                             path);
-        return unpacker->err->code ?: error_errno(unpacker->err, "%.300s", path);
+        if (unpacker->reader.err->code == 0 && errno == EXDEV)
+            return error_set(unpacker->reader.err, -EINVAL,
+                             "the archive's entry %.300s leads outside the directory", path);
+        return unpacker->reader.err->code ?: error_errno(unpacker->reader.err, "%.300s", path);
     }
-    return 0;
+    return unpacker->reader.err->code;
 }
 
 int tar_unpack(int directory, mode_t mode_mask, tar_read_fn *read, void *ctx, struct error *err) {
-    err->code = 0;
-    AUTO(archive_read_free_at) struct archive *archive = checked(archive_read_new());
-    struct unpacker unpacker = {archive, directory, mode_mask, read, ctx, err};
-    if (archive_read_support_format_tar(archive) || archive_read_support_filter_gzip(archive) ||
-        archive_read_open(archive, &unpacker, NULL, on_read, NULL))
-        return archive_failed(&unpacker);
-    int r = make_all(&unpacker);
+    struct unpacker unpacker = {.root = directory, .mode_mask = mode_mask};
+    int r = tar_open(&unpacker.reader, read, ctx, err) ?: make_all(&unpacker);
+    tar_close(&unpacker.reader);
     /* Children first, since a directory's new mode may close it. */
     for (size_t i = unpacker.late_modes.count; i-- > 0;) {
         char *path;

@@ -1,10 +1,10 @@
-#include "client.h"
+#include "client/client.h"
 
 #include <stdarg.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
-#include "cli.h"
+#include "base/text.h"
 #include "http/url.h"
 #include "model/wire_error.h"
 
@@ -20,10 +20,13 @@ enum {
     RETRY_FOR_MS = 3000,
     RETRY_PAUSE_US = 100000,
     PROGRESS_MS = 10000,
+    REFUSALS_SHOWN = 5,
 };
 
+struct client_options client_options;
+
 static const char *base_url(void) {
-    const char *url = getenv("BERTH_URL");
+    const char *url = client_options.socket ? "http://localhost:80" : getenv("BERTH_URL");
     return url && *url ? url : DEFAULT_URL;
 }
 
@@ -34,10 +37,11 @@ static size_t collect(char *data, size_t unit, size_t size, void *arg) {
 }
 
 void request_add_header(struct request *request, const char *format, ...) {
-    char line[512];
+    AUTO_FREE char *line = NULL;
     va_list args;
     va_start(args, format);
-    (void)vsnprintf(line, sizeof line, format, args);
+    if (vasprintf(&line, format, args) < 0)
+        line = checked(NULL);
     va_end(args);
     request->headers = checked(curl_slist_append(request->headers, line));
     (void)curl_easy_setopt(request->curl, CURLOPT_HTTPHEADER, request->headers);
@@ -45,7 +49,7 @@ void request_add_header(struct request *request, const char *format, ...) {
 
 int request_prepare(struct request *request, const char *method, const char *path, const json_t *body,
                     struct error *err) {
-    const char *key = getenv("BERTH_API_KEY") ?: "", *base = base_url();
+    const char *key = client_options.key ?: getenv("BERTH_API_KEY") ?: "", *base = base_url();
     if (!*key)
         return error_set(err, ERR_UNAUTHORIZED, "BERTH_API_KEY is not set; " ENV_HINT);
     if (!text_is(key, LOWER UPPER DIGITS "_", 1, 256))
@@ -60,6 +64,7 @@ int request_prepare(struct request *request, const char *method, const char *pat
     AUTO_FREE char *url =
         xasprintf("%.*s%s", (int)(strlen(base) - (base[strlen(base) - 1] == '/')), base, path);
     (void)curl_easy_setopt(curl, CURLOPT_URL, url);
+    (void)curl_easy_setopt(curl, CURLOPT_ABSTRACT_UNIX_SOCKET, client_options.socket);
     (void)curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     (void)curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     (void)curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
@@ -124,6 +129,37 @@ int request_result(struct request *request, CURLcode code, json_t **out, struct 
     return 0;
 }
 
+void request_set_upload(struct request *request, curl_read_callback read, void *ctx, int64_t size) {
+    (void)curl_easy_setopt(request->curl, CURLOPT_UPLOAD, 1L);
+    (void)curl_easy_setopt(request->curl, CURLOPT_READFUNCTION, read);
+    (void)curl_easy_setopt(request->curl, CURLOPT_READDATA, ctx);
+    (void)curl_easy_setopt(request->curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)size);
+}
+
+struct streaming {
+    struct request *request;
+    answer_fn *take;
+    void *ctx;
+    struct error *err;
+    int outcome;
+};
+
+static size_t pass_on(char *data, size_t unit, size_t size, void *arg) {
+    struct streaming *streaming = arg;
+    if (!request_succeeded(streaming->request))
+        return collect(data, unit, size, streaming->request);
+    streaming->outcome = streaming->take(streaming->ctx, data, size, streaming->err);
+    return streaming->outcome ? 0 : size;
+}
+
+int request_stream(struct request *request, answer_fn *take, void *ctx, struct error *err) {
+    struct streaming streaming = {request, take, ctx, err};
+    (void)curl_easy_setopt(request->curl, CURLOPT_WRITEFUNCTION, pass_on);
+    (void)curl_easy_setopt(request->curl, CURLOPT_WRITEDATA, &streaming);
+    CURLcode code = curl_easy_perform(request->curl);
+    return streaming.outcome ?: request_result(request, code, NULL, err);
+}
+
 void request_done(struct request *request) {
     curl_easy_cleanup(request->curl);
     curl_slist_free_all(request->headers);
@@ -163,9 +199,10 @@ int api_operate(const char *method, const char *path, const json_t *body, json_t
             return error_from_json(err, json_member_text(operation, "terminal_error_code"),
                                    json_member_text(operation, "terminal_error"));
         int64_t waited_ms = clock_monotonic_ms() - began_at;
-        if (waited_ms >= note_after_ms && isatty(STDERR_FILENO)) {
-            cli_note("%s of %s is still %s after %jd s", json_member_text(operation, "kind"),
-                     json_member_text(*out, "sandbox_id"), state, (intmax_t)(waited_ms / SECOND_MS + 1));
+        if (waited_ms >= note_after_ms && client_options.progress) {
+            client_options.progress("%s of %s is still %s after %jd s", json_member_text(operation, "kind"),
+                                    json_member_text(*out, "sandbox_id"), state,
+                                    (intmax_t)(waited_ms / SECOND_MS + 1));
             note_after_ms = waited_ms + PROGRESS_MS;
         }
         json_t *latest;
@@ -214,4 +251,17 @@ int sandbox_resolve(const char *reference, struct id *out, struct error *err) {
         }
     }
     return error_set(err, ERR_NOT_FOUND, "no sandbox has the name or id \"%s\"", reference);
+}
+
+json_t *sandbox_refusals(const char *sandbox_id) {
+    AUTO_JSON json_t *page = NULL;
+    json_t *first = json_object(), *decision;
+    size_t index;
+    (void)api("GET", PATH("/v1/sandboxes/%s/egress-log?decision=deny", sandbox_id), NULL, &page,
+              &(struct error){0});
+    json_array_foreach (json_object_get(page, "data"), index, decision)
+        if (!json_object_get(first, json_member_text(decision, "host")) &&
+            json_object_size(first) < REFUSALS_SHOWN)
+            (void)json_object_set(first, json_member_text(decision, "host"), decision);
+    return first;
 }

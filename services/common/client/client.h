@@ -10,6 +10,14 @@
 /* The server could not be reached, or went away: the request may be worth repeating. */
 #define ERR_UNREACHABLE (-ECONNRESET)
 
+/* A program may set these before its first request. */
+extern struct client_options {
+    /* An abstract Unix socket and a key, in the place of those two variables. */
+    const char *socket, *key;
+    /* Is told of an operation that takes long. */
+    void (*progress)(const char *format, ...) PRINTF(1, 2);
+} client_options;
+
 /* One request. It starts out zeroed, and keeps its connection when it is used again. */
 struct request {
     CURL *curl;
@@ -26,6 +34,12 @@ void request_add_header(struct request *request, const char *format, ...) PRINTF
 bool request_succeeded(const struct request *request);
 /* Turns how a transfer ended into an error, or into its JSON. `out` may be NULL. */
 int request_result(struct request *request, CURLcode code, json_t **out, struct error *err);
+/* `size` is -1 if it is not known. */
+void request_set_upload(struct request *request, curl_read_callback read, void *ctx, int64_t size);
+/* Performs it, and passes a 2xx answer on in pieces until `take` returns anything but 0, which is then the
+ * result. */
+typedef int answer_fn(void *ctx, const void *data, size_t size, struct error *err);
+int request_stream(struct request *request, answer_fn *take, void *ctx, struct error *err);
 void request_done(struct request *request);
 
 /* A whole call. Lifecycle calls wait for their operation, and a call that fails in passing is repeated
@@ -39,3 +53,5 @@ int api_list(const char *path, json_t **out, struct error *err);
 
 /* From an id, a unique id prefix or a name. */
 int sandbox_resolve(const char *reference, struct id *out, struct error *err);
+/* The latest refusals in its egress log, by host, as far as they can be read. The caller frees the object. */
+json_t *sandbox_refusals(const char *sandbox_id);

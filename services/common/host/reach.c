@@ -1,4 +1,4 @@
-#include "reach.h"
+#include "host/reach.h"
 
 #include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>

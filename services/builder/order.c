@@ -1,0 +1,118 @@
+#include "order.h"
+
+#include "base/fs.h"
+#include "client/client.h"
+#include "model/template.h"
+#include "json/network.h"
+#include "json/template.h"
+
+enum {
+    OPTIONS_MAX = 1 << 20,
+    REGISTRIES_MAX = 64
+};
+
+struct order order;
+
+const char *order_text(const char *key) {
+    return json_member_text(order.options, key);
+}
+
+json_t *order_value(const char *key) {
+    json_t *value = json_object_get(order.options, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static void check_source(const struct fields *fields, bool has_archive) {
+    static const char *const OF_A_DOCKERFILE[] = {"dockerfile", "file", "target", "build_args"};
+    int sources = !!*field_text(fields, "from", 1024) + !!*field_text(fields, "sandbox_id", 63) +
+                  !!*field_text(fields, "snapshot_id", 63) + field_bool(fields, "archive", false);
+    bool builds = field(fields, "dockerfile") || (has_archive && !field_bool(fields, "archive", false));
+    if (fields->err->code == 0 && sources + builds != 1)
+        error_set(fields->err, -EINVAL,
+                  "give one source: a context or dockerfile, from, sandbox_id, snapshot_id or an archive");
+    if (field_bool(fields, "archive", false) && !has_archive)
+        field_refuse(fields, "archive", "needs the archive as the body, with the options in X-Build-Options");
+    for (size_t i = 0; !builds && i < COUNT(OF_A_DOCKERFILE); i++)
+        if (field(fields, OF_A_DOCKERFILE[i]))
+            field_refuse(fields, OF_A_DOCKERFILE[i], "goes only with a Dockerfile");
+    if (field(fields, "sandbox_id") && !id_valid(order_text("sandbox_id"), "sbx_"))
+        field_refuse(fields, "sandbox_id", "is malformed");
+    if (field(fields, "snapshot_id") && !id_valid(order_text("snapshot_id"), SNAPSHOT_ID_PREFIX))
+        field_refuse(fields, "snapshot_id", "is malformed");
+}
+
+static int check_options(bool has_archive, struct error *err) {
+    struct fields fields =
+        fields_open(order.options,
+                    "name from sandbox_id snapshot_id archive dockerfile file target build_args no_cache "
+                    "resources config network_policy credentials registries",
+                    err);
+    field_require(&fields, "name");
+    order.name = field_text(&fields, "name", 256);
+    check_source(&fields, has_archive);
+    (void)field_text(&fields, "dockerfile", OPTIONS_MAX);
+    (void)field_text(&fields, "file", PATH_MAX);
+    (void)field_text(&fields, "target", 256);
+    (void)field_bool(&fields, "no_cache", false);
+    (void)field_resources(&fields);
+    pb_free(field_template_config(&fields));
+    struct pairs arguments = field_pairs(&fields, "build_args");
+    pairs_done(&arguments);
+    AUTO(strings_done) struct strings credentials = {0};
+    field_texts(&fields, "credentials", SIZE_MAX, &credentials);
+    struct fields network = fields_nested(&fields, "network_policy", NETWORK_POLICY_FIELDS);
+    pb_free(field_network_policy(&network));
+    size_t index;
+    const json_t *item;
+    json_array_foreach (field_list(&fields, "registries", REGISTRIES_MAX), index, item) {
+        struct fields registry =
+            fields_item(&fields, "registries", item, index, "host username password plain_http");
+        field_require(&registry, "host");
+        (void)field_text(&registry, "host", 300);
+        (void)field_text(&registry, "username", 1024);
+        (void)field_text(&registry, "password", 16384);
+        (void)field_bool(&registry, "plain_http", false);
+    }
+    return err->code ?: template_name_check(order.name, err);
+}
+
+static ssize_t read_stdin(void *ctx, const void **data, struct error *err) {
+    static uint8_t buffer[128 * KIB];
+    *data = buffer;
+    size_t got = fread(buffer, 1, sizeof buffer, stdin);
+    return ferror(stdin) ? error_errno(err, "cannot read the body") : (ssize_t)got;
+}
+
+int order_read(struct error *err) {
+    AUTO_FREE char *line = NULL;
+    /* It stays, since the rest borrows from it. */
+    static json_t *envelope;
+    if (getline(&line, &(size_t){0}, stdin) < 0 || !(envelope = json_loads(line, 0, NULL)))
+        return error_set(err, -EPROTO, "berth-builder is run by berth-edge");
+    order.id = json_member_text(envelope, "id");
+    client_options.socket = json_member_text(envelope, "socket");
+    client_options.key = json_member_text(envelope, "key");
+
+    bool has_archive = json_is_true(json_object_get(envelope, "has_archive"));
+    AUTO_BYTES struct bytes body = {xcalloc(OPTIONS_MAX + 1, 1)};
+    if (!has_archive && (body.size = fread(body.data, 1, OPTIONS_MAX + 1, stdin)) > OPTIONS_MAX)
+        return error_set(err, -EINVAL,
+                         "the body is more than %d bytes; an archive needs the header X-Build-Options",
+                         OPTIONS_MAX);
+    if (json_read_object(has_archive ? TEXT_BYTES(json_member_text(envelope, "options")) : body,
+                         &order.options, err) < 0) {
+        /* jansson quotes the text near a fault, which may be a password. */
+        *(strstr(err->message, " near '") ?: strchr(err->message, '\0')) = '\0';
+        return error_set(err, -EINVAL, "%s %s",
+                         has_archive ? "X-Build-Options is"
+                                     : "without X-Build-Options the body must be JSON, and is",
+                         PATH("%s", err->message));
+    }
+    if (check_options(has_archive, err) < 0 || !has_archive)
+        return err->code;
+    if (!(order.files = tree_new(err)) || tree_add_archive(order.files, "", read_stdin, NULL, err) < 0)
+        return err->code;
+    for (const void *padding; read_stdin(NULL, &padding, err) > 0;)
+        continue;
+    return 0;
+}

@@ -1,0 +1,281 @@
+#include "builds.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "base/fs.h"
+#include "client/events.h"
+#include "commands.h"
+#include "crypto/crypto.h"
+#include "http/url.h"
+#include "model/wire_error.h"
+#include "transfer.h"
+
+#define BUILD_ROUTE "/v1/templates:build"
+
+enum {
+    OPTIONS_HEADER_MAX = 24 * 1024
+};
+
+/* ---- Options ---- */
+
+static json_t *registry_entry(json_t *registries, const char *host) {
+    size_t index;
+    json_t *entry;
+    json_array_foreach (registries, index, entry)
+        if (streq(json_member_text(entry, "host"), host))
+            return entry;
+    (void)json_array_append_new(registries, entry = json_pack("{so}", "host", json_text(host)));
+    return entry;
+}
+
+/* The file that `docker login` and `skopeo login` write. */
+static int read_logins(const char *path, json_t *registries, struct error *err) {
+    AUTO(bytes_wipe) struct bytes text = {0};
+    AUTO_JSON json_t *file = NULL;
+    if (read_given_file(path, MIB, &text, err) < 0)
+        return err->code;
+    if (json_read_object(text, &file, err) < 0 || !json_object_size(json_object_get(file, "auths")))
+        return error_set(err, -EINVAL, "%s is not JSON with logins under \"auths\"", path);
+    const char *key;
+    json_t *login;
+    json_object_foreach (json_object_get(file, "auths"), key, login) {
+        const char *encoded = json_member_text(login, "auth"),
+                   *start = strstr(key, "://") ? strstr(key, "://") + 3 : key;
+        AUTO(bytes_wipe) struct bytes pair = {0};
+        const uint8_t *colon = base64_decode(encoded, strlen(encoded), &pair) && pair.size
+                                   ? memchr(pair.data, ':', pair.size)
+                                   : NULL;
+        AUTO_FREE char *host = xmemdup(start, strcspn(start, "/"));
+        if (!colon)
+            cli_note("%s has no login of its own for %s", path, host);
+        else
+            (void)json_object_update_new(registry_entry(registries, host),
+                                         json_pack("{so so}", "username",
+                                                   json_lossy(pair.data, colon - pair.data), "password",
+                                                   json_lossy(colon + 1, pair.data + pair.size - colon - 1)));
+    }
+    return 0;
+}
+
+static void set_script(json_t *config, const char *key, const char *script) {
+    if (script)
+        (void)json_object_set_new(
+            config, key, *script ? json_pack("[sso]", "/bin/sh", "-c", json_text(script)) : json_array());
+}
+
+static int read_config(const struct arguments *arguments, json_t *config, struct error *err) {
+    int64_t port;
+    set_script(config, "command", option(arguments, "start"));
+    set_script(config, "ready_command", option(arguments, "ready"));
+    if (option(arguments, "ready-port") && !text_to_int(option(arguments, "ready-port"), 0, 65535, &port))
+        return error_set(err, -EINVAL, "--ready-port takes a port");
+    if (option(arguments, "ready-port"))
+        (void)json_object_set_new(config, "ready_port", json_integer(port));
+    return set_pairs(config, "env", arguments, err)
+               ?: set_texts(config, "user workdir ready-timeout", arguments, err);
+}
+
+static int read_options(const struct arguments *arguments, json_t *body, struct error *err) {
+    const struct strings *credentials = option_values(arguments, "credential"),
+                         *plain = option_values(arguments, "plain-http");
+    json_t *config = json_object(), *registries = json_array(), *policy = NULL;
+    (void)json_object_update_new(
+        body, json_pack("{so sb so so so}", "name", json_text(arguments->words.items[1]), "no_cache",
+                        !!option(arguments, "no-cache"), "config", config, "registries", registries,
+                        "credentials", json_texts(credentials->items, credentials->count)));
+    for (size_t i = 0; i < plain->count; i++)
+        (void)json_object_set_new(registry_entry(registries, plain->items[i]), "plain_http", json_true());
+    if (set_resources(body, arguments, err) < 0 || read_config(arguments, config, err) < 0 ||
+        set_texts(body, "target", arguments, err) < 0 ||
+        (option(arguments, "auth-file") &&
+         read_logins(option(arguments, "auth-file"), registries, err) < 0) ||
+        policy_from_options(arguments, &policy, err) < 0)
+        return err->code;
+    if (policy)
+        (void)json_object_set_new(body, "network_policy", policy);
+    return 0;
+}
+
+/* ---- Following ---- */
+
+/* Line ends, tabs and colours pass. Any other control could drive the terminal. */
+static void print_log(const json_t *text, FILE *to) {
+    const char *at = json_string_value(text), *end = at + json_string_length(text);
+    for (; at < end; at++) {
+        bool is_colour = skip_prefix(at, "\033[") && at[2 + strspn(at + 2, DIGITS ";")] == 'm';
+        bool is_control = (uint8_t)*at < ' ' || *at == 0x7f || (*at == '\xc2' && (uint8_t)at[1] < 0xa0);
+        if (!is_control || is_colour || (*at && strchr("\t\r\n", *at)))
+            (void)fputc(*at, to);
+        else
+            at += *at == '\xc2';
+    }
+    (void)fflush(to);
+}
+
+struct follower {
+    FILE *to;
+    json_t *ended;
+};
+
+static int on_event(void *arg, const json_t *event, struct error *err) {
+    struct follower *follower = arg;
+    if (streq(json_member_text(event, "type"), "ended")) {
+        follower->ended = json_incref((json_t *)event);
+        return EVENTS_ENOUGH;
+    }
+    if (json_member_int(event, "lost_bytes"))
+        cli_note("%jd bytes of the log are no longer kept", (intmax_t)json_member_int(event, "lost_bytes"));
+    if (json_object_get(event, "text"))
+        print_log(json_object_get(event, "text"), follower->to);
+    return 0;
+}
+
+/* The caller frees *ended. */
+static int follow(const char *id, FILE *to, json_t **ended, struct error *err) {
+    struct follower follower = {to};
+    if (events_follow(PATH("/v1/builds/%s/logs", id), on_event, &follower, err) < 0)
+        return err->code;
+    *ended = follower.ended;
+    (void)json_object_del(*ended, "type");
+    if (streq(json_member_text(*ended, "state"), "succeeded"))
+        return 0;
+    const char *step = json_member_text(*ended, "step");
+    return error_set(err, ERR_OPERATION_FAILED, "%s stopped%s%.120s: %s", id, *step ? " at " : "", step,
+                     *ended ? json_member_text(*ended, "error") : "its log has ended");
+}
+
+static sigset_t stop_signals;
+
+static void *await_signal(void *id) {
+    int number;
+    AUTO(request_done) struct request request = {0};
+    struct error err;
+    (void)sigwait(&stop_signals, &number);
+    /* A second one ends this process, and leaves the build to end by itself. */
+    (void)pthread_sigmask(SIG_UNBLOCK, &stop_signals, NULL);
+    if (request_prepare(&request, "POST", PATH("/v1/builds/%s:cancel", (char *)id), NULL, &err) < 0 ||
+        request_result(&request, curl_easy_perform(request.curl), NULL, &err) < 0)
+        cli_note("cannot cancel the build: %s", err.message);
+    for (request_done(&request);;)
+        (void)pause();
+    return NULL;
+}
+
+/* On a thread, which leaves this one to show how the build ends. */
+static void cancel_on_signal(const char *build_id) {
+    static struct id id;
+    pthread_t thread;
+    id = id_from(build_id);
+    sigemptyset(&stop_signals);
+    sigaddset(&stop_signals, SIGINT);
+    sigaddset(&stop_signals, SIGTERM);
+    (void)pthread_sigmask(SIG_BLOCK, &stop_signals, NULL);
+    if (pthread_create(&thread, NULL, await_signal, id.text) != 0)
+        (void)pthread_sigmask(SIG_UNBLOCK, &stop_signals, NULL);
+}
+
+static int see_through(const struct arguments *arguments, const json_t *build, struct error *err) {
+    const char *id = json_member_text(build, "id");
+    AUTO_JSON json_t *ended = NULL;
+    if (!option(arguments, "detach"))
+        cancel_on_signal(id);
+    int r = option(arguments, "detach") ? 0 : follow(id, stderr, &ended, err);
+    if (option(arguments, "json") && (ended || r == 0))
+        print_json(ended ?: build);
+    else if (r == 0)
+        puts(ended ? json_member_text(ended, "digest") : id);
+    return r;
+}
+
+int template_logs(const struct arguments *arguments, struct error *err) {
+    const char *word = arguments->words.items[1];
+    AUTO_FREE char *name = url_encode(word);
+    AUTO_JSON json_t *page = NULL;
+    AUTO_JSON json_t *ended = NULL;
+    if (!id_valid(word, "bld_") && api("GET", PATH("/v1/builds?limit=1&name=%s", name), NULL, &page, err) < 0)
+        return err->code;
+    const char *id = page ? json_member_text(json_array_get(json_object_get(page, "data"), 0), "id") : word;
+    return *id ? follow(id, stdout, &ended, err)
+               : error_set(err, ERR_NOT_FOUND, "there is no build of \"%s\"", word);
+}
+
+/* ---- Starting ---- */
+
+/* `path` is a directory, a file, or "-". */
+static int send_archive(const struct arguments *arguments, const json_t *body, const char *path,
+                        const struct ignore *ignored, struct error *err) {
+    AUTO_CLOSE int fd = streq(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE char *options = checked(json_dumps(body, JSON_COMPACT | JSON_ENSURE_ASCII));
+    AUTO_FREE char *header = xasprintf("X-Build-Options: %s", options);
+    struct transfer transfer = {fd, path, isatty(STDERR_FILENO), header};
+    AUTO_JSON json_t *build = NULL;
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return error_errno(err, "%s", path);
+    if (strlen(options) > OPTIONS_HEADER_MAX)
+        return error_set(err, -EINVAL, "the options come to more than %d bytes", OPTIONS_HEADER_MAX);
+    if (S_ISDIR(status.st_mode) && transfer_use_directory(&transfer, path, true, ignored, err) < 0)
+        return err->code;
+    return transfer_run(&transfer, "POST", BUILD_ROUTE,
+                        S_ISREG(status.st_mode) && !streq(path, "-") ? status.st_size : -1, &build, err)
+               ?: see_through(arguments, build, err);
+}
+
+/* One that lies in the context is named; any other is sent as text. */
+static int choose_dockerfile(const char *directory, const char *file, json_t *body, struct ignore *ignored,
+                             struct error *err) {
+    AUTO_FREE char *root = realpath(directory, NULL);
+    AUTO_FREE char *path = realpath(file ?: PATH("%s/Dockerfile", directory), NULL);
+    const char *inside = root && path ? skip_prefix(path, PATH("%s/", root)) : NULL;
+    AUTO_BYTES struct bytes text = {0};
+    ignore_spare(ignored, inside ?: "dockerfile");
+    ignore_spare(ignored, ".dockerignore");
+    if (inside || (!file && !path))
+        return set_text(body, "file", inside, err);
+    if (read_given_file(file ?: path, OPTIONS_HEADER_MAX, &text, err) < 0)
+        return err->code;
+    return set_text(body, "dockerfile", memchr(text.data, 0, text.size) ? "\xff" : (char *)text.data, err);
+}
+
+int template_build(const struct arguments *arguments, struct error *err) {
+    const char *directory = arguments->words.items[2];
+    AUTO_JSON json_t *body = json_object();
+    AUTO_JSON json_t *pairs = json_object();
+    AUTO_BYTES struct bytes patterns = {0};
+    AUTO(ignore_done) struct ignore ignored = {0};
+    if (access(PATH("%s/.dockerignore", directory), F_OK) == 0 &&
+        (read_given_file(PATH("%s/.dockerignore", directory), IGNORE_FILE_MAX, &patterns, err) < 0 ||
+         ignore_parse(&ignored, patterns, err) < 0))
+        return err->code;
+    if (read_options(arguments, body, err) < 0 || set_pairs(pairs, "build-arg", arguments, err) < 0 ||
+        choose_dockerfile(directory, option(arguments, "file"), body, &ignored, err) < 0)
+        return err->code;
+    (void)json_object_set(body, "build_args", json_object_get(pairs, "build-arg"));
+    return send_archive(arguments, body, directory, &ignored, err);
+}
+
+int template_import(const struct arguments *arguments, struct error *err) {
+    const char *source = arguments->words.items[2], *sandbox = option(arguments, "sandbox"),
+               *snapshot = option(arguments, "snapshot");
+    AUTO_JSON json_t *body = json_object();
+    AUTO_JSON json_t *build = NULL;
+    struct id id;
+    if (!!source + !!sandbox + !!snapshot != 1)
+        return error_set(err, -EINVAL,
+                         "import takes one of: an image, a template or an archive; --sandbox; --snapshot");
+    if (read_options(arguments, body, err) < 0)
+        return err->code;
+    /* A directory counts only if it is an OCI layout, so that one of the same name does not hide an image. */
+    struct stat status;
+    if (source && (streq(source, "-") || strchr("./", *source) || strstr(source, ".tar") ||
+                   (stat(source, &status) == 0 &&
+                    (!S_ISDIR(status.st_mode) || access(PATH("%s/index.json", source), F_OK) == 0)))) {
+        (void)json_object_set_new(body, "archive", json_true());
+        return send_archive(arguments, body, source, NULL, err);
+    }
+    int r = source    ? set_text(body, "from", source, err)
+            : sandbox ? sandbox_resolve(sandbox, &id, err) ?: set_text(body, "sandbox_id", id.text, err)
+                      : snapshot_resolve(snapshot, NULL, &id, err) ?: set_text(body, "snapshot_id", id.text, err);
+    return r ?: api("POST", BUILD_ROUTE, body, &build, err) ?: see_through(arguments, build, err);
+}

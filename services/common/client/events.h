@@ -1,0 +1,14 @@
+/* Reads one of the API's streams of server-sent events, and resumes it after a break. */
+#pragma once
+
+#include "client/client.h"
+
+enum {
+    EVENTS_ENOUGH = 1
+};
+
+/* The event has been given its `id`. Returns 0 for more, EVENTS_ENOUGH, or an error. */
+typedef int event_taker_fn(void *ctx, const json_t *event, struct error *err);
+
+/* Returns what `take` last did, which is 0 if the stream has ended by itself. */
+int events_follow(const char *path, event_taker_fn *take, void *ctx, struct error *err);

@@ -1,0 +1,26 @@
+/* Writes builds' rows and logs, and clears up after builds that have ended or lost their edge. */
+#pragma once
+
+#include "call.h"
+
+#define BUILD_ID_PREFIX "bld_"
+
+struct build_news {
+    struct id id, organization_id, project_id;
+    char name[128], step[256], digest[80];
+    const char *state;
+    struct error failure;
+    /* Output that is not written yet, and the offset just past it. */
+    struct evbuffer *log;
+    int64_t log_end;
+    bool is_new;
+
+    /* The results: it has been asked to stop; or its row is another run's, or has been given up. */
+    bool canceled, disowned;
+};
+
+/* In a transaction. */
+void build_record(struct db *db, struct build_news *news);
+
+/* Now, and from then on every few seconds. */
+void builds_sweep(void);

@@ -1,0 +1,174 @@
+#include "templates.h"
+
+#include "channel/message.h"
+#include "command.h"
+#include "db/template.h"
+#include "page.h"
+#include "json/template.h"
+
+#define TAGS_OF_T                                                                                            \
+    "(SELECT coalesce(json_object_agg(tag, digest ORDER BY tag), '{}') FROM template_tags WHERE template_id = t.id) AS tags"
+
+static json_t *json_column(struct row row, const char *column) {
+    return json_loads(row_text(row, column), 0, NULL) ?: json_object();
+}
+
+static json_t *summary_json(struct row row) {
+    return json_pack("{ss sb so}", "name", row_text(row, "name"), "built_in", row_bool(row, "built_in"),
+                     "tags", json_column(row, "tags"));
+}
+
+static int select_page(struct db *db, struct call *call, struct error *err) {
+    int64_t limit, cursor;
+    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
+        page_check_filters(call, "", NULL, err) < 0)
+        return err->code;
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT id AS position, name, organization_id IS NULL AS built_in, " TAGS_OF_T
+        " FROM templates t WHERE (organization_id = $1 OR organization_id IS NULL) AND id < $2 ORDER BY id DESC LIMIT $3",
+        DB_TEXT(call->organization_id.text), DB_INT(cursor), DB_INT(limit + 1));
+    call->result = page_of_rows(rows, limit, summary_json);
+    return 0;
+}
+
+void serve_list_templates(struct call *call) {
+    call_db(call, select_page, call_answer_result);
+}
+
+static int describe(struct db *db, struct call *call, const char *reference, struct error *err) {
+    struct release release = {0};
+    if (release_find(db, call->organization_id.text, reference, &release, err) < 0)
+        return err->code;
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT t.name, t.id IS NOT NULL AND t.organization_id IS NULL AS built_in, " TAGS_OF_T ", content,"
+        "  EXISTS (SELECT FROM template_releases WHERE digest = $2) AS named"
+        " FROM (VALUES (1)) one LEFT JOIN templates t ON t.id = $1 LEFT JOIN releases ON digest = $2",
+        DB_INT(release.template_id), DB_TEXT(release.digest));
+    AUTO_ROWS PGresult *history = db_query(
+        db,
+        "SELECT digest, micros(created_at) AS at FROM template_releases WHERE template_id = $1 ORDER BY created_at DESC LIMIT $2",
+        DB_INT(release.template_id), DB_INT(PAGE_MAX));
+    json_t *releases = json_array();
+    ROW_FOREACH (row, history)
+        (void)json_array_append_new(releases, json_pack("{ss so}", "digest", row_text(row, "digest"),
+                                                        "created_at", json_time(row_int(row, "at"))));
+    struct row row = FIRST_ROW(rows);
+    AUTO_PB Berth__Release *content = row_message(row, "content", &berth__release__descriptor);
+    call->result = summary_json(row);
+    (void)json_object_update_new(
+        call->result,
+        json_pack("{ss sb so so so}", "digest", release.digest, "named", row_bool(row, "named"), "resources",
+                  json_resources(&release.resources), "config",
+                  json_template_config(content ? content->config : NULL), "releases", releases));
+    return 0;
+}
+
+/* Clients may have escaped its ":" or "@". It lasts as long as `holder`, which starts out zeroed. */
+static char *reference_of(const struct call *call, struct query *holder) {
+    AUTO_FREE char *text = xasprintf("=%s", call->path_rest);
+    return query_parse(text, holder, &(struct error){0}) == 0 && holder->count == 1 ? holder->params[0].value
+                                                                                    : "?";
+}
+
+static int select_one(struct db *db, struct call *call, struct error *err) {
+    AUTO(query_done) struct query holder = {0};
+    return describe(db, call, reference_of(call, &holder), err);
+}
+
+void serve_get_template(struct call *call) {
+    call_db(call, select_one, call_answer_result);
+}
+
+static int select_made(struct db *db, struct call *call, struct error *err) {
+    AUTO_ROWS PGresult *rows =
+        db_query(db, "SELECT result ->> 'digest' AS digest FROM operations WHERE id = $1",
+                 DB_TEXT(call->path_id.text));
+    const char *name = json_member_text(call->body, "name");
+    AUTO_FREE char *reference = xasprintf("%.*s%s%s", (int)strcspn(name, ":"), name, *name ? "@" : "",
+                                          row_text(FIRST_ROW(rows), "digest"));
+    call->status = 201;
+    return describe(db, call, reference, err);
+}
+
+static void answer_made(struct call *call) {
+    call_db(call, select_made, call_answer_result);
+}
+
+void serve_put_template(struct call *call) {
+    struct error err;
+    struct fields fields = fields_open(call->body, "name source snapshot_id resources config", &err);
+    Berth__Resources resources = field_resources(&fields);
+    AUTO_PB Berth__TemplateConfig *config = field_template_config(&fields);
+    Berth__PutTemplate put = BERTH__PUT_TEMPLATE__INIT;
+    put.name = field_text(&fields, "name", 256);
+    put.source = field_text(&fields, "source", 256);
+    put.snapshot_id = field_text(&fields, "snapshot_id", 63);
+    put.resources = field(&fields, "resources") ? &resources : NULL;
+    put.config = config;
+    command_submit_checked(call, COMMAND(PUT_TEMPLATE, put_template, &put), answer_made, &err);
+}
+
+static void answer_ok(struct call *call) {
+    call_answer(call, 200, json_pack("{sb}", "ok", true));
+}
+
+void serve_delete_template(struct call *call) {
+    AUTO(query_done) struct query holder = {0};
+    Berth__DeleteTemplate action = BERTH__DELETE_TEMPLATE__INIT;
+    action.template_ = reference_of(call, &holder);
+    struct error err = {0};
+    (void)template_ref_parse(action.template_, &(struct template_ref){0}, &err);
+    command_submit_checked(call, COMMAND(DELETE_TEMPLATE, delete_template, &action), answer_ok, &err);
+}
+
+void serve_prune_builds(struct call *call) {
+    struct error err;
+    (void)fields_open(call->body, "", &err);
+    command_submit_checked(call, COMMAND(PRUNE_BUILDS, prune_builds, PB_EMPTY), answer_ok, &err);
+}
+
+/* ---- Pools ---- */
+
+static json_t *pool_json(struct row row) {
+    static const char *const SIZES[] = {"vcpu", "memory_mib", "disk_mib"};
+    json_t *resources = json_object();
+    for (size_t i = 0; i < COUNT(SIZES); i++)
+        if (row_int(row, SIZES[i]))
+            (void)json_object_set_new(resources, SIZES[i], json_integer(row_int(row, SIZES[i])));
+    return json_pack("{so so so sI sI}", "template", json_text_or_null(row_text(row, "template")),
+                     "snapshot_id", json_text_or_null(row_text(row, "snapshot_id")), "resources", resources,
+                     "size", (json_int_t)row_int(row, "size"), "ready", (json_int_t)row_int(row, "ready"));
+}
+
+static int select_pools(struct db *db, struct call *call, struct error *err) {
+    int64_t limit, cursor;
+    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
+        page_check_filters(call, "", NULL, err) < 0)
+        return err->code;
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT *, (SELECT sum(cardinality(array_positions(warm, stock))) FROM nodes WHERE seen_at > now() - interval '30 s') AS ready"
+        " FROM warm_pools WHERE project_id = $1 AND position < $2 ORDER BY position DESC LIMIT $3",
+        DB_TEXT(call->project_id.text), DB_INT(cursor), DB_INT(limit + 1));
+    call->result = page_of_rows(rows, limit, pool_json);
+    return 0;
+}
+
+void serve_list_pools(struct call *call) {
+    call_db(call, select_pools, call_answer_result);
+}
+
+void serve_set_pool(struct call *call) {
+    struct error err;
+    struct fields fields = fields_open(call->body, "template snapshot_id resources size", &err);
+    field_require(&fields, "size");
+    Berth__Resources resources = field_resources(&fields);
+    Berth__SetPool pool = BERTH__SET_POOL__INIT;
+    pool.template_ = field_text(&fields, "template", 256);
+    pool.snapshot_id = field_text(&fields, "snapshot_id", 63);
+    pool.resources = &resources;
+    pool.size = field_int(&fields, "size", 0, POOL_SIZE_MAX, 0);
+    command_submit_checked(call, COMMAND(SET_POOL, set_pool, &pool), answer_ok, &err);
+}

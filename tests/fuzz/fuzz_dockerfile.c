@@ -1,0 +1,30 @@
+/* What a build reads as text: a Dockerfile with its words, .dockerignore, an image's name and a registry's
+ * challenge. */
+#include "fuzz.h"
+#include "services/builder/dockerfile.h"
+#include "services/builder/reference.h"
+#include "services/builder/words.h"
+#include "tar/ignore.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    AUTO_BYTES struct bytes text = {xmemdup(data, size), size};
+    AUTO(dockerfile_done) struct dockerfile dockerfile = {0};
+    AUTO(ignore_done) struct ignore ignore = {0};
+    AUTO_JSON json_t *variables = json_pack("{ss ss}", "A", "a b", "B", "");
+    const char *whole = (char *)text.data;
+    struct error err;
+    if (dockerfile_parse(text, &dockerfile, &err) == 0)
+        for (size_t i = 0; i < dockerfile.count; i++)
+            assert(*dockerfile.instructions[i].text && dockerfile.instructions[i].line > 0);
+    free(word_expand(whole, (struct scope){variables, '\\', size % 2}, &err));
+    free(challenge_parameter(whole, "realm"));
+
+    struct reference reference;
+    if (reference_parse(whole, "registry.example.com", &reference, &err) == 0)
+        assert(!strpbrk(reference.repository, " ?#%") && !strstr(reference.repository, "/.."));
+    AUTO_FREE char *path = path_clean(whole + strlen(whole) / 2);
+    assert(*path != '/' && !strstr(path, "//") && !skip_prefix(path, "../") && !strstr(path, "/../"));
+    if (ignore_parse(&ignore, text, &err) == 0)
+        (void)(ignore_matches(&ignore, path) + ignore_has_exception_under(&ignore, path));
+    return 0;
+}
