@@ -25,7 +25,8 @@ def _build(stack: Stack, name: str, context: Path, *options: str) -> None:
 
 def _measure_rebuild(stack: Stack, context: Path) -> None:
     (context / "Dockerfile").write_text(DOCKERFILE)
-    first, again = [], []
+    first: list[float] = []
+    again: list[float] = []
     for sample in range(BUILDS):
         for number in range(100):
             (context / f"module{number}.py").write_text(f"values = {list(range(sample, 500))}\n")

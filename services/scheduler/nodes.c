@@ -42,8 +42,8 @@ int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct
                                                   row_int(row, "used_mib"),
                                                   row_int(row, "max_sandboxes"),
                                                   row_int(row, "used_sandboxes"),
-                                                  row_bool(row, "kvm"),
                                                   row_text(row, "platform"),
+                                                  row_bool(row, "kvm"),
                                                   row_bool(row, "warm"),
                                                   row_bool(row, "has_template")};
         int chosen = placement_choose(nodes, PQntuples(rows), demand, err);

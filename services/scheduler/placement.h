@@ -9,8 +9,8 @@ struct candidate {
     const char *pressure;
     int64_t memory_mib, capacity_mib, used_mib;
     int64_t max_sandboxes, used_sandboxes;
-    bool kvm;
     const char *platform;
+    bool kvm;
     /* It has a warm VM of the kind that is asked for; it has booted the template. */
     bool warm, has_template;
 };

@@ -136,16 +136,11 @@ static void placement_prefers_a_warm_vm_then_the_snapshot_then_the_template_then
         size_t count = draw_below(COUNT(nodes) + 1);
         int64_t best = -1, scores[COUNT(nodes)] = {0};
         for (size_t i = 0; i < count; i++) {
-            nodes[i] = (struct candidate){NAMES[i],
-                                          draw_below(8) ? "" : "low",
-                                          draw_below(9),
-                                          draw_below(20),
-                                          draw_below(12),
-                                          3,
-                                          draw_below(4),
-                                          draw_below(2),
-                                          PLATFORMS[draw_below(2)],
-                                          draw_below(4) == 0,
+            nodes[i] = (struct candidate){NAMES[i],          draw_below(8) ? "" : "low",
+                                          draw_below(9),     draw_below(20),
+                                          draw_below(12),    3,
+                                          draw_below(4),     PLATFORMS[draw_below(2)],
+                                          draw_below(2),     draw_below(4) == 0,
                                           draw_below(3) == 0};
             scores[i] = (nodes[i].warm                     ? 300
                          : streq(NAMES[i], demand.node_id) ? 200
