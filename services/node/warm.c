@@ -194,6 +194,8 @@ static void on_source(void *arg, const struct error *err) {
     if (err) {
         pool->creates = 0;
         back_off(pool);
+        /* Unlike a VM that was lost, this would fail again at once. */
+        pool->retry_at = MAX(pool->retry_at, clock_monotonic_ms() + RETRY_MS);
     }
     watch_after(&warm.timer, 0, refill, NULL);
 }

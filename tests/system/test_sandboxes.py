@@ -9,6 +9,7 @@ import pytest
 from api import Api, Sandbox, wait_until
 from egress import add_credential
 from stack import VMM
+from templates import attempt
 
 
 @pytest.mark.core
@@ -242,6 +243,7 @@ def test_another_organization_sees_nothing_on_any_route(stack, api):
     ids = {"sandboxes": sandbox.id, "operations": accepted["operation_id"], "sessions": process.id}
     ids["snapshots"] = sandbox.snapshot()
     ids["credentials"] = add_credential(api, "seen-by-one", "token", scope={"level": "organization"})["id"]
+    ids["builds"] = attempt(api, name="unmade", **{"from": "absent"})["id"]
     for template, item in api.document["paths"].items():
         for method in set(item) - {"parameters"} if "{id}" in template else []:
             path = template.format(id=ids[template.split("/")[2]], process_id=process.id, port=80, path="x")

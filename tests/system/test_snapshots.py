@@ -208,7 +208,7 @@ def test_children_and_sleepers_outlive_their_parent_and_template(stack, api):
     stack.sql("""
         INSERT INTO templates (name) VALUES ('doomed');
         INSERT INTO template_releases SELECT t.id, digest, disk_mib FROM templates t, template_releases
-            WHERE name = 'doomed';
+            WHERE name = 'doomed' AND template_id = (SELECT id FROM templates WHERE name = 'base');
         INSERT INTO template_tags SELECT id, 'latest', digest FROM templates JOIN template_releases ON template_id = id
             WHERE name = 'doomed'""")
     parent = api.create(template="doomed")
