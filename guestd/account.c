@@ -5,6 +5,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "model/wire_error.h"
 
 DEFINE_CLEANUP(FILE, fclose)
 
@@ -77,7 +78,35 @@ int account_find(const char *user_and_group, struct account *out, struct error *
     return 0;
 }
 
+int account_find_for_e2b(const char *user_and_group, struct account *out, struct error *err) {
+    if ((*user_and_group || account_find("user", out, err) < 0) && account_find(user_and_group, out, err) < 0)
+        return err->code = ERR_UNAUTHORIZED;
+    out->expands_tilde = true;
+    return 0;
+}
+
+struct owner_name account_name(uid_t uid) {
+    struct account account;
+    struct owner_name name;
+    FORMAT(name.text, "%s", find_entry("", uid, &account) ? account.name : PATH("%u", uid));
+    return name;
+}
+
+struct owner_name group_name(gid_t gid) {
+    AUTO_BYTES struct bytes content = {0};
+    AUTO(fclose_at) FILE *table = open_table("/etc/group", &content);
+    char buffer[16384];
+    struct group entry, *found = NULL;
+    while (table && fgetgrent_r(table, &entry, buffer, sizeof buffer, &found) == 0 && entry.gr_gid != gid)
+        continue;
+    struct owner_name name;
+    FORMAT(name.text, "%s", found ? found->gr_name : PATH("%u", gid));
+    return name;
+}
+
 char *account_path(const struct account *account, const char *path) {
+    if (account->expands_tilde && (streq(path, "~") || skip_prefix(path, "~/")))
+        return xasprintf("%s%s", account->home, path + 1);
     return *path == '/' ? xstrdup(path)
                         : xasprintf("%s%s%s", account->home, streq(account->home, "/") ? "" : "/", path);
 }

@@ -39,9 +39,11 @@ static int serve_prepare(struct stream *stream, const Berth__Guest__Request *req
 static int serve_configure(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     if (request->configure->drop_streams)
         stream_fail_others(stream, &(struct error){ERR_SERVICE_UNAVAILABLE, "the caller has gone"});
+    if (identity_apply(request->configure, err) < 0)
+        return err->code;
     if (*request->configure->sandbox_id)
         stats_start(request->configure->sample_ms);
-    return identity_apply(request->configure, err) ?: respond_end(stream, NULL);
+    return respond_end(stream, NULL);
 }
 
 static int flush_in_thread(void *stream, struct error *err) {
@@ -88,6 +90,7 @@ static serve_fn *const SERVERS[] = {
     [BERTH__GUEST__REQUEST__KIND_FILE] = serve_file,
     [BERTH__GUEST__REQUEST__KIND_CONNECT] = serve_connect,
     [BERTH__GUEST__REQUEST__KIND_STATS] = serve_stats,
+    [BERTH__GUEST__REQUEST__KIND_PAST_STATS] = serve_past_stats,
 };
 
 static void on_first_message(void *stream, const void *data, size_t size) {

@@ -1,6 +1,7 @@
 /* Reading and writing files and archives. */
 #include <libgen.h>
 #include <linux/magic.h>
+#include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
 
@@ -92,6 +93,26 @@ static int follow_links(const char *path, struct path *out, struct error *err) {
     return error_set(err, -ELOOP, "%.300s: %s", path, strerror(ELOOP));
 }
 
+static int receive_into(struct job *job, int fd, const char *path, struct error *err) {
+    const void *data;
+    for (ssize_t size; (size = job_receive_data(job, &data, err)) != 0;)
+        if (size < 0 || write_all(fd, data, size) < 0)
+            return size < 0 ? (int)size : error_errno(err, "cannot write %.300s", path);
+    return 0;
+}
+
+/* So that a watcher sees a write, as E2B's clients expect. The file becomes the account's. */
+static int write_in_place(struct job *job, const Berth__Guest__File *request, const char *path,
+                          struct error *err) {
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
+    if (fd < 0)
+        return error_errno(err, "cannot write %.300s", path);
+    (void)!fchown(fd, setfsuid(-1), setfsgid(-1));
+    if (file_set_metadata(fd, request->metadata, request->n_metadata) < 0)
+        return error_errno(err, "cannot set the metadata of %.300s", path);
+    return receive_into(job, fd, path, err) ?: file_send_entry(job, path, err);
+}
+
 int file_write_content(struct job *job, const Berth__Guest__File *request, const char *path,
                        struct error *err) {
     struct path target;
@@ -111,14 +132,14 @@ int file_write_content(struct job *job, const Berth__Guest__File *request, const
     const char *parent = dirname(copy.text);
     if (file_make_directories(parent, err) < 0)
         return err->code;
+    if (request->e2b)
+        return write_in_place(job, request, path, err);
     AUTO_CLOSE int directory = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
     AUTO(draft_done) struct draft draft = DRAFT_NONE;
     if (directory < 0 || draft_open(&draft, directory) < 0)
         return error_errno(err, "cannot write %.300s", path);
-    const void *data;
-    for (ssize_t size; (size = job_receive_data(job, &data, err)) != 0;)
-        if (size < 0 || write_all(draft.fd, data, size) < 0)
-            return size < 0 ? (int)size : error_errno(err, "cannot write %.300s", path);
+    if (receive_into(job, draft.fd, path, err) < 0)
+        return err->code;
 
     /* What it replaces passes on its owner, where the account may give files away, and its mode. */
     if (replaces)

@@ -10,23 +10,6 @@ char *path_join(const char *directory, const char *name) {
     return xasprintf("%s%s%s", directory, directory[strlen(directory) - 1] == '/' ? "" : "/", name);
 }
 
-int file_send_entry(struct job *job, const char *path, struct error *err) {
-    struct stat status;
-    char target[PATH_MAX];
-    if (lstat(path, &status) < 0)
-        return error_errno(err, "%.300s", path);
-    ssize_t target_length = S_ISLNK(status.st_mode) ? readlink(path, target, sizeof target) : 0;
-    Berth__Guest__Entry entry = BERTH__GUEST__ENTRY__INIT;
-    entry.path = pb_bytes(path, strlen(path));
-    entry.mode = status.st_mode;
-    entry.size = status.st_size;
-    entry.modified_at = status.st_mtim.tv_sec * 1000000 + status.st_mtim.tv_nsec / 1000;
-    entry.uid = status.st_uid;
-    entry.gid = status.st_gid;
-    entry.symlink_target = pb_bytes(target, MAX(target_length, 0));
-    return job_send(job, GUEST_RESPONSE(ENTRY, entry, &entry), err);
-}
-
 int file_make_directories(const char *path, struct error *err) {
     struct stat status;
     if (stat(path, &status) == 0)
@@ -49,7 +32,11 @@ static int file_stat(struct job *job, const Berth__Guest__File *request, const c
 
 static int file_mkdir(struct job *job, const Berth__Guest__File *request, const char *path,
                       struct error *err) {
-    bool existed = access(path, F_OK) == 0;
+    struct stat old;
+    bool existed = stat(path, &old) == 0;
+    if (request->e2b && existed)
+        return S_ISDIR(old.st_mode) ? error_set(err, -EEXIST, "the directory %.300s exists", path)
+                                    : error_set(err, -EINVAL, "%.300s exists, and is not a directory", path);
     if (request->recursive && file_make_directories(path, err) < 0)
         return err->code;
     if ((!request->recursive && mkdir(path, 0755) < 0) ||
@@ -104,6 +91,9 @@ static file_fn *const ACTIONS[] = {
     [ACTION(READ_ARCHIVE)] = file_read_archive,
     [ACTION(WRITE_ARCHIVE)] = file_write_archive,
     [ACTION(WATCH)] = file_watch,
+    [ACTION(KEEP_WATCH)] = file_keep_watch,
+    [ACTION(POLL_WATCH)] = file_poll_watch,
+    [ACTION(DROP_WATCH)] = file_poll_watch,
     [ACTION(APPLY_LAYER)] = file_write_layer,
     [ACTION(MERGE_LAYER)] = file_write_layer,
 };
@@ -123,5 +113,10 @@ static int run(struct job *job, const Berth__Guest__Request *request, struct err
 int serve_file(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     if ((size_t)request->file->action >= COUNT(ACTIONS))
         return error_set(err, ERR_FAILED_PRECONDITION, "this sandbox's guestd is too old for that request");
-    return job_start(stream, request, identity_user(request->file->user), run, err);
+    Berth__Guest__File file = *request->file;
+    const char *workdir =
+        identity()->config && *identity()->config->workdir ? identity()->config->workdir : "~";
+    if (file.e2b && file.path.len == 0)
+        file.path = pb_bytes(workdir, strlen(workdir));
+    return job_start(stream, GUEST_REQUEST(FILE, file, &file), identity_user(file.user), run, err);
 }

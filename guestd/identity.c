@@ -5,9 +5,11 @@
 #include <time.h>
 
 #include "base/fs.h"
+#include "base/loop.h"
 #include "base/pb.h"
 #include "base/text.h"
 #include "boot.h"
+#include "model/template.h"
 #include "trust.h"
 
 /* Where Debian puts the machine's own name in /etc/hosts. */
@@ -60,6 +62,17 @@ static void record_hostname(const char *name) {
     overwrite("/etc/hostname", line);
 }
 
+/* For a start command, which ran before there was a sandbox. */
+static void publish_environment(const Berth__Guest__Configure *configure) {
+    AUTO_BUFFER struct evbuffer *text = checked(evbuffer_new());
+    (void)evbuffer_add_printf(text, "BERTH_SANDBOX_ID=%s%c", configure->sandbox_id, 0);
+    for (size_t i = 0; configure->env && i < configure->env->n_variables; i++)
+        (void)evbuffer_add_printf(text, "%s=%s%c", configure->env->variables[i]->key,
+                                  configure->env->variables[i]->value, 0);
+    (void)file_replace("/run/berth.environ", evbuffer_pullup(text, -1), evbuffer_get_length(text), 0644,
+                       false, &(struct error){0});
+}
+
 int identity_apply(const Berth__Guest__Configure *configure, struct error *err) {
     struct timespec now = {configure->time / 1000000, configure->time % 1000000 * 1000};
     if (clock_settime(CLOCK_REALTIME, &now) < 0)
@@ -75,6 +88,8 @@ int identity_apply(const Berth__Guest__Configure *configure, struct error *err) 
         trust_install(configure->root_pem);
     if (configure->bare && !identity()->bare)
         boot_uncover_run();
+    if (template_starts(configure->config) && !streq(configure->sandbox_id, identity()->sandbox_id))
+        publish_environment(configure);
     pb_free(current);
     current = pb_copy(&configure->base);
     explicit_bzero(current->entropy.data, current->entropy.len);

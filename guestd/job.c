@@ -1,5 +1,6 @@
 #include "job.h"
 
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
@@ -134,6 +135,7 @@ static int explain(struct error *err) {
     case EXDEV:
         return ERR_INVALID_REQUEST;
     case EINVAL:
+    case -ERR_UNAUTHORIZED:
     case ENOENT:
     case EACCES:
     case EEXIST:
@@ -155,13 +157,24 @@ static void on_finished(void *arg, const struct error *err) {
 
 /* ---- The thread's side ---- */
 
+/* setfsuid() has dropped those that concern files. */
+static void regain_capabilities(void) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return;
+    for (size_t i = 0; i < COUNT(sets); i++)
+        sets[i].effective = sets[i].permitted;
+    (void)syscall(SYS_capset, &header, sets);
+}
+
 static int work(void *arg, struct error *err) {
     /* Each of these changes only the calling thread. */
     static _Thread_local bool is_root = true;
     struct job *job = arg;
     if (!is_root)
         (void)setfsuid(0);
-    if (account_find(job->user, &job->account, err) < 0)
+    if ((job->request->file->e2b ? account_find_for_e2b : account_find)(job->user, &job->account, err) < 0)
         return err->code;
     if (!is_root || job->account.uid != 0) {
         is_root = job->account.uid == 0;
@@ -169,6 +182,8 @@ static int work(void *arg, struct error *err) {
         (void)setfsgid(job->account.gid);
         (void)setfsuid(job->account.uid);
     }
+    if (job->request->file->e2b && !is_root)
+        regain_capabilities();
     return job->run(job, job->request, err);
 }
 
@@ -192,11 +207,17 @@ int job_start(struct stream *stream, const Berth__Guest__Request *request, const
     return 0;
 }
 
+const Berth__Guest__File *job_request(const struct job *job) {
+    return job->request->file;
+}
+
 int job_path(const struct job *job, ProtobufCBinaryData path, char **out, struct error *err) {
     AUTO_FREE char *text = pb_text(path);
     if (!text || !*text)
         return error_set(err, -EINVAL, "a path must not be empty or hold a NUL");
-    *out = account_path(&job->account, text);
+    AUTO_FREE char *whole = account_path(&job->account, text);
+    AUTO_FREE char *clean = job->request->file->e2b ? path_clean(whole) : NULL;
+    *out = clean ? xasprintf("/%s", clean) : TAKE(whole);
     return 0;
 }
 

@@ -19,6 +19,8 @@ int job_start(struct stream *stream, const Berth__Guest__Request *request, const
 
 /* The rest are for the job's own thread. */
 
+const Berth__Guest__File *job_request(const struct job *job);
+
 /* For the caller to free: the path as text, inside the account's home if it is relative. */
 int job_path(const struct job *job, ProtobufCBinaryData path, char **out, struct error *err);
 

@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "cgroup.h"
 #include "channel/message.h"
 #include "identity.h"
@@ -27,6 +28,8 @@ enum {
     GATHER_MS = 5,
     INPUT_MAX = 16 << 20,
     SHOWN_ARGV_BYTES = 4096,
+    SHOWN_ENV_BYTES = 4096,
+    SELECTABLE_US = 30 * 1000 * 1000,
 };
 
 static struct process *by_id, *running, *ended;
@@ -41,9 +44,29 @@ struct process *processes_running(void) {
     return running;
 }
 
+/* The newest, since a pid or a tag may be used again. */
+static struct process *select_from(struct process *list, const char *selector) {
+    const char *pid = skip_prefix(selector, "pid:"), *tag = skip_prefix(selector, "tag:");
+    struct process *process, *found = NULL;
+    DL_FOREACH (list, process) {
+        const Berth__Guest__Process *info = process->info;
+        if (!process->hidden && (!info->ended_at || clock_now() - info->ended_at < SELECTABLE_US) &&
+            (pid ? strtoul(pid, NULL, 10) == info->pid : tag && *tag && streq(tag, info->tag)))
+            found = process;
+    }
+    return found;
+}
+
 int process_find(const char *id, struct process **out, struct error *err) {
-    HASH_FIND_STR(by_id, id, *out);
+    if (strchr(id, ':'))
+        *out = select_from(running, id);
+    else
+        HASH_FIND_STR(by_id, id, *out);
     return *out ? 0 : error_set(err, ERR_NOT_FOUND, "the sandbox knows no such process");
+}
+
+int process_recall(const char *id, struct process **out, struct error *err) {
+    return process_find(id, out, err) == 0 || (*out = select_from(ended, id)) ? 0 : err->code;
 }
 
 static void notify(struct process *process) {
@@ -362,6 +385,10 @@ static Berth__Guest__Process *describe(const Berth__Guest__Start *start, const s
     }
     info.argv = argv;
     info.id = start->id;
+    info.tag = start->tag;
+    info.has_terminal = start->terminal != NULL;
+    if (start->e2b && start->env && protobuf_c_message_get_packed_size(&start->env->base) <= SHOWN_ENV_BYTES)
+        info.env = start->env;
     info.pid = child->pid;
     info.cwd = pb_bytes(child->cwd, strlen(child->cwd));
     info.user = pb_bytes(child->user, strlen(child->user));
@@ -391,7 +418,7 @@ int process_start(const Berth__Guest__Start *start, struct process **out, struct
                                 .cgroup = cgroup,
                                 .outlets = {{process, child.out}, {process, child.err}},
                                 .has_terminal = start->terminal,
-                                .hidden = !*identity()->sandbox_id,
+                                .hidden = !*identity()->sandbox_id && !streq(start->id, GUEST_START_ID),
                                 .input = checked(evbuffer_new()),
                                 .input_fd = child.in};
     free(child.cwd);

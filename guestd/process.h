@@ -47,7 +47,7 @@ struct process {
     struct cgroup *cgroup;
     struct outlet outlets[2];
     bool has_terminal, throttled;
-    /* It began before the VM had a sandbox, whose user is not shown it. */
+    /* It warmed the VM up before that had a sandbox, whose user is not shown it. */
     bool hidden;
     /* How much output the observers have been told of. */
     uint64_t announced;
@@ -73,6 +73,8 @@ void processes_start(void);
 
 int process_start(const Berth__Guest__Start *start, struct process **out, struct error *err);
 int process_find(const char *id, struct process **out, struct error *err);
+/* The same, but a pid or a tag also finds one that has just ended. */
+int process_recall(const char *id, struct process **out, struct error *err);
 /* Oldest first; follow `next`. */
 struct process *processes_running(void);
 bool process_ended(const struct process *process);

@@ -149,12 +149,13 @@ int serve_start(struct stream *stream, const Berth__Guest__Request *request, str
 
 int serve_attach(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     struct process *process;
-    if (process_find(request->attach->id, &process, err) < 0)
+    if (process_recall(request->attach->id, &process, err) < 0)
         return err->code;
     if (request->attach->offset > process->journal.end)
         return error_set(err, ERR_INVALID_REQUEST, "the process has written only %ju bytes, not %ju",
                          (uintmax_t)process->journal.end, (uintmax_t)request->attach->offset);
-    return present(stream, process, true, request->attach->offset);
+    return present(stream, process, true,
+                   request->attach->from_end ? process->journal.end : request->attach->offset);
 }
 
 int serve_get_process(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {

@@ -156,7 +156,7 @@ int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, st
         return error_set(err, -EINVAL, "command is empty");
     struct account account;
     AUTO_FREE char *cwd = NULL;
-    if (account_find(identity_user(start->user), &account, err) < 0 ||
+    if ((start->e2b ? account_find_for_e2b : account_find)(identity_user(start->user), &account, err) < 0 ||
         !(cwd = choose_directory(start, &account, err)))
         return err->code;
     build_environment(&env, start, &account);

@@ -5,4 +5,4 @@
 
 /* Once the guest has a sandbox's identity. */
 void stats_start(int64_t sample_ms);
-serve_fn serve_stats;
+serve_fn serve_stats, serve_past_stats;

@@ -42,6 +42,22 @@ def create_without_pool() -> None:
         _creates(stack, floor, "empty pool", False, {50: 2})
 
 
+def create_for_e2b() -> None:
+    with running() as (stack, _):
+        native, translated = [], []
+        for _sample in range(SAMPLES):
+            stack.wait_until_quiet()
+            create_ms, (sandbox, _pooled) = timed(stack.create)
+            native.append(create_ms)
+            stack.call("DELETE", sandbox)
+
+            stack.wait_until_quiet()
+            create_ms, answer = timed(stack.call, "POST", "/v2/sandboxes", {"templateID": "base"})
+            translated.append(create_ms)
+            stack.call("DELETE", f"/v1/sandboxes/sbx_{answer['sandboxID']}")
+        report_latency("E2B's create, against the native one", translated, native, {50: 1.2})
+
+
 def execute() -> None:
     with running() as (stack, floor):
         sandbox, _ = stack.create()

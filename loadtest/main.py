@@ -13,6 +13,7 @@ from harness import report
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "create": lifecycle.create_from_pool,
     "create-cold": lifecycle.create_without_pool,
+    "create-e2b": lifecycle.create_for_e2b,
     "exec": lifecycle.execute,
     "throughput": streams.throughput,
     "memory": streams.memory,

@@ -2,7 +2,7 @@ openapi: 3.1.0
 info:
   title: Berth
   version: "1"
-  description: A microVM for each task. docs/api.md explains the conventions.
+  description: A microVM for each task. docs/api.md explains the conventions. The same port serves E2B's API, which docs/e2b.md lists.
   license: {name: Apache-2.0, identifier: Apache-2.0}
 security:
   - key: []
@@ -95,7 +95,8 @@ paths:
                   idle_timeout: &limit_of_time {oneOf: [{$ref: "#/components/schemas/Duration"}, {type: "null"}]}
                   idle_action: {enum: [suspend, pause, delete], default: suspend}
                   auto_wake: {type: boolean, default: true}
-                  ttl_action: {enum: [delete, suspend], default: delete}
+                  ttl_action: {enum: [delete, suspend, stop], default: delete}
+                  ttl_scope: {enum: [life, run], default: life}
                   on_crash: {enum: [reboot, resume], default: reboot}
                   rolling_snapshots:
                     type: object
@@ -168,6 +169,7 @@ paths:
                       env: {$ref: "#/components/schemas/Strings", description: On top of the parent's.}
                       metadata: {$ref: "#/components/schemas/Strings", description: On top of the parent's.}
                 ttl: {$ref: "#/components/schemas/Duration", description: Of each child.}
+                ttl_scope: {enum: [life, run], description: By default the parent's.}
                 inherit_credentials: {type: boolean, description: Copy those that are scoped to the parent.}
       responses: *begun
   /v1/sandboxes/{id}:snapshot:
@@ -1152,6 +1154,7 @@ components:
         archive: {type: boolean, description: The body is an image's archive.}
         sandbox_id: {type: string}
         snapshot_id: {type: string}
+        e2b: {type: object, description: "A recipe of E2B's Template.build, which its routes pass on. It is a source too."}
         no_cache: {type: boolean}
         resources: {$ref: "#/components/schemas/Resources"}
         config: {$ref: "#/components/schemas/TemplateConfig", description: It goes on top of the source's.}
@@ -1283,7 +1286,7 @@ components:
       type: object
       required: [id, name, state, failure_code, conditions, template, template_digest, resources, metadata, runtime,
                  accelerator, node_id, expires_at, created_at, updated_at, parent_id, snapshot_id, idle_timeout,
-                 idle_action, auto_wake, ttl_action, on_crash, rolling_snapshots, credentials]
+                 idle_action, auto_wake, ttl_action, ttl_scope, on_crash, rolling_snapshots, credentials]
       properties:
         credentials: *names
         <<: *policy

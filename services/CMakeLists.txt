@@ -20,7 +20,8 @@ berth_target(STATIC common
        PkgConfig::libpq PkgConfig::jansson PkgConfig::inih PkgConfig::libcrypto PkgConfig::libbtrfsutil
        PkgConfig::libseccomp PkgConfig::libmnl PkgConfig::libcurl PkgConfig::libarchive)
 
-berth_target(PROGRAM berth-edge FOLDERS edge LINK common)
+berth_target(PROGRAM berth-edge FOLDERS edge edge/e2b LINK common PkgConfig::zlib)
+target_include_directories(berth-edge PRIVATE edge)
 berth_target(PROGRAM berth-builder FOLDERS builder LINK common)
 berth_target(PROGRAM berth-scheduler FOLDERS scheduler LINK common)
 berth_target(PROGRAM berth-credential FOLDERS credential LINK common)

@@ -4,6 +4,7 @@
  */
 #include "base/fs.h"
 #include "client/client.h"
+#include "e2b.h"
 #include "image.h"
 #include "order.h"
 #include "outside.h"
@@ -16,6 +17,8 @@ static int make_disk(const struct dockerfile *dockerfile, struct stage *stage, s
                      struct error *err) {
     if (dockerfile->count)
         return recipe_build(dockerfile, stage, err);
+    if (order_value("e2b"))
+        return e2b_build(stage, err);
     const char *source = json_string_value(order_value("from") ?: order_value("sandbox_id") ?: order_value("snapshot_id"));
     report_step("reading %s", source ?: "the archive");
     if (!source)
@@ -51,6 +54,8 @@ static int try_release(const char *digest, struct error *err) {
 }
 
 static int publish(struct stage *stage, json_t **release, struct error *err) {
+    if (order_value("e2b"))
+        e2b_finish(stage);
     apply_config(stage);
     AUTO_JSON json_t *content = json_pack("{ss sO sO}", "snapshot_id", stage->snapshot_id.text, "resources",
                                           stage->resources, "config", stage->config);
@@ -61,13 +66,18 @@ static int publish(struct stage *stage, json_t **release, struct error *err) {
     int r = json_is_true(json_object_get(*release, "named")) ? 0 : try_release(digest, err);
     if ((r = r ?: api("POST", "/v1/templates", naming, NULL, err)) < 0)
         (void)api("DELETE", PATH("/v1/templates/%s", digest), NULL, NULL, &(struct error){0});
+    const json_t *names = json_object_get(order_value("e2b"), "names");
+    for (size_t i = 1; r == 0 && i < json_array_size(names); i++) {
+        (void)json_object_set(naming, "name", json_array_get(names, i));
+        r = api("POST", "/v1/templates", naming, NULL, err);
+    }
     return r;
 }
 
 static int build(json_t **release, struct error *err) {
     AUTO(dockerfile_done) struct dockerfile dockerfile = {0};
     AUTO(stage_done) struct stage stage = {0};
-    if (order_read(err) < 0 ||
+    if (order_read(err) < 0 || (order_value("e2b") && e2b_check(err) < 0) ||
         ((order_value("dockerfile") || (order.files && !json_is_true(order_value("archive")))) &&
          recipe_read(&dockerfile, err) < 0))
         return err->code;

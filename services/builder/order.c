@@ -25,7 +25,8 @@ json_t *order_value(const char *key) {
 static void check_source(const struct fields *fields, bool has_archive) {
     static const char *const OF_A_DOCKERFILE[] = {"dockerfile", "file", "target", "build_args"};
     int sources = !!*field_text(fields, "from", 1024) + !!*field_text(fields, "sandbox_id", 63) +
-                  !!*field_text(fields, "snapshot_id", 63) + field_bool(fields, "archive", false);
+                  !!*field_text(fields, "snapshot_id", 63) + field_bool(fields, "archive", false) +
+                  !!field(fields, "e2b");
     bool builds = field(fields, "dockerfile") || (has_archive && !field_bool(fields, "archive", false));
     if (fields->err->code == 0 && sources + builds != 1)
         error_set(fields->err, -EINVAL,
@@ -45,7 +46,7 @@ static int check_options(bool has_archive, struct error *err) {
     struct fields fields =
         fields_open(order.options,
                     "name from sandbox_id snapshot_id archive dockerfile file target build_args no_cache "
-                    "resources config network_policy credentials registries",
+                    "resources config network_policy credentials registries e2b",
                     err);
     field_require(&fields, "name");
     order.name = field_text(&fields, "name", 256);

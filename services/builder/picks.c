@@ -11,13 +11,23 @@
 #define WILDCARDS "*?["
 
 enum {
-    MATCHES_MAX = 100000
+    MATCHES_MAX = 100000,
+    PICKS_MAX = 2000000
 };
 
 static void add(struct picks *picks, const struct node *node, const char *name) {
+    if (picks->count > PICKS_MAX)
+        return;
+    picks->size += node->content.size;
     if ((picks->count & (picks->count - 1)) == 0)
         picks->items = xrealloc(picks->items, picks->count * 2 + 1, sizeof *picks->items);
     picks->items[picks->count++] = (struct pick){node, name};
+}
+
+/* Links, and a source that is named twice, make more of them than the tree holds. */
+static int check_size(const struct picks *picks, struct error *err) {
+    return picks->count > PICKS_MAX ? error_set(err, -EINVAL, "it copies more than %d files", PICKS_MAX)
+                                    : spool_check_size(picks->size, "what is copied", err);
 }
 
 static const char *last_part(const char *path) {
@@ -61,7 +71,7 @@ int picks_select(struct picks *picks, struct tree *tree, const struct strings *s
     if (!tree && sources->count)
         return error_set(err, -EINVAL, "the build has no context to copy from");
     for (size_t i = 0; i < sources->count; i++)
-        if (select_one(picks, tree, sources->items[i], err) < 0)
+        if (select_one(picks, tree, sources->items[i], err) < 0 || check_size(picks, err) < 0)
             return err->code;
     return 0;
 }
@@ -170,5 +180,5 @@ int picks_fetch(struct picks *picks, struct stage *from, const struct strings *s
         if (node)
             add_source(picks, into, node, last_part(node->path));
     }
-    return r;
+    return r ?: check_size(picks, err);
 }

@@ -14,6 +14,7 @@ struct pick {
 struct picks {
     struct pick *items;
     size_t count, sources;
+    uint64_t size;
     /* There is one source, and it is no directory. */
     bool one_file;
 };

@@ -170,7 +170,7 @@ int recipe_build(const struct dockerfile *dockerfile, struct stage *out, struct 
         stage_from_stage(out, &target->scene.stage);
     for (size_t i = 0; i < recipe->count; i++) {
         if (r < 0)
-            scene_note_refusals(&recipe->parts[i].scene);
+            stage_note_refusals(&recipe->parts[i].scene.stage);
         scene_done(&recipe->parts[i].scene);
         free(recipe->parts[i].name);
     }

@@ -11,6 +11,7 @@
 
 /* Changes whenever the same inputs would give another disk. */
 #define CACHE_VERSION 1
+#define EXPANDED_MAX (64 * MIB)
 
 int sandbox_snapshot(const char *sandbox_id, const char *label, struct id *out, struct error *err) {
     AUTO_JSON json_t *body = json_pack("{ss ss sb}", "kind", "disk", "label", label, "cache", true);
@@ -130,6 +131,24 @@ int stage_step(struct stage *stage, json_t *inputs, step_fn *step, void *ctx, st
 
 int stage_seal(struct stage *stage, struct error *err) {
     return *stage->snapshot_id.text ? 0 : stage_step(stage, json_null(), NULL, NULL, err);
+}
+
+char *stage_expand(const char *word, struct scope scope, struct error *err) {
+    static size_t total;
+    AUTO_FREE char *expanded = word_expand(word, scope, err);
+    if (!expanded || (total += strlen(expanded)) <= EXPANDED_MAX)
+        return TAKE(expanded);
+    error_set(err, -EINVAL, "with their variables filled in, the build's words are more than %zu MiB",
+              EXPANDED_MAX / MIB);
+    return NULL;
+}
+
+void stage_note_refusals(const struct stage *stage) {
+    const char *id = stage->sandbox_id.text, *host;
+    AUTO_JSON json_t *refusals = *id ? sandbox_refusals(id) : NULL;
+    json_t *decision;
+    json_object_foreach (refusals, host, decision)
+        report_note("the build was refused %s: %s", host, json_member_text(decision, "reason"));
 }
 
 void stage_close(struct stage *stage) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "words.h"
 #include "json/json.h"
 
 /* Starts out zeroed. */
@@ -28,6 +29,11 @@ void stage_from_stage(struct stage *stage, struct stage *earlier);
 typedef int step_fn(struct stage *stage, void *ctx, struct error *err);
 /* `inputs`, which it takes over, is all that the result depends on but the disk before. */
 int stage_step(struct stage *stage, json_t *inputs, step_fn *step, void *ctx, struct error *err);
+
+/* word_expand(), within a limit for the whole build. */
+char *stage_expand(const char *word, struct scope scope, struct error *err);
+/* Says which hosts its sandbox has been refused, if any. */
+void stage_note_refusals(const struct stage *stage);
 
 /* After these it has a sandbox, a snapshot, and no sandbox. */
 int stage_open(struct stage *stage, struct error *err);

@@ -40,19 +40,11 @@ static json_t *variables_of(const struct scene *scene) {
 
 static char *expand(const struct scene *scene, const char *word, bool verbatim, struct error *err) {
     AUTO_JSON json_t *variables = variables_of(scene);
-    return word_expand(word, (struct scope){variables, scene->escape, verbatim}, err);
+    return stage_expand(word, (struct scope){variables, scene->escape, verbatim}, err);
 }
 
 char *scene_expand(const struct scene *scene, const char *word, struct error *err) {
     return expand(scene, word, false, err);
-}
-
-void scene_note_refusals(const struct scene *scene) {
-    const char *id = scene->stage.sandbox_id.text, *host;
-    AUTO_JSON json_t *refusals = *id ? sandbox_refusals(id) : NULL;
-    json_t *decision;
-    json_object_foreach (refusals, host, decision)
-        report_note("the build was refused %s: %s", host, json_member_text(decision, "reason"));
 }
 
 static void set(struct scene *scene, const char *key, json_t *value) {

@@ -27,8 +27,6 @@ void scene_done(struct scene *scene);
 
 /* With its ARGs and ENVs. NULL on failure. */
 char *scene_expand(const struct scene *scene, const char *word, struct error *err);
-/* Says which hosts its sandbox has been refused, if any. */
-void scene_note_refusals(const struct scene *scene);
 
 /* `from` is the stage that a COPY names, or NULL. */
 int step_perform(struct scene *scene, const struct instruction *instruction, struct stage *from,

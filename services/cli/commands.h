@@ -24,7 +24,8 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"idle-action", 0, "ACTION", "suspend, pause or delete (suspend)"},          \
     {"auto-wake", 0, "true|false", "Wake it for a command, file or port (true)"}, \
     {"ttl", 0, "DURATION", "Act after this long, used or not; 0s is never"},     \
-    {"ttl-action", 0, "ACTION", "delete or suspend (delete)"},                   \
+    {"ttl-action", 0, "ACTION", "delete, suspend or stop (delete)"},             \
+    {"ttl-scope", 0, "SPAN", "life, or run to count from each wake (life)"},     \
     {"on-crash", 0, "ACTION", "reboot, or resume from a full snapshot (reboot)"}, \
     {"disk-interval", 0, "DURATION", "Between rolling disk snapshots (5m)"},     \
     {"full-interval", 0, "DURATION", "Between rolling full snapshots (30m)"},    \

@@ -72,7 +72,7 @@ int set_settings(json_t *body, const struct arguments *arguments, struct error *
     if (wakes)
         (void)json_object_set_new(body, "auto_wake", json_boolean(strcasecmp(wakes, "true") == 0));
     if (set_resources(body, arguments, err) < 0 ||
-        set_texts(body, "idle-timeout idle-action ttl ttl-action on-crash", arguments, err) < 0)
+        set_texts(body, "idle-timeout idle-action ttl ttl-action ttl-scope on-crash", arguments, err) < 0)
         return err->code;
     return set_texts(rolling, "disk-interval full-interval durable-interval", arguments, err);
 }

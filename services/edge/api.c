@@ -1,6 +1,8 @@
 #include "api.h"
 
 #include "auth.h"
+#include "e2b/admit.h"
+#include "e2b/rpc.h"
 #include "idempotency.h"
 #include "place.h"
 #include "routes.h"
@@ -32,7 +34,7 @@ static void proceed(struct call *call) {
 
 static void check_idempotency(struct call *call) {
     bool mutates = !streq(call->route->method, "GET") && !streq(call->route->method, "*") &&
-                   !(call->route->flags & ROUTE_READS);
+                   !(call->route->flags & (ROUTE_READS | ROUTE_ENVD));
     if (mutates && http_header(call->http, "Idempotency-Key"))
         call_db(call, idempotency_claim, proceed);
     else
@@ -42,6 +44,8 @@ static void check_idempotency(struct call *call) {
 static int parse_body(struct call *call, struct error *err) {
     AUTO_BUFFER struct evbuffer *body = checked(evbuffer_new());
     (void)evbuffer_add_buffer(body, call->http->body);
+    if (call->route->flags & ROUTE_FRAMED && rpc_unframe(body, err) < 0)
+        return err->code;
     size_t size = evbuffer_get_length(body);
     const char *text = size ? checked(evbuffer_pullup(body, -1)) : "";
     if (size > JSON_MARKS_MAX && json_count_marks(text, size) > JSON_MARKS_MAX)
@@ -113,12 +117,24 @@ void api_serve(struct http_request *http) {
     } else if (r < 0 ||
                (!(call->route->flags & ROUTE_PORT) && query_parse(http->query, &call->query, &err) < 0)) {
         call_fail(call, &err);
+    } else if (call->route->flags & ROUTE_ENVD) {
+        envd_admit(call, on_authenticated);
     } else if (call->route->flags & ROUTE_PUBLIC ||
                (!auth_read_credential(call) && call->route->flags & ROUTE_LATE_TOKEN)) {
         call->route->handler(call);
     } else {
         auth_admit(call, on_authenticated);
     }
+}
+
+void api_serve_local(struct call *call) {
+    struct error err;
+    if (route_find(call, &err) < 0 || query_parse(call->http->query, &call->query, &err) < 0)
+        call_fail(call, &err);
+    else if (*call->sandbox_id.text)
+        auth_admit(call, proceed);
+    else
+        proceed(call);
 }
 
 void api_refuse(struct http_request *http, int status, const char *why) {

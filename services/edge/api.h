@@ -7,4 +7,6 @@
 #include "call.h"
 
 void api_serve(struct http_request *http);
+/* A call with a local request, whose caller and body are filled in. */
+void api_serve_local(struct call *call);
 void api_refuse(struct http_request *http, int status, const char *why);

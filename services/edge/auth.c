@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "crypto/crypto.h"
+#include "e2b/front.h"
+#include "e2b/settings.h"
 #include "model/credential.h"
 #include "model/spec.h"
 #include "port_headers.h"
@@ -56,8 +58,37 @@ static int token_check(struct call *call, const char *token, struct error *err) 
     return 0;
 }
 
+struct id sandbox_token(const char *sandbox_id, enum grant grant) {
+    const char *tail = sandbox_id + strlen("sbx_");
+    char text[sizeof(struct id) + 16];
+    FORMAT(text, "sandbox/%s/%c", tail, grant);
+    struct id token;
+    FORMAT(token.text, TOKEN_PREFIX "%.*s_%c_%.32s", ID_CHARS, tail, grant,
+           sha256_to_hex(hmac_sha256(token_key, sizeof token_key, text, strlen(text))).text);
+    return token;
+}
+
+struct id sandbox_token_check(const char *token, enum grant grant) {
+    struct id id;
+    FORMAT(id.text, "sbx_%.*s", ID_CHARS, skip_prefix(token, TOKEN_PREFIX) ?: "");
+    struct id expected = sandbox_token(id.text, grant);
+    return strlen(token) == strlen(expected.text) && CRYPTO_memcmp(expected.text, token, strlen(token)) == 0
+               ? id
+               : id_from("");
+}
+
+/* Of the sandbox `s`, and of the organization that has the id `organization`. */
+#define ADMISSION_COLUMNS(organization)                                                                      \
+    WHEREABOUTS_COLUMNS                                                                                      \
+    ", s.e2b, CASE WHEN s.credentials <> '{}' THEN (SELECT json_object_agg(env, '" PLACEHOLDER_PREFIX        \
+    "' || name) FROM bindings WHERE bound_to = s.id AND env IS NOT NULL) END AS placeholders,"               \
+    " (SELECT key FROM organization_keys WHERE organization_id = " organization                              \
+    " AND revoked) AS revoked_key"
+
 static int take_sandbox(struct call *call, struct row row, struct error *err) {
-    if (row_is_null(row, "state"))
+    json_decref(TAKE_AS(call->placeholders, json_loads(row_text(row, "placeholders"), 0, NULL)));
+    json_decref(TAKE_AS(call->e2b, json_loads(row_text(row, "e2b"), 0, NULL)));
+    if ((call->unplaced = row_is_null(row, "state")))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", call->sandbox_id.text);
     /* It may not be frozen yet, since that waits for the operation in progress. */
     if (call->route->flags & ROUTE_GUEST && !row_is_null(row, "revoked_key"))
@@ -79,14 +110,10 @@ static int look_up_caller(struct db *db, struct call *call, struct error *err) {
     struct sha256 hash = sha256(call->credential, strlen(call->credential));
     AUTO_ROWS PGresult *rows = db_query(
         db,
-        "SELECT k.id, k.project_id, p.organization_id, " WHEREABOUTS_COLUMNS
-        ", CASE WHEN s.credentials <> '{}' THEN (SELECT json_object_agg(env, '" PLACEHOLDER_PREFIX
-        "' || name)"
-        "  FROM bindings WHERE bound_to = $3 AND env IS NOT NULL) END AS placeholders,"
-        " (SELECT key FROM organization_keys WHERE organization_id = p.organization_id AND revoked) AS revoked_key"
-        " FROM api_keys k JOIN projects p ON p.id = k.project_id"
-        " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
-        " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
+        "SELECT k.id, k.project_id, p.organization_id, " ADMISSION_COLUMNS(
+            "p.organization_id") " FROM api_keys k JOIN projects p ON p.id = k.project_id"
+                                 " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
+                                 " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
         DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text), DB_TEXT(call->sandbox_id.text));
     struct row row = FIRST_ROW(rows);
     if (!row_exists(row))
@@ -94,27 +121,53 @@ static int look_up_caller(struct db *db, struct call *call, struct error *err) {
     call->key_id = id_from(row_text(row, "id"));
     call->project_id = id_from(row_text(row, "project_id"));
     call->organization_id = id_from(row_text(row, "organization_id"));
-    call->placeholders = json_loads(row_text(row, "placeholders"), 0, NULL);
     return *call->sandbox_id.text ? take_sandbox(call, row, err) : 0;
 }
 
-static int look_up(struct db *db, struct call *call, struct error *err) {
-    if (look_up_caller(db, call, err) == 0)
-        return 0;
-    if (!(call->route->flags & ROUTE_PORT))
-        return err->code;
-    /* An opened port serves anyone, also someone whose token has expired. */
-    call->key_id = id_from("");
-    AUTO_ROWS PGresult *rows = db_query(
+static PGresult *select_sandbox(struct db *db, const struct call *call) {
+    return db_query(
         db,
-        "SELECT organization_id, project_id, " WHEREABOUTS_COLUMNS
-        ", (SELECT key FROM organization_keys WHERE organization_id = s.organization_id AND revoked) AS revoked_key FROM sandboxes s"
-        " JOIN open_ports ON sandbox_id = id WHERE id = $1 AND port = $2",
+        "SELECT organization_id, project_id, split_part(template, ':', 1) AS template,"
+        " EXISTS (SELECT FROM open_ports WHERE sandbox_id = s.id AND port = $2) AS opened, " ADMISSION_COLUMNS(
+            "s.organization_id") " FROM sandboxes s WHERE id = $1",
         DB_TEXT(call->sandbox_id.text), DB_INT(call->port));
+}
+
+static int take_without_key(struct call *call, struct row row, struct error *err) {
+    call->key_id = id_from("");
     /* In whose name the sandbox is woken. */
-    call->organization_id = id_from(row_text(FIRST_ROW(rows), "organization_id"));
-    call->project_id = id_from(row_text(FIRST_ROW(rows), "project_id"));
-    return row_exists(FIRST_ROW(rows)) ? take_sandbox(call, FIRST_ROW(rows), err) : err->code;
+    call->organization_id = id_from(row_text(row, "organization_id"));
+    call->project_id = id_from(row_text(row, "project_id"));
+    return take_sandbox(call, row, err);
+}
+
+int auth_take_sandbox(struct db *db, struct call *call, struct error *err) {
+    AUTO_ROWS PGresult *rows = select_sandbox(db, call);
+    if (take_without_key(call, FIRST_ROW(rows), err) < 0)
+        return err->code;
+    e2b_add_variables(call, row_text(FIRST_ROW(rows), "template"));
+    return 0;
+}
+
+static bool has_sandbox_token(const struct call *call, enum grant grant) {
+    return call->credential &&
+           streq(sandbox_token_check(call->credential, grant).text, call->sandbox_id.text);
+}
+
+/* An opened port serves anyone, also someone whose token has expired. */
+static int look_up_port(struct db *db, struct call *call, struct error *err) {
+    bool has_token = has_sandbox_token(call, GRANT_TRAFFIC) || has_sandbox_token(call, GRANT_ACCESS);
+    int r = has_token ? 0 : look_up_caller(db, call, err);
+    if (has_token || r < 0) {
+        AUTO_ROWS PGresult *rows = select_sandbox(db, call);
+        struct row row = FIRST_ROW(rows);
+        json_decref(TAKE_AS(call->e2b, json_loads(row_text(row, "e2b"), 0, NULL)));
+        if (has_token || row_bool(row, "opened") || e2b_port_is_public(call->e2b, call->port))
+            r = take_without_key(call, row, err);
+    }
+    if (call->by_host && call->e2b)
+        call->fail = e2b_fail;
+    return r;
 }
 
 bool auth_read_credential(struct call *call) {
@@ -123,6 +176,8 @@ bool auth_read_credential(struct call *call) {
     const char *token = query_get(&call->query, "token");
     if (call->route->flags & ROUTE_PORT)
         call->credential = port_credential(call);
+    else if (call->fail == e2b_fail && http_header(call->http, "X-API-Key"))
+        call->credential = xstrdup(http_header(call->http, "X-API-Key"));
     else if (header && strncasecmp(header, "Bearer ", 7) == 0)
         call->credential = xstrdup(header + 7 + strspn(header + 7, " "));
     else if (token && skip_prefix(token, TOKEN_PREFIX))
@@ -131,5 +186,5 @@ bool auth_read_credential(struct call *call) {
 }
 
 void auth_admit(struct call *call, call_fn *next) {
-    call_db(call, look_up, next);
+    call_db(call, call->route->flags & ROUTE_PORT ? look_up_port : look_up_caller, next);
 }

@@ -3,6 +3,9 @@
  *
  * A token opens one thing, its scope, until it expires or the key that asked for it is revoked:
  * "tok1_<key id>_<expiry in seconds>_<HMAC of the rest and the scope>".
+ *
+ * A sandbox also has two tokens for E2B's clients, which last as long as it does:
+ * "tok1_<sandbox id>_<grant>_<HMAC of those two>".
  */
 #pragma once
 
@@ -19,3 +22,15 @@ void auth_admit(struct call *call, call_fn *next);
 #define TOKEN_PREFIX "tok1_"
 /* For the call's process, or else its port. The caller frees it. */
 char *token_make(const struct call *call, int64_t expires_at);
+
+enum grant {
+    /* Its processes, files and ports. */
+    GRANT_ACCESS = 'a',
+    /* Its ports. */
+    GRANT_TRAFFIC = 't',
+};
+struct id sandbox_token(const char *sandbox_id, enum grant grant);
+/* The sandbox that the token opens with that grant; empty if there is none. */
+struct id sandbox_token_check(const char *token, enum grant grant);
+/* On a worker, for a call that has proved its right to the sandbox without a key. */
+call_db_fn auth_take_sandbox;

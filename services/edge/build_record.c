@@ -11,6 +11,13 @@ enum {
     DELETE_WITHIN_US = 60000000
 };
 
+int64_t count_lines(const void *text, size_t size) {
+    int64_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        count += ((const char *)text)[i] == '\n';
+    return count;
+}
+
 void build_record(struct db *db, struct build_news *news) {
     AUTO_ROWS PGresult *added =
         news->is_new
@@ -38,9 +45,10 @@ void build_record(struct db *db, struct build_news *news) {
         db_exec(
             db,
             "WITH old AS (DELETE FROM build_logs WHERE build_id = $1 AND position < $2::bigint - $4)"
-            " INSERT INTO build_logs (build_id, position, text) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            " INSERT INTO build_logs (build_id, position, text, lines_before, lines_after) VALUES ($1, $2, $3, $6::bigint - $5, $6) ON CONFLICT DO NOTHING",
             DB_TEXT(news->id.text), DB_INT(news->log_end), DB_BYTES(evbuffer_pullup(news->log, -1), size),
-            DB_INT(LOG_KEPT));
+            DB_INT(LOG_KEPT), DB_INT(count_lines(evbuffer_pullup(news->log, -1), size)),
+            DB_INT(news->log_lines));
 }
 
 static struct {

@@ -10,14 +10,16 @@ struct build_news {
     char name[128], step[256], digest[80];
     const char *state;
     struct error failure;
-    /* Output that is not written yet, and the offset just past it. */
+    /* Output that is not written yet, and how many bytes and lines there have been with it. */
     struct evbuffer *log;
-    int64_t log_end;
+    int64_t log_end, log_lines;
     bool is_new;
 
     /* The results: it has been asked to stop; or its row is another run's, or has been given up. */
     bool canceled, disowned;
 };
+
+int64_t count_lines(const void *text, size_t size);
 
 /* In a transaction. */
 void build_record(struct db *db, struct build_news *news);

@@ -179,6 +179,7 @@ static bool take_report(struct build *build, const json_t *report) {
         FORMAT(news->step, "%s", json_member_text(report, "step"));
     (void)evbuffer_add(news->log, json_string_value(text) ?: "", json_string_length(text));
     news->log_end += (int64_t)json_string_length(text);
+    news->log_lines += count_lines(json_string_value(text), json_string_length(text));
     record_soon(build);
     return true;
 }

@@ -72,6 +72,8 @@ static void quiesce(struct call *call) {
 void call_end(void *arg) {
     struct call *call = arg;
     quiesce(call);
+    if (call->on_end)
+        call->on_end(call);
     if (call->http)
         http_abort(call->http);
     query_done(&call->query);
@@ -80,6 +82,8 @@ void call_end(void *arg) {
     json_decref(call->body);
     json_decref(call->result);
     json_decref(call->placeholders);
+    json_decref(call->e2b);
+    strings_done(&call->parts);
     free(call);
 }
 
@@ -144,6 +148,11 @@ static void send_answer(void *arg, const struct error *err) {
 void call_answer(struct call *call, int status, json_t *body) {
     quiesce(call);
     call->status = status;
+    if (call->on_end) {
+        json_decref(TAKE_AS(call->result, body));
+        call_end(call);
+        return;
+    }
     struct answer *answer = NEW(struct answer);
     *answer = (struct answer){call, json_line(body)};
     json_decref(body);
@@ -168,6 +177,7 @@ void call_fail_as(struct call *call, int status, const struct error *err) {
     if (status == 500)
         log_warning("%s: %s", call->request_id.text, err->message);
     if (call->fail) {
+        call->status = status;
         call->fail(call, err);
         return;
     }
@@ -184,8 +194,12 @@ void call_fail_as(struct call *call, int status, const struct error *err) {
     call_answer(call, status, body);
 }
 
+int error_status(const struct error *err) {
+    return err->code == ERR_UNSUPPORTED ? 501 : CODES[wire_code(err->code)].status;
+}
+
 void call_fail(struct call *call, const struct error *err) {
-    call_fail_as(call, CODES[wire_code(err->code)].status, err);
+    call_fail_as(call, error_status(err), err);
 }
 
 void call_failf(struct call *call, int code, const char *format, ...) {

@@ -16,6 +16,9 @@
 #include "model/wire_error.h"
 #include "json/json.h"
 
+/* Only E2B's routes have it. */
+#define ERR_UNSUPPORTED (-ENOSYS)
+
 struct call;
 typedef void call_fn(struct call *call);
 /* On a worker. It refuses the request by failing, and leaves what it finds in the call. */
@@ -51,6 +54,8 @@ struct call {
     const char *path_rest;
     /* The sandbox and port come from the Host header instead. */
     bool by_host;
+    /* Of an E2B route: what its pattern's stars stand for, decoded. */
+    struct strings parts;
 
     /* Who is calling. */
     struct id organization_id, project_id, key_id;
@@ -59,6 +64,10 @@ struct call {
     struct whereabouts sandbox;
     /* An object of the variables that its credentials name, with their placeholders; or NULL. */
     json_t *placeholders;
+    /* See e2b/settings.h; NULL if it has none. */
+    json_t *e2b;
+    /* Its failure concerns the sandbox as a whole, and is no answer of the guest's. */
+    bool unplaced;
     /* See place.h. `placed` is what the call will do once the sandbox runs, which it waits for until
      * `placed_by`. */
     struct place *place;
@@ -85,8 +94,11 @@ struct call {
     struct stream *stream;
     const struct guest_handler *guest_handler;
 
-    /* How a call that has left HTTP fails. */
+    /* How a call fails that has left HTTP, or has another shape of error. `status` is set. */
     void (*fail)(struct call *call, const struct error *err);
+    /* For a call that the edge makes of itself: is told of its end, when `result` has any answer. */
+    call_fn *on_end;
+    void *maker;
     /* The handler's own. */
     void *state;
     task_fn *state_done;
@@ -115,3 +127,4 @@ void call_end(void *call);
 
 /* {code, message, retryable}. */
 json_t *error_json(const struct error *err);
+int error_status(const struct error *err);

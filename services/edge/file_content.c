@@ -79,23 +79,26 @@ static void on_download_response(struct call *call, const Berth__Guest__Response
     }
 }
 
-static void download(struct call *call, Berth__Guest__Action action, const char *type) {
+void file_download(struct call *call, Berth__Guest__File file, const char *type) {
     static const struct guest_handler HANDLER = {.response = on_download_response};
-    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
     Berth__Guest__Range range = BERTH__GUEST__RANGE__INIT;
-    struct error err;
-    if (file_from_query(call, "path user", &file, &err) < 0) {
-        call_fail(call, &err);
-        return;
-    }
     struct download *download = call_state(call, sizeof *download, NULL);
     download->type = type;
     /* If-Range asks for the whole file unless it is unchanged, which nothing here can vouch for. */
     download->ranged =
         !http_header(call->http, "If-Range") && parse_range(http_header(call->http, "Range"), &range);
-    file.action = action;
     file.range = download->ranged ? &range : NULL;
     guest_ask(call, &HANDLER, GUEST_REQUEST(FILE, file, &file));
+}
+
+static void download(struct call *call, Berth__Guest__Action action, const char *type) {
+    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
+    file.action = action;
+    struct error err;
+    if (file_from_query(call, "path user", &file, &err) < 0)
+        call_fail(call, &err);
+    else
+        file_download(call, file, type);
 }
 
 void serve_read_file(struct call *call) {

@@ -23,5 +23,7 @@ bool mode_parse(const char *text, uint32_t *mode);
 void json_set_path(json_t *object, const char *key, ProtobufCBinaryData path);
 json_t *entry_json(const Berth__Guest__Entry *entry);
 
+/* Answers with what a read gives, or the part that the Range header asks for. */
+void file_download(struct call *call, Berth__Guest__File file, const char *type);
 /* Answers with the guest's entry. */
 void answer_entry(struct call *call, const Berth__Guest__Response *response);

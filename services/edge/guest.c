@@ -71,6 +71,7 @@ static void on_writable(void *arg) {
 static void on_closed(void *arg, const struct error *err) {
     struct call *call = arg;
     call->stream = NULL;
+    call->unplaced = true;
     guest_fail(call, err);
 }
 

@@ -87,6 +87,11 @@ void idempotency_remember(struct db *db, const struct call *call, const char *an
             DB_BYTES(call->upload_hash ? &upload : NULL, sizeof upload));
 }
 
+void idempotency_forget(struct db *db, const struct call *call, void *unused) {
+    db_exec(db, "DELETE FROM idempotency_keys WHERE project_id = $1 AND key = $2 AND status IS NULL",
+            DB_TEXT(call->project_id.text), DB_BYTES(call->idempotency_key, strlen(call->idempotency_key)));
+}
+
 static void delete_expired(struct db *db, void *ctx) {
     db_exec(db,
             "DELETE FROM idempotency_keys WHERE ctid = ANY (ARRAY("

@@ -10,3 +10,5 @@ void idempotency_replay(void *call);
 void idempotency_remember(struct db *db, const struct call *call, const char *answer);
 
 void idempotency_start_expiry(void);
+/* On a worker. The next attempt with the call's key starts afresh. */
+void idempotency_forget(struct db *db, const struct call *call, void *unused);

@@ -1,6 +1,7 @@
 #include "lifecycle.h"
 
 #include "command.h"
+#include "e2b/script.h"
 #include "manage.h"
 #include "model/credential.h"
 #include "model/policy.h"
@@ -9,7 +10,7 @@
 #include "sandboxes.h"
 #include "json/template.h"
 
-#define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action on_crash rolling_snapshots"
+#define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action ttl_scope on_crash rolling_snapshots"
 /* Fields of the API that need parts which Berth does not have. They are refused, never ignored. */
 #define UNSUPPORTED_FIELDS "queue_timeout"
 
@@ -44,7 +45,8 @@ static Berth__Policy read_policy(const struct fields *fields, bool is_update) {
     if (field(fields, "auto_wake"))
         policy.auto_wake = field_bool(fields, "auto_wake", true) ? TOGGLE(ON) : TOGGLE(OFF);
     policy.ttl_ms = read_limit(fields, "ttl", is_update);
-    policy.ttl_action = read_word(fields, "ttl_action", "delete suspend", &berth__fate__descriptor);
+    policy.ttl_action = read_word(fields, "ttl_action", "delete suspend stop", &berth__fate__descriptor);
+    policy.ttl_scope = read_word(fields, "ttl_scope", "life run", &berth__span__descriptor);
     policy.on_crash = read_word(fields, "on_crash", "reboot resume", &berth__recovery__descriptor);
     policy.disk_interval_ms = read_limit(&rolling, "disk_interval", is_update);
     policy.full_interval_ms = read_limit(&rolling, "full_interval", is_update);
@@ -90,6 +92,8 @@ void serve_create(struct call *call) {
     create.bare = field_bool(&fields, "bare", false);
     if (create.boot && !*create.snapshot_id)
         field_refuse(&fields, "boot", "needs a snapshot_id");
+    AUTO_FREE char *e2b = e2b_to_store(call);
+    create.e2b_json = e2b;
     create.resources = &resources;
     create.policy = &policy;
     create.network_policy = network_policy;
@@ -116,6 +120,8 @@ static void submit_update(struct call *call) {
     update.credentials = credentials.items;
     update.n_credentials = credentials.count;
     update.sandbox_id = call->sandbox_id.text;
+    AUTO_FREE char *e2b = e2b_to_store(call);
+    update.e2b_json = e2b;
     update.resources = &resources;
     update.policy = &policy;
     update.replace_metadata = json_object_get(call->body, "metadata") != NULL;
@@ -216,7 +222,8 @@ static Berth__Child *read_child(const struct call *call, const struct fields *pa
 
 void serve_fork(struct call *call) {
     struct error err;
-    struct fields fields = open_body(call, "count children ttl queue_timeout inherit_credentials", &err);
+    struct fields fields =
+        open_body(call, "count children ttl ttl_scope queue_timeout inherit_credentials", &err);
     const json_t *list = field(&fields, "children");
     if (list && (json_array_size(list) < 1 || json_array_size(list) > CHILDREN_MAX))
         field_refuse(&fields, "children", "must be a list of 1 to %d objects", CHILDREN_MAX);
@@ -228,6 +235,7 @@ void serve_fork(struct call *call) {
     Berth__ForkSandbox fork = BERTH__FORK_SANDBOX__INIT;
     fork.sandbox_id = call->sandbox_id.text;
     fork.ttl_ms = read_limit(&fields, "ttl", false);
+    fork.ttl_scope = read_word(&fields, "ttl_scope", "life run", &berth__span__descriptor);
     fork.inherit_credentials = field_bool(&fields, "inherit_credentials", false);
     fork.children = children;
     for (; err.code == 0 && fork.n_children < count; fork.n_children++)

@@ -6,8 +6,10 @@
 #include "build_run.h"
 #include "bus/bus.h"
 #include "command.h"
+#include "e2b/handlers.h"
 #include "events.h"
 #include "guest.h"
+#include "host/reach.h"
 #include "idempotency.h"
 #include "launcher.h"
 #include "model/spec.h"
@@ -42,6 +44,7 @@ static void on_loaded(void *ctx, const struct error *failure) {
         guest_listen(&err) < 0)
         service_give_up(&err);
     idempotency_start_expiry();
+    e2b_start_expiry();
 }
 
 static int start(struct error *err) {
@@ -55,7 +58,7 @@ static int start(struct error *err) {
     server.max_connections = for_builders.max_connections = setting_int("edge.max_connections");
     json_object_seed(0);
     json_wipe_on_free();
-    if (operator_policy_load(err) < 0)
+    if (operator_policy_load(err) < 0 || reach_read_list(err) < 0)
         return err->code;
     db_transact_patiently(load, on_loaded);
     return 0;

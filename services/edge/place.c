@@ -179,6 +179,7 @@ static void attend(struct place *place, struct call *call) {
     if (!call->placed && !call->stream)
         return;
     if (find_obstacle(place, call, &err) < 0) {
+        call->unplaced = true;
         (TAKE(call->placed) ? call_fail : guest_fail)(call, &err);
         return;
     }

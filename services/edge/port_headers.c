@@ -1,6 +1,7 @@
 #include "port_headers.h"
 
 #include "auth.h"
+#include "e2b/settings.h"
 #include "model/spec.h"
 
 /* Space-separated, with a space at each end. */
@@ -80,7 +81,7 @@ char *port_credential(const struct call *call) {
     /* An Authorization that is not Berth's is for the server in the guest. */
     const char *authorization = http_header(call->http, "Authorization");
     const char *bearer = authorization ? after_bearer(authorization) : "";
-    const char *header = http_header(call->http, PORT_TOKEN_HEADER)
+    const char *header = http_header(call->http, PORT_TOKEN_HEADER) ?: e2b_port_token(call->http)
                              ?: is_berth_credential(bearer) ? bearer
                                                             : NULL;
     if (header)
@@ -119,8 +120,9 @@ void port_write_request_head(const struct call *call, struct evbuffer *out) {
     AUTO_FREE char *query = without_token(http->query, '&', NULL);
     (void)evbuffer_add_printf(out, "%s %s%s%s HTTP/1.1\r\n", http->method,
                               *call->path_rest ? call->path_rest : "/", *query ? "?" : "", query);
+    AUTO_FREE char *masked = e2b_masked_host(call->e2b, call->port);
     if (call->by_host)
-        (void)evbuffer_add_printf(out, "Host: %s\r\n", host);
+        (void)evbuffer_add_printf(out, "Host: %s\r\n", masked ?: host);
     else
         (void)evbuffer_add_printf(out,
                                   "Host: localhost:%d\r\nX-Forwarded-Prefix: /v1/sandboxes/%s/ports/%d\r\n",
@@ -178,6 +180,9 @@ void port_add_response_headers(struct call *call, const struct http_response *re
     if (!call->by_host) {
         http_add_header(http, "Content-Security-Policy", NO_ORIGIN);
         http_add_header(http, "Referrer-Policy", "no-referrer");
+        /* Its URL may be one of the API's own. */
+        if (call->path_rest == http->path)
+            http_add_header(http, "Cache-Control", "no-store");
         return;
     }
     /* So that the page's own requests get in too. */

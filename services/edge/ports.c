@@ -2,6 +2,7 @@
 
 #include "auth.h"
 #include "base/clock.h"
+#include "e2b/settings.h"
 #include "page.h"
 #include "port_headers.h"
 #include "settings/settings.h"
@@ -27,11 +28,14 @@ bool port_host_parse(const char *host, struct id *sandbox_id, int *port) {
     return (!*rest || *rest == ':') && *port >= 1 && *port <= 65535;
 }
 
+const char *request_tcp_port(const struct http_request *http) {
+    const char *colon = strrchr(http_header(http, "Host") ?: "", ':');
+    return colon && text_is(colon + 1, DIGITS, 1, 5) ? colon : "";
+}
+
 /* With the scheme and TCP port by which the caller reached this edge. */
 static json_t *port_json(const struct call *call, int port, const char *token) {
-    const char *host = http_header(call->http, "Host") ?: "", *colon = strrchr(host, ':');
-    const char *tcp_port = colon && text_is(colon + 1, DIGITS, 1, 5) ? colon : "",
-               *domain = setting_text("edge.domain");
+    const char *tcp_port = request_tcp_port(call->http), *domain = setting_text("edge.domain");
     return json_pack("{si so so}", "port", port, "path",
                      json_sprintf("/v1/sandboxes/%s/ports/%d/", call->sandbox_id.text, port), "url",
                      *domain ? json_sprintf("%s://%d-%s.%s%s/%s%s",
@@ -76,6 +80,10 @@ void serve_open_port(struct call *call) {
 }
 
 static int close_port(struct db *db, struct call *call, struct error *err) {
+    if (e2b_port_is_public(call->e2b, call->port))
+        return error_set(
+            err, ERR_FAILED_PRECONDITION,
+            "an E2B client made this sandbox with allowPublicTraffic, so its ports cannot be closed");
     db_exec(db, "DELETE FROM open_ports WHERE sandbox_id = $1 AND port = $2", DB_TEXT(call->sandbox_id.text),
             DB_INT(call->port));
     call->result = json_pack("{sb}", "ok", true);

@@ -7,6 +7,7 @@
 #include "builds.h"
 #include "command.h"
 #include "credentials.h"
+#include "e2b/front.h"
 #include "encryption_key.h"
 #include "exec.h"
 #include "files.h"
@@ -108,7 +109,7 @@ static const struct route ROUTES[] = {
     {"POST", S "/ports/{port}:close", serve_close_port, 0},
     {"POST", S "/ports/{port}:token", serve_port_token, ROUTE_UNDELETED},
     {"POST", S "/ports/{port}:connect", serve_connect, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_READS},
-    /* Last: route_find() gives it the requests that name a port by their host. */
+    /* Last, for route_of_ports(). */
     {"*", S "/ports/{port}*", serve_proxy, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_RAW_BODY | ROUTE_PORT},
 };
 
@@ -203,11 +204,18 @@ static int take_ids(struct call *call, const struct captures *found, struct erro
     return 0;
 }
 
+const struct route *route_of_ports(void) {
+    return &ROUTES[COUNT(ROUTES) - 1];
+}
+
 int route_find(struct call *call, struct error *err) {
     const struct http_request *http = call->http;
-    if (port_host_parse(http_header(http, "Host") ?: "", &call->sandbox_id, &call->port)) {
-        call->route = &ROUTES[COUNT(ROUTES) - 1];
-        call->by_host = true;
+    call->by_host = port_host_parse(http_header(http, "Host") ?: "", &call->sandbox_id, &call->port);
+    int r = e2b_route_find(call, err);
+    if (r != 0)
+        return MIN(r, 0);
+    if (call->by_host) {
+        call->route = route_of_ports();
         call->path_rest = http->path;
         return 0;
     }

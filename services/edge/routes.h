@@ -27,6 +27,12 @@ enum route_flag {
     ROUTE_UNDELETED = 1 << 9,
     /* Its body holds a secret. */
     ROUTE_SECRET = 1 << 10,
+    /* E2B's. It takes the sandbox's access token, and no key. */
+    ROUTE_ENVD = 1 << 11,
+    /* A signed URL serves as well. */
+    ROUTE_SIGNED = 1 << 12,
+    /* A streaming call of the Connect protocol, whose body is framed. */
+    ROUTE_FRAMED = 1 << 13,
 };
 
 struct route {
@@ -38,6 +44,9 @@ struct route {
     call_fn *handler;
     unsigned flags;
 };
+
+/* The route of a request for a port that is not named by its path. */
+const struct route *route_of_ports(void);
 
 /* Sets the call's route and path fields. -EOPNOTSUPP if only the method is wrong. */
 int route_find(struct call *call, struct error *err);

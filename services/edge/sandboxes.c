@@ -21,9 +21,10 @@ json_t *resources_json(struct row row) {
 static json_t *policy_json(struct row row) {
     AUTO_PB Berth__Policy *stored = row_message(row, "policy", &berth__policy__descriptor);
     Berth__Policy policy = policy_over(stored, NULL);
-    return json_pack("{ss ss sb ss ss s{ss ss ss}}", "idle_timeout", LIMIT_TEXT(policy.idle_timeout_ms),
+    return json_pack("{ss ss sb ss ss ss s{ss ss ss}}", "idle_timeout", LIMIT_TEXT(policy.idle_timeout_ms),
                      "idle_action", FATE_NAME(policy.idle_action), "auto_wake",
-                     policy.auto_wake == TOGGLE(ON), "ttl_action", FATE_NAME(policy.ttl_action), "on_crash",
+                     policy.auto_wake == TOGGLE(ON), "ttl_action", FATE_NAME(policy.ttl_action), "ttl_scope",
+                     pb_enum_name(&berth__span__descriptor, policy.ttl_scope).text, "on_crash",
                      pb_enum_name(&berth__recovery__descriptor, policy.on_crash).text, "rolling_snapshots",
                      "disk_interval", LIMIT_TEXT(policy.disk_interval_ms), "full_interval",
                      LIMIT_TEXT(policy.full_interval_ms), "durable_interval",

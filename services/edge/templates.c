@@ -65,16 +65,14 @@ static int describe(struct db *db, struct call *call, const char *reference, str
     return 0;
 }
 
-/* Clients may have escaped its ":" or "@". It lasts as long as `holder`, which starts out zeroed. */
-static char *reference_of(const struct call *call, struct query *holder) {
-    AUTO_FREE char *text = xasprintf("=%s", call->path_rest);
-    return query_parse(text, holder, &(struct error){0}) == 0 && holder->count == 1 ? holder->params[0].value
-                                                                                    : "?";
+/* Clients may have escaped its ":" or "@". The caller frees it. */
+static char *reference_of(const struct call *call) {
+    return url_decode(call->path_rest) ?: xstrdup("?");
 }
 
 static int select_one(struct db *db, struct call *call, struct error *err) {
-    AUTO(query_done) struct query holder = {0};
-    return describe(db, call, reference_of(call, &holder), err);
+    AUTO_FREE char *reference = reference_of(call);
+    return describe(db, call, reference, err);
 }
 
 void serve_get_template(struct call *call) {
@@ -115,9 +113,9 @@ static void answer_ok(struct call *call) {
 }
 
 void serve_delete_template(struct call *call) {
-    AUTO(query_done) struct query holder = {0};
+    AUTO_FREE char *reference = reference_of(call);
     Berth__DeleteTemplate action = BERTH__DELETE_TEMPLATE__INIT;
-    action.template_ = reference_of(call, &holder);
+    action.template_ = reference;
     struct error err = {0};
     (void)template_ref_parse(action.template_, &(struct template_ref){0}, &err);
     command_submit_checked(call, COMMAND(DELETE_TEMPLATE, delete_template, &action), answer_ok, &err);

@@ -4,9 +4,6 @@
 #include "model/template.h"
 #include "model/wire_error.h"
 
-/* As long as the ids that the edge gives to guests, so that it can be listed and read like any command. */
-#define START_ID "startcommand"
-
 enum {
     RETRY_MS = 200,
     OUTPUT_MS = 1000,
@@ -87,13 +84,13 @@ static void on_looked(void *arg, const struct error *err) {
         error_set(&startup->failure, ERR_OPERATION_FAILED, "it was not ready after %s",
                   duration_format(startup->config->ready_timeout_ms ?: READY_MS_DEFAULT).text);
     Berth__Guest__Attach attach = BERTH__GUEST__ATTACH__INIT;
-    attach.id = START_ID;
+    attach.id = GUEST_START_ID;
     vm_call(vm, GUEST_REQUEST(ATTACH, attach, &attach), OUTPUT_MS, on_output_read);
 }
 
 static void not_ready(struct vm *vm) {
     Berth__Guest__ProcessRef process = BERTH__GUEST__PROCESS_REF__INIT;
-    process.id = START_ID;
+    process.id = GUEST_START_ID;
     vm_call(vm, GUEST_REQUEST(GET_PROCESS, get_process, &process), GUEST_TIMEOUT_MS, on_looked);
 }
 
@@ -150,7 +147,7 @@ void startup_run(struct vm *vm, const Berth__TemplateConfig *config, done_fn *do
         words[i] =
             i < config->n_entrypoint ? config->entrypoint[i] : config->command[i - config->n_entrypoint];
     if (count)
-        run(vm, START_ID, words, count, 0, on_started);
+        run(vm, GUEST_START_ID, words, count, 0, on_started);
     else
         check(vm);
 }

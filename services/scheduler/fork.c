@@ -35,6 +35,7 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
         name_lock(txn->db, parent->project_id.text, fork->children[i]->name);
     Berth__Policy policy = parent->policy;
     policy.ttl_ms = fork->ttl_ms ?: NEVER;
+    policy.ttl_scope = fork->ttl_scope ?: policy.ttl_scope;
     AUTO_JSON json_t *children = json_array();
     bool any = false;
     for (size_t i = 0; i < fork->n_children; i++) {

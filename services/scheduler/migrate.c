@@ -8,9 +8,10 @@ EMBED(MIGRATION_3, "migrations/0003_lifecycle.sql");
 EMBED(MIGRATION_4, "migrations/0004_network.sql");
 EMBED(MIGRATION_5, "migrations/0005_credentials.sql");
 EMBED(MIGRATION_6, "migrations/0006_templates.sql");
+EMBED(MIGRATION_7, "migrations/0007_e2b.sql");
 
-static const char *const MIGRATIONS[] = {MIGRATION_1, MIGRATION_2, MIGRATION_3,
-                                         MIGRATION_4, MIGRATION_5, MIGRATION_6};
+static const char *const MIGRATIONS[] = {MIGRATION_1, MIGRATION_2, MIGRATION_3, MIGRATION_4,
+                                         MIGRATION_5, MIGRATION_6, MIGRATION_7};
 
 static size_t applied_count(struct db *db) {
     AUTO_ROWS PGresult *rows = db_query(db, "SELECT max(version) AS version FROM migrations");

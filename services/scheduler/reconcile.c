@@ -68,6 +68,13 @@ static bool chase_one_operation(struct txn *txn) {
     return true;
 }
 
+static bool is_leaving(struct txn *txn, const struct sandbox *sandbox) {
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db, "SELECT FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL AND kind IN ($2, $3)",
+        DB_TEXT(sandbox->id.text), DB_TEXT(OP_SUSPEND.name), DB_TEXT(OP_STOP.name));
+    return row_exists(FIRST_ROW(rows));
+}
+
 static bool expire_one_sandbox(struct txn *txn) {
     AUTO_ROWS PGresult *rows =
         db_query(txn->db, "SELECT " SANDBOX_COLUMNS
@@ -76,12 +83,15 @@ static bool expire_one_sandbox(struct txn *txn) {
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return false;
     sandbox.expiry_due_at = clock_now() + EXPIRY_RETRY_MS * INT64_C(1000);
-    if (sandbox.policy.ttl_action == FATE(DELETE) && sandbox.state != STATE(DELETING))
+    Berth__Fate action = sandbox.policy.ttl_action;
+    bool leaving = is_leaving(txn, &sandbox);
+    bool spared = leaving && sandbox.policy.ttl_scope == SPAN(RUN);
+    if (action == FATE(DELETE) && sandbox.state != STATE(DELETING) && !spared)
         operation_enqueue(txn, &sandbox, &OP_DELETE, "ttl");
     else if (!sandbox.reserved)
         sandbox_set_ttl(&sandbox, NEVER);
-    else if (sandbox.state != STATE(SUSPENDING))
-        operation_enqueue(txn, &sandbox, &OP_SUSPEND, "ttl");
+    else if (!leaving)
+        operation_enqueue(txn, &sandbox, action == FATE(STOP) ? &OP_STOP : &OP_SUSPEND, "ttl");
     sandbox_store(txn, &sandbox);
     return true;
 }

@@ -88,21 +88,37 @@ void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
 }
 
 void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms) {
-    sandbox->expires_at = sandbox->expiry_due_at = ttl_ms > 0 ? clock_now() + ttl_ms * 1000 : 0;
+    bool waits =
+        sandbox->policy.ttl_scope == SPAN(RUN) && (!sandbox->reserved || sandbox->state == STATE(CREATING));
+    sandbox->expires_at = sandbox->expiry_due_at = ttl_ms > 0 && !waits ? clock_now() + ttl_ms * 1000 : 0;
+}
+
+/* A wake gives at least this, or a short ttl could end a run before its caller has set another. */
+#define RUN_MS_MIN (5 * MINUTE_MS)
+
+static void begin_run(struct sandbox *sandbox, bool is_first) {
+    int64_t ttl_ms = sandbox->policy.ttl_ms;
+    sandbox->failure_code[0] = '\0';
+    if (sandbox->policy.ttl_scope == SPAN(RUN) && !sandbox->expires_at && ttl_ms > 0)
+        sandbox_set_ttl(sandbox, is_first ? ttl_ms : MAX(ttl_ms, RUN_MS_MIN));
 }
 
 void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state) {
     assert(state != STATE(UNKNOWN));
-    sandbox->state = state;
+    Berth__State old = TAKE_AS(sandbox->state, state);
     log_debug("%s becomes %s", sandbox->id.text, STATE_NAME(state));
     if (state == STATE(RUNNING))
-        sandbox->failure_code[0] = '\0';
+        begin_run(sandbox, old == STATE(CREATING));
     if (lifecycle_holds_vm(state) || state == STATE(DELETING))
         return;
 
-    bool expired = sandbox->expires_at <= clock_now() && sandbox->policy.ttl_action == FATE(SUSPEND);
-    if (expired || state == STATE(DELETED))
+    bool expired = sandbox->expires_at <= clock_now() && sandbox->policy.ttl_action != FATE(DELETE);
+    if (expired || (sandbox->policy.ttl_scope == SPAN(RUN) && state != STATE(FAILED)) ||
+        state == STATE(DELETED))
         sandbox_set_ttl(sandbox, NEVER);
+    /* Or one that never ran would stay for ever. */
+    if (state == STATE(FAILED) && old == STATE(CREATING) && sandbox->policy.ttl_scope == SPAN(RUN))
+        sandbox_set_ttl(sandbox, sandbox->policy.ttl_ms);
     if (state == STATE(DELETED))
         snapshots_drop_automatic(txn, sandbox);
     if (state != STATE(FAILED) || !streq(sandbox->failure_code, FAILURE_CRASHED))

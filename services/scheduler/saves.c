@@ -103,17 +103,21 @@ const struct op_kind OP_UPLOAD = {"upload_snapshots", start_upload, finish_uploa
 
 /* ---- Leaving the node ---- */
 
-static int start_suspend(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
-    /* The ttl has been extended while this waited. */
+/* It may have been extended while the operation waited. */
+static int check_ttl(const struct sandbox *sandbox, const struct op *op, struct error *err) {
     if (streq(op->cause, "ttl") && (!sandbox->expires_at || sandbox->expires_at > clock_now()))
         return error_set(err, ERR_CONFLICT, "the sandbox's ttl has changed");
-    return operation_check(sandbox, TRIGGER_SUSPEND, "suspend", err)
+    return 0;
+}
+
+static int start_suspend(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    return check_ttl(sandbox, op, err) ?: operation_check(sandbox, TRIGGER_SUSPEND, "suspend", err)
                ?: assign_save(txn, sandbox, op, &(Berth__SnapshotSandbox){.kind = KIND(FULL)},
                               ORIGIN(SUSPEND), STATE(SUSPENDING), err);
 }
 
 static int start_stop(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
-    int r = operation_check(sandbox, TRIGGER_STOP, "stop", err);
+    int r = check_ttl(sandbox, op, err) ?: operation_check(sandbox, TRIGGER_STOP, "stop", err);
     if (r != 0)
         return r;
     if (sandbox->state != STATE(SUSPENDED))

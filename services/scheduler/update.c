@@ -47,6 +47,9 @@ int sandbox_update(struct txn *txn, struct sandbox *sandbox, const Berth__Comman
     if (update->replace_metadata)
         db_exec(txn->db, "UPDATE sandboxes SET metadata = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
                 DB_TEXT(metadata));
+    if (*update->e2b_json)
+        db_exec(txn->db, "UPDATE sandboxes SET e2b = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
+                DB_TEXT(update->e2b_json));
     if (update->replace_credentials)
         credentials_assign(txn->db, sandbox->id.text, update->credentials, update->n_credentials);
     Berth__Policy old = sandbox->policy;
@@ -54,6 +57,9 @@ int sandbox_update(struct txn *txn, struct sandbox *sandbox, const Berth__Comman
     sandbox->resources = size;
     if (update->policy && update->policy->ttl_ms)
         sandbox_set_ttl(sandbox, update->policy->ttl_ms);
+    else if (old.ttl_scope != sandbox->policy.ttl_scope &&
+             (!sandbox->reserved || sandbox->state == STATE(CREATING)))
+        sandbox_set_ttl(sandbox, sandbox->policy.ttl_ms);
     *operation = operation_record_done(txn, command, "update_sandbox", sandbox->id.text, NULL, "{}");
     sandbox_announce(txn, sandbox, NULL, *operation, NULL);
     if (sandbox->reserved && node_must_know(&old, &sandbox->policy))

@@ -1,4 +1,4 @@
-foreach(name frame http websocket response dns sniff target proxy fill dockerfile)
+foreach(name frame http websocket response dns sniff target proxy fill dockerfile multipart)
   add_executable(fuzz_${name} fuzz_${name}.c)
   target_compile_options(fuzz_${name} PRIVATE ${BERTH_WARNINGS})
   target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR})

@@ -11,7 +11,7 @@ from stack import Stack, read_if_there
 
 # These take about as long as the rest.
 SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
-SECOND_LANE |= {"stack", "templates"}
+SECOND_LANE |= {"e2b_network", "e2b_templates", "stack", "templates"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -159,3 +159,10 @@ def test_bad_requests_are_refused_before_there_is_a_build(api):
     ]:
         ended = attempt(api, tar(("Dockerfile", f"FROM base\n{line}")), name="bad")
         assert (ended["step"], expected in ended["error"]) == (f"line 2: {line}", True), json.dumps(ended)
+
+
+def test_a_small_dockerfile_cannot_ask_for_endless_memory_or_disk(api):
+    doubled = "FROM base\nENV A=12345678\n" + "ENV A=$A$A\n" * 16 + "ENV " + " ".join(f"b{n}=$A" for n in range(1000))
+    assert "more than 64 MiB" in attempt(api, name="large", dockerfile=doubled)["error"]
+    context = tar(("Dockerfile", "FROM base\nCOPY " + "big " * 9000 + "/to/"), ("big", bytes(1 << 20)))
+    assert "build.max_input_mib" in attempt(api, context, name="large")["error"]

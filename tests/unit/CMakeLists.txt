@@ -26,6 +26,7 @@ unit_test(platform)
 unit_test(filter)
 unit_test(inject services/gateway/worker/fill.c services/gateway/worker/mask.c)
 unit_test(network)
+unit_test(e2b services/edge/e2b/egress.c)
 unit_test(harvest services/node/harvest.c services/node/harvest_diff.c services/node/dirty.c)
 unit_test(vmm_input services/node/console.c services/node/vsock.c services/node/firecracker_api.c)
 

@@ -75,6 +75,7 @@ static int env(const struct arguments *arguments, struct error *err) {
     print_export("BERTH_NATS_CREDS", creds.text);
     print_export("E2B_API_URL", url);
     print_export("E2B_SANDBOX_URL", url);
+    print_export("E2B_VOLUME_API_URL", url);
     print_export("E2B_API_KEY", stack.api_key.text);
     return 0;
 }

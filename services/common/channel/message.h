@@ -19,3 +19,7 @@
 
 /* The most words of a command that guestd reports. */
 #define SHOWN_ARGV_COUNT 256
+
+/* A template's start command. It is as long as the ids that the edge gives, so it can be read like any other.
+ */
+#define GUEST_START_ID "startcommand"

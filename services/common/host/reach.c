@@ -15,7 +15,7 @@ static struct cidr listed[LISTED_MAX];
 static size_t listed_count;
 static struct mnl_socket *routes;
 
-int reach_prepare(struct error *err) {
+int reach_read_list(struct error *err) {
     AUTO_FREE char *copy = xstrdup(setting_text("gateway.allow_private"));
     for (char *rest = copy, *item; (item = strsep(&rest, ", \t"));)
         if (*item && (listed_count == LISTED_MAX || !cidr_parse(item, &listed[listed_count++])))
@@ -23,6 +23,12 @@ int reach_prepare(struct error *err) {
                 err, -EINVAL,
                 "gateway.allow_private must be at most %d ranges such as 10.1.0.0/16; \"%s\" is not one",
                 LISTED_MAX, item);
+    return 0;
+}
+
+int reach_prepare(struct error *err) {
+    if (reach_read_list(err) < 0)
+        return err->code;
     routes = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (!routes || mnl_socket_bind(routes, 0, MNL_SOCKET_AUTOPID) < 0)
         return error_errno(err, "cannot read the host's routes");

@@ -112,6 +112,7 @@ const char *http_reason(int status) {
         [413] = "Content Too Large",
         [429] = "Too Many Requests",
         [500] = "Internal Server Error",
+        [501] = "Not Implemented",
         [502] = "Bad Gateway",
         [503] = "Service Unavailable",
     };

@@ -110,6 +110,24 @@ static int on_message_complete(llhttp_t *parser) {
     return HPE_PAUSED;
 }
 
+static struct http_request *request_new(struct http_connection *connection) {
+    struct http_request *request = NEW(struct http_request);
+    request->connection = connection;
+    request->body = checked(evbuffer_new());
+    request->response_headers = checked(evbuffer_new());
+    request->body_room = HTTP_BUFFER_FULL;
+    return request;
+}
+
+struct http_request *http_request_local(const char *method, const char *target) {
+    struct http_request *request = request_new(NULL);
+    request->method = method;
+    request->path = xmemdup(target, strcspn(target, "?"));
+    request->query = xstrdup((strchr(target, '?') ?: "?") + 1);
+    request->body_complete = request->is_local = true;
+    return request;
+}
+
 static void await_request(struct http_connection *connection) {
     static const llhttp_settings_t SETTINGS = {.on_url = on_target,
                                                .on_header_field = on_name,
@@ -124,11 +142,7 @@ static void await_request(struct http_connection *connection) {
     http_head_done(&connection->head);
     connection->phase = PHASE_HEAD;
     connection->started = false;
-    connection->request = NEW(struct http_request);
-    connection->request->connection = connection;
-    connection->request->body = checked(evbuffer_new());
-    connection->request->response_headers = checked(evbuffer_new());
-    connection->request->body_room = HTTP_BUFFER_FULL;
+    connection->request = request_new(connection);
     watch_after(&connection->deadline, IDLE_MS, connection_free, connection);
 }
 
@@ -300,7 +314,7 @@ void http_server_listen(struct http_server *server, int listener) {
 }
 
 bool http_client_gone(const struct http_request *request) {
-    return !request->connection;
+    return !request->connection && !request->is_local;
 }
 
 static struct evbuffer *output(const struct http_request *request) {

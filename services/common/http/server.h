@@ -47,7 +47,7 @@ struct http_request {
     /* The server's own. */
     struct http_connection *connection;
     struct evbuffer *response_headers;
-    bool expects_continue, responding, chunked, omit_body;
+    bool expects_continue, responding, chunked, omit_body, is_local;
 };
 
 struct http_server {
@@ -64,6 +64,9 @@ struct http_server {
 void http_server_listen(struct http_server *server, int listener);
 /* Serves one connected socket, and takes it over. */
 void http_server_adopt(struct http_server *server, int fd);
+
+/* One that a program makes of itself. Its client never goes, and its output is discarded. */
+struct http_request *http_request_local(const char *method, const char *target);
 
 /* The first header of that name, in any letter case; or NULL. */
 const char *http_header(const struct http_request *request, const char *name);

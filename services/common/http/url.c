@@ -70,7 +70,7 @@ char *url_confine(const char *location, const char *base, const char *host) {
     return out;
 }
 
-static char *decode(const char *text) {
+char *url_decode(const char *text) {
     AUTO_FREE char *out = xcalloc(strlen(text) + 1, 1);
     for (char *at = out; *text; text++, at++) {
         *at = (char)(*text == '+' ? ' ' : *text);
@@ -94,7 +94,7 @@ int query_parse(const char *text, struct query *query, struct error *err) {
             return error_set(err, -EINVAL, "the query has more than %d parameters", QUERY_PARAMS_MAX);
         const char *name = strsep(&value, "=");
         struct query_param *param = &query->params[query->count++];
-        *param = (struct query_param){decode(name), decode(value ?: "")};
+        *param = (struct query_param){url_decode(name), url_decode(value ?: "")};
         if (!param->name || !param->value) {
             free(param->name);
             free(param->value);

@@ -5,6 +5,8 @@
 
 /* Escapes all but letters, digits and "-._~". The caller frees the result. */
 char *url_encode(const char *text);
+/* "+" is a space. NULL for a bad escape or a NUL. */
+char *url_decode(const char *text);
 
 /*
  * Where a redirect from the path `base` leads, as an absolute path without dot segments, and its

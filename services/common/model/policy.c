@@ -15,6 +15,7 @@ Berth__Policy policy_over(const Berth__Policy *old, const Berth__Policy *change)
     SETTLE(auto_wake, TOGGLE(ON));
     SETTLE(ttl_ms, NEVER);
     SETTLE(ttl_action, FATE(DELETE));
+    SETTLE(ttl_scope, SPAN(LIFE));
     SETTLE(on_crash, RECOVERY(REBOOT));
     SETTLE(disk_interval_ms, 5 * MINUTE_MS);
     SETTLE(full_interval_ms, 30 * MINUTE_MS);
@@ -41,8 +42,10 @@ int policy_check(const Berth__Policy *policy, struct error *err) {
     }
     if ((unsigned)policy->idle_action > FATE(DELETE))
         return error_set(err, -EINVAL, "idle_action must be suspend, pause or delete");
-    if ((unsigned)policy->ttl_action > FATE(DELETE) || policy->ttl_action == FATE(PAUSE))
-        return error_set(err, -EINVAL, "ttl_action must be delete or suspend");
+    if ((unsigned)policy->ttl_action > FATE(STOP) || policy->ttl_action == FATE(PAUSE))
+        return error_set(err, -EINVAL, "ttl_action must be delete, suspend or stop");
+    if ((unsigned)policy->ttl_scope > SPAN(RUN))
+        return error_set(err, -EINVAL, "ttl_scope must be life or run");
     if ((unsigned)policy->on_crash > RECOVERY(RESUME))
         return error_set(err, -EINVAL, "on_crash must be reboot or resume");
     return (unsigned)policy->auto_wake > TOGGLE(OFF) ? error_set(err, -EINVAL, "auto_wake must be on or off")

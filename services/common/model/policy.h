@@ -5,6 +5,7 @@
 #include "common.pb-c.h"
 
 #define NEVER INT64_C(-1)
+#define SPAN(name) BERTH__SPAN__SPAN_##name
 #define FATE(name) BERTH__FATE__FATE_##name
 #define RECOVERY(name) BERTH__RECOVERY__RECOVERY_##name
 #define TOGGLE(name) BERTH__TOGGLE__TOGGLE_##name

@@ -108,12 +108,20 @@ static int check_size(const Berth__Resources *asked, struct error *err) {
     return resources_check(&resources, err);
 }
 
+static int check_e2b(const char *json, struct error *err) {
+    return text_fits(json, 0, E2B_JSON_MAX)
+               ? 0
+               : error_set(err, -EINVAL, "the network settings must be at most %d bytes of UTF-8",
+                           E2B_JSON_MAX);
+}
+
 static int check_create(const Berth__CreateSandbox *create, struct error *err) {
     if (*create->snapshot_id && *create->template_)
         return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
     if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
         check_size(create->resources, err) < 0 || check_name(create->name, err) < 0 ||
-        policy_check(create->policy, err) < 0 || network_policy_check(create->network_policy, err) < 0 ||
+        check_e2b(create->e2b_json, err) < 0 || policy_check(create->policy, err) < 0 ||
+        network_policy_check(create->network_policy, err) < 0 ||
         credential_names_check(create->credentials, create->n_credentials, err) < 0)
         return err->code;
     return metadata_check(create->metadata, create->n_metadata, err);
@@ -127,7 +135,7 @@ static int check_fork(const Berth__ForkSandbox *fork, struct error *err) {
         if (check_name(child->name, err) < 0 || metadata_check(child->metadata, child->n_metadata, err) < 0)
             return error_wrap(err, "children[%zu]", i);
     }
-    return policy_check(&(Berth__Policy){.ttl_ms = fork->ttl_ms}, err);
+    return policy_check(&(Berth__Policy){.ttl_ms = fork->ttl_ms, .ttl_scope = fork->ttl_scope}, err);
 }
 
 static int check_put_template(const Berth__PutTemplate *put, struct error *err) {
@@ -165,7 +173,7 @@ int command_check(const Berth__Command *command, struct error *err) {
         return check_line("label", command->snapshot->label, LABEL_MAX, err);
     case BERTH__COMMAND__ACTION_UPDATE:
         if (check_size(command->update->resources, err) < 0 ||
-            policy_check(command->update->policy, err) < 0 ||
+            policy_check(command->update->policy, err) < 0 || check_e2b(command->update->e2b_json, err) < 0 ||
             credential_names_check(command->update->credentials, command->update->n_credentials, err) < 0)
             return err->code;
         return metadata_check(command->update->metadata, command->update->n_metadata, err);

@@ -1,0 +1,300 @@
+#include "e2b.h"
+
+#include "base/clock.h"
+#include "copy.h"
+#include "guest.h"
+#include "http/url.h"
+#include "image.h"
+#include "model/template.h"
+#include "model/wire_error.h"
+#include "order.h"
+#include "reference.h"
+#include "report.h"
+#include "settings/settings.h"
+#include "words.h"
+
+#define DEFAULT_USER "user"
+#define TYPES "RUN COPY ENV WORKDIR USER"
+/* With the name as $1. Debian's tool, or else BusyBox's. */
+#define ADD_USER                                                                                             \
+    "id -u \"$1\" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash \"$1\" || adduser -D \"$1\""
+#define GRANT_SUDO                                                                                           \
+    "mkdir -p /etc/sudoers.d && echo \"$1 ALL=(ALL:ALL) NOPASSWD: ALL\" >/etc/sudoers.d/user && chmod 440 /etc/sudoers.d/user"
+
+enum {
+    STEPS_MAX = 1024,
+    ARGUMENTS_MAX = 2048
+};
+
+enum type {
+    TYPE_RUN,
+    TYPE_COPY,
+    TYPE_ENV,
+    TYPE_WORKDIR,
+    TYPE_USER
+};
+
+struct step {
+    enum type type;
+    struct strings args;
+    const char *hash;
+    bool force;
+};
+
+static void step_done(struct step *step) {
+    strings_done(&step->args);
+}
+
+static json_t *recipe(const char *key) {
+    return json_object_get(order_value("e2b"), key);
+}
+
+static const char *argument(const struct step *step, size_t index) {
+    return index < step->args.count ? step->args.items[index] : "";
+}
+
+static int read_step(size_t index, struct step *step, struct error *err) {
+    err->code = 0;
+    struct fields fields =
+        fields_item(&(struct fields){.err = err}, "steps", json_array_get(recipe("steps"), index), index,
+                    "type args force filesHash forceUpload resolveSymlinks gzip");
+    field_require(&fields, "type");
+    step->type = field_choice(&fields, "type", TYPES);
+    step->hash = field_text(&fields, "filesHash", 128);
+    step->force = field_bool(&fields, "force", false);
+    field_texts(&fields, "args", ARGUMENTS_MAX, &step->args);
+    if (step->type == TYPE_ENV ? step->args.count % 2 : step->args.count < 1U + (step->type == TYPE_COPY))
+        field_refuse(&fields, "args", "are too few");
+    if (step->type == TYPE_COPY)
+        field_require(&fields, "filesHash");
+    return err->code;
+}
+
+int e2b_check(struct error *err) {
+    struct fields fields = fields_open(
+        order_value("e2b"),
+        "fromImage fromTemplate fromImageRegistry force steps startCmd readyCmd names minFreeDiskMb", err);
+    struct fields login =
+        fields_nested(&fields, "fromImageRegistry", "type username password serviceAccountJson");
+    (void)field_choice(&login, "type", "registry gcp");
+    (void)field_text(&fields, "startCmd", CONFIG_BYTES_MAX);
+    (void)field_text(&fields, "readyCmd", CONFIG_BYTES_MAX);
+    (void)field_int(&fields, "minFreeDiskMb", 0, DISK_MIB_MAX, 0);
+    if (!*field_text(&fields, "fromImage", 1024) == !*field_text(&fields, "fromTemplate", 256))
+        field_refuse(&fields, "fromImage", "or fromTemplate is required, and not both");
+    for (size_t i = 0, count = json_array_size(field_list(&fields, "steps", STEPS_MAX));
+         err->code == 0 && i < count; i++) {
+        AUTO(step_done) struct step step = {0};
+        (void)read_step(i, &step, err);
+    }
+    return err->code;
+}
+
+static const char *get(const struct stage *stage, const char *key) {
+    return json_member_text(stage->config, key);
+}
+
+static void set(struct stage *stage, const char *key, json_t *value) {
+    (void)json_object_set_new(stage->config, key, value);
+}
+
+static json_t *in_bash(const char *script) {
+    return json_pack("[ssss]", "/bin/bash", "-l", "-c", script);
+}
+
+static int execute(struct stage *stage, void *command, struct error *err) {
+    return guest_run(stage->sandbox_id.text, command, err);
+}
+
+/* Takes `words` over. */
+static int run(struct stage *stage, json_t *words, const char *user, const char *directory,
+               struct error *err) {
+    AUTO_JSON json_t *command =
+        json_pack("{so sO ss ss}", "command", words, "env", json_object_get(stage->config, "env"), "user",
+                  user, "cwd", directory);
+    return stage_step(stage, json_incref(command), execute, command, err);
+}
+
+static int add_user(struct stage *stage, const char *script, const char *name, struct error *err) {
+    set(stage, "user", json_text(name));
+    /* A number, or one with a group, needs no account. */
+    if (streq(name, "root") || text_is(name, DIGITS, 1, 10) || strchr(name, ':'))
+        return 0;
+    return run(stage, json_pack("[sssss]", "/bin/sh", "-c", script, "sh", name), "root", "/", err);
+}
+
+/* It keeps the slash that says that a path is a directory. */
+static char *absolute(const struct stage *stage, const char *path) {
+    const char *user = get(stage, "user"), *last = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    AUTO_FREE char *home =
+        streq(user, "root") ? xstrdup("/root") : xasprintf("/home/%.*s", (int)strcspn(user, ":"), user);
+    bool from_home = streq(path, "~") || skip_prefix(path, "~/");
+    AUTO_FREE char *joined = xasprintf("%s/%s",
+                                       *path == '/'                           ? ""
+                                       : from_home || !*get(stage, "workdir") ? home
+                                                                              : get(stage, "workdir"),
+                                       path + from_home);
+    AUTO_FREE char *clean = path_clean(joined);
+    return xasprintf("/%s%s", clean, *clean && (!*last || streq(last, ".") || streq(last, "..")) ? "/" : "");
+}
+
+/* ---- COPY ---- */
+
+struct download {
+    struct id upload_id;
+    int number;
+    struct evbuffer *part;
+};
+
+static int keep(void *part, const void *data, size_t size, struct error *err) {
+    return evbuffer_add(part, data, size);
+}
+
+static ssize_t read_part(void *arg, const void **data, struct error *err) {
+    struct download *download = arg;
+    AUTO(request_done) struct request request = {0};
+    (void)evbuffer_drain(download->part, SIZE_MAX);
+    if (request_prepare(&request, "GET",
+                        PATH("/template-uploads/%s/%d", download->upload_id.text, download->number++), NULL,
+                        err) < 0 ||
+        request_stream(&request, keep, download->part, err) < 0)
+        return err->code;
+    *data = evbuffer_pullup(download->part, -1);
+    return (ssize_t)evbuffer_get_length(download->part);
+}
+
+static int do_copy(struct stage *stage, const struct step *step, struct error *err) {
+    AUTO_FREE char *hash = url_encode(step->hash);
+    AUTO_JSON json_t *upload = NULL;
+    if (api("GET", PATH("/templates/any/files/%s", hash), NULL, &upload, err) < 0)
+        return err->code;
+    AUTO_BUFFER struct evbuffer *part = checked(evbuffer_new());
+    struct download download = {id_from(json_member_text(upload, "id")), .part = part};
+    if (!*download.upload_id.text)
+        return error_set(err, ERR_NOT_FOUND, "its files have not been uploaded");
+    AUTO(tree_free_at) struct tree *files = tree_new(err);
+    if (!files || tree_add_archive(files, "", read_part, &download, err) < 0)
+        return err->code;
+
+    /* The archive has only what a pattern matched, so the directory before the pattern stands for that. */
+    AUTO_FREE char *source = path_clean(argument(step, 0));
+    char *wildcard = tree_find(files, source) ? NULL : strpbrk(source, "*?[{");
+    if (wildcard)
+        *(char *)(memrchr(source, '/', wildcard - source) ?: source) = '\0';
+    AUTO_FREE char *destination = absolute(stage, argument(step, 1));
+    return copy_files(stage,
+                      &(struct copy){&(struct strings){(char *[]){source}, 1}, files,
+                                     .destination = destination,
+                                     .owner = *argument(step, 2) ? argument(step, 2) : get(stage, "user"),
+                                     .mode = argument(step, 3)},
+                      err);
+}
+
+/* ---- The other steps ---- */
+
+static int do_workdir(struct stage *stage, const char *path, struct error *err) {
+    AUTO_FREE char *directory = absolute(stage, path);
+    AUTO_FREE char *clean = path_clean(directory);
+    set(stage, "workdir", json_text(PATH("/%s", clean)));
+    return copy_files(stage,
+                      &(struct copy){&(struct strings){0}, .destination = directory,
+                                     .owner = get(stage, "user"), .mode = ""},
+                      err);
+}
+
+static int do_env(struct stage *stage, const struct step *step, struct error *err) {
+    json_t *env = json_object_get(stage->config, "env");
+    AUTO_JSON json_t *before = json_pack("{ss}", "PATH", GUEST_PATH);
+    (void)json_object_update(before, env);
+    for (size_t i = 0; i < step->args.count; i += 2) {
+        AUTO_FREE char *value = stage_expand(argument(step, i + 1), (struct scope){before, '\\', true}, err);
+        if (!value)
+            return err->code;
+        (void)json_object_set_new(env, argument(step, i), json_text(value));
+    }
+    return 0;
+}
+
+static int perform(struct stage *stage, size_t index, struct error *err) {
+    AUTO(step_done) struct step step = {0};
+    if (read_step(index, &step, err) < 0)
+        return err->code;
+    const char *first = argument(&step, 0);
+    report_step("step %zu: %s %.200s", index + 1,
+                json_member_text(json_array_get(recipe("steps"), index), "type"), first);
+    if (step.force)
+        (void)json_object_set_new(order.options, "no_cache", json_true());
+    switch (step.type) {
+    case TYPE_RUN:
+        return run(stage, in_bash(first), *argument(&step, 1) ? argument(&step, 1) : get(stage, "user"),
+                   get(stage, "workdir"), err);
+    case TYPE_COPY:
+        return do_copy(stage, &step, err);
+    case TYPE_ENV:
+        return do_env(stage, &step, err);
+    case TYPE_WORKDIR:
+        return do_workdir(stage, first, err);
+    default:
+        return add_user(stage, ADD_USER, first, err);
+    }
+}
+
+/* An image gives its disk and its variables. */
+static int start_from_image(struct stage *stage, const char *name, struct error *err) {
+    const json_t *login = recipe("fromImageRegistry");
+    const char *account = json_member_text(login, "serviceAccountJson");
+    struct reference reference;
+    if (reference_parse(name, setting_text("build.default_registry"), &reference, err) < 0)
+        return err->code;
+    if (json_is_object(login))
+        (void)json_object_set_new(order.options, "registries",
+                                  json_pack("[{ss ss ss}]", "host", reference.registry, "username",
+                                            *account ? "_json_key" : json_member_text(login, "username"),
+                                            "password",
+                                            *account ? account : json_member_text(login, "password")));
+    if (image_from_registry(stage, name, err) < 0)
+        return err->code;
+    (void)json_object_update_new(stage->config,
+                                 json_pack("{s[] s[] ss}", "entrypoint", "command", "workdir", ""));
+    return add_user(stage, "{ " ADD_USER "; } && " GRANT_SUDO, DEFAULT_USER, err);
+}
+
+static int start(struct stage *stage, struct error *err) {
+    const char *image = json_string_value(recipe("fromImage")) ?: "",
+               *template = json_string_value(recipe("fromTemplate")) ?: "";
+    if (streq(image, "e2bdev/base") || streq(image, "e2bdev/base:latest"))
+        template = DEFAULT_TEMPLATE;
+    report_step("reading %s", *template ? template : image);
+    if (!*template)
+        return start_from_image(stage, image, err);
+    if (stage_from_template(stage, template, err) < 0)
+        return err->code;
+    if (streq(template, DEFAULT_TEMPLATE))
+        set(stage, "user", json_string(DEFAULT_USER));
+    return *get(stage, "user") ? 0 : add_user(stage, ADD_USER, DEFAULT_USER, err);
+}
+
+int e2b_build(struct stage *stage, struct error *err) {
+    (void)json_object_set_new(order.options, "no_cache", json_boolean(json_is_true(recipe("force"))));
+    int r = start(stage, err);
+    for (size_t i = 0; r == 0 && i < json_array_size(recipe("steps")); i++)
+        r = perform(stage, i, err);
+    if (r < 0)
+        stage_note_refusals(stage);
+    return r;
+}
+
+void e2b_finish(struct stage *stage) {
+    const char *command = json_string_value(recipe("startCmd")) ?: "",
+               *ready = json_string_value(recipe("readyCmd")) ?: "";
+    if (*command)
+        (void)json_object_update_new(stage->config,
+                                     json_pack("{s[] so}", "entrypoint", "command", in_bash(command)));
+    if (*command || *ready)
+        (void)json_object_update_new(
+            stage->config, json_pack("{so si ss}", "ready_command", *ready ? in_bash(ready) : json_array(),
+                                     "ready_port", 0, "ready_timeout", duration_format(READY_MS_MAX).text));
+    (void)json_object_set_new(stage->resources, "disk_mib",
+                              json_integer(json_member_int(stage->resources, "disk_mib") +
+                                           json_integer_value(recipe("minFreeDiskMb"))));
+}

@@ -1,0 +1,22 @@
+/*
+ * What is stored with a sandbox that an E2B client has made, or given a network. Format 1 is a JSON object of
+ * `format`, `allowInternetAccess` and `network`, which has `allowPublicTraffic`, `maskRequestHost`,
+ * `allowOut` and `denyOut`. Each is as the client gave it. Every function takes NULL for a sandbox that has
+ * none.
+ */
+#pragma once
+
+#include "call.h"
+
+#define E2B_SETTINGS_FORMAT 1
+
+bool e2b_port_is_public(const json_t *settings, int port);
+/* For the caller to free; NULL if the Host header is to stay. */
+char *e2b_masked_host(const json_t *settings, int port);
+
+/* One of a sandbox's tokens in E2B's headers, or NULL. */
+const char *e2b_port_token(const struct http_request *http);
+
+#define E2B_VARIABLES "E2B_SANDBOX E2B_SANDBOX_ID E2B_TEMPLATE_ID"
+/* To the call's `placeholders`. */
+void e2b_add_variables(struct call *call, const char *template);
