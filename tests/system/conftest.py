@@ -11,7 +11,7 @@ from stack import Stack, read_if_there
 
 # These take about as long as the rest.
 SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
-SECOND_LANE |= {"e2b_network", "e2b_templates", "stack", "templates"}
+SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -94,14 +94,27 @@ def internet(shared_internet):
     return shared_internet
 
 
-@pytest.fixture(scope="module")
-def shared_wired_stack(shared_scratch, shared_internet, request):
+@pytest.fixture(scope="session")
+def wiring(shared_scratch, shared_internet):
     # As an editor on Windows saves it.
     operator = shared_scratch / "operator.json"
     operator.write_text(json.dumps(OPERATOR, indent=2), encoding="utf-8-sig", newline="\r\n")
-    settings = [*shared_internet.settings, f"gateway.policy_file={operator}", "gateway.max_connections=40"]
-    settings += getattr(request.module, "SETTINGS", [])
-    with Stack(shared_scratch / request.module.__name__, *settings) as stack:
+    return [*shared_internet.settings, f"gateway.policy_file={operator}", "gateway.max_connections=40"]
+
+
+@pytest.fixture(scope="session")
+def common_wired_stack(shared_scratch, wiring):
+    with Stack(shared_scratch / "wired", *wiring) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def shared_wired_stack(shared_scratch, wiring, request):
+    """A module that has SETTINGS gets one of its own."""
+    if not hasattr(request.module, "SETTINGS"):
+        yield request.getfixturevalue("common_wired_stack")
+        return
+    with Stack(shared_scratch / request.module.__name__, *wiring, *request.module.SETTINGS) as stack:
         yield stack
 
 

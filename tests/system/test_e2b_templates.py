@@ -30,6 +30,8 @@ Sandbox.create().then(async (sandbox) => {
 def environment(stack, monkeypatch):
     yield point_at(stack, monkeypatch)
     remove_templates(stack.api)
+    # Their cached steps expire too, since other tests count what this stack has stored.
+    stack.sql("UPDATE snapshots SET created_at = now() - interval '1 year' WHERE origin = 'build'")
 
 
 def build(template, name, **options):

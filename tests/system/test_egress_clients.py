@@ -38,6 +38,7 @@ def upload(sandbox, target, folder, *names):
     sandbox.file("PUT", target, archive.getvalue(), route="archive").expect(200)
 
 
+@pytest.mark.full
 def test_large_bodies_pass_whole_in_both_directions(sandbox, internet):
     size = 20_000_000
     digest = hashlib.sha256(pattern(size)[:size]).hexdigest()

@@ -128,6 +128,7 @@ def test_a_flood_that_nobody_asked_for_costs_the_connection(hostile):
     assert guest.is_hung_up_on(frame(guest.nonce, b"\x1a\x00") * 1000, times=20000)
 
 
+@pytest.mark.full
 def test_a_guest_that_stops_reading_holds_up_only_its_own_callers(hostile):
     sandbox, guest = hostile
 

@@ -222,6 +222,7 @@ def test_s3_fails_during_wake_and_it_stays_suspended(remote):
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.full
 def test_s3_berth_volume_is_killed_at_each_stage_of_an_upload(remote, moment):
     sandbox = remote.api.create()
     sandbox.start_counter()

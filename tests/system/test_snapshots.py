@@ -288,6 +288,7 @@ def test_snapshots_taken_while_bytes_pour_through_the_channel_all_load(sandbox):
     assert sandbox.sh("tr -cd x < /upload | wc -c") == f"{size}\n"
 
 
+@pytest.mark.full
 def test_freed_memory_goes_back_to_the_host_and_stays_out_of_snapshots(stack, api):
     def host_mib():
         return int(proc_status(stack.vmms()[stack.vm_of(sandbox)])["RssAnon"].split()[0]) >> 10

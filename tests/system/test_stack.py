@@ -219,6 +219,7 @@ def test_every_setting_is_documented_with_its_default():
     assert sorted(settings) == sorted(re.findall(r"^\| `(\w+\.\w+)` \| `?(.*?)`? ?\|", manual, re.M))
 
 
+@pytest.mark.full
 def test_a_full_pool_prunes_refuses_and_freezes_writers_without_loss(scratch):
     with Stack(scratch / "stack", "up.pool_gib=3", "node.pool_size=0") as stack:
         sandbox, filler = stack.api.create(rolling_snapshots={"disk_interval": "1s"}), stack.dir / "pool/filler"

@@ -120,6 +120,7 @@ def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, 
     assert api.request("DELETE", "/v1/encryption-key").expect(200)["provider"] == "builtin"
 
 
+@pytest.mark.full
 def test_rotation_uploads_nothing_and_an_outage_is_no_revocation(stack, api, servers, sandbox):
     vault, aws = servers.values()
     for provider, key in ("vault_transit", "missing"), ("aws_kms", "alias/name"):
