@@ -103,6 +103,7 @@ def test_the_bus_refuses_strangers_and_keeps_clients_to_their_subjects(stack):
     assert ["permissions violation" in error for error in errors] == [True] * 6
 
 
+@pytest.mark.full
 def test_a_sandbox_s_env_is_stored_nowhere_in_the_clear(stack, api):
     secret, label = f"secret-{uuid.uuid4().hex}", f"label-{uuid.uuid4().hex}"
     body = {"env": {"TOKEN": secret}, "metadata": {"label": label}}

@@ -175,8 +175,9 @@ def test_layers_unpack_as_a_container_engine_has_them(api, home, musl, scratch):
 def test_an_image_with_no_shell_and_no_accounts_comes_by_token_in_zstd_and_serves(stack, home, musl, scratch):
     layout = Layout(scratch / "layout")
     config = {"Entrypoint": ["/server"], "Env": ["GREETING=a=b"], "User": "65532:7", "WorkingDir": "/lib"}
+    # With padding of its own, since skopeo would reuse the gzip of a layer that it has seen.
     push(
-        layout.finish(layout.image([musl], plain=True, **config)),
+        layout.finish(layout.image([musl + bytes(512)], plain=True, **config)),
         "bare",
         "--dest-compress-format=zstd",
         "--dest-compress",

@@ -60,6 +60,7 @@ def test_a_guest_that_floods_its_console_fills_nothing_on_the_host(stack, api, s
 
 
 @pytest.mark.core
+@pytest.mark.full
 def test_rate_limits_hold_and_follow_the_node_that_loads_a_snapshot(scratch):
     def seconds_to_write(mib):
         start = time.monotonic()

@@ -309,6 +309,7 @@ def test_s3_up_says_what_is_wrong_with_the_store(remote, scratch):
         stack.admin("down", "--purge")
 
 
+@pytest.mark.full
 def test_the_node_s_caches_are_bounded_and_the_store_cannot_change(scratch):
     with Stack(scratch / "stack", "node.pool_size=0", "node.max_cached_snapshots=1", "volume.cache_mib=0") as stack:
         sandboxes = [stack.api.create() for _ in range(3)]

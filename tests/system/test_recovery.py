@@ -117,6 +117,7 @@ def test_a_crash_during_a_suspend_fails_it_and_is_recovered_from(stack, sandbox)
     assert (sandbox.sh("cat /file"), sandbox.snapshots()) == ("kept\n", [])
 
 
+@pytest.mark.full
 def test_after_a_reboot_of_the_host_every_sandbox_comes_back(scratch):
     with Stack(scratch / "stack", "node.pool_size=0") as stack:
         rebooted, paused, resumed = stack.api.create(), stack.api.create(), stack.api.create(on_crash="resume")

@@ -268,6 +268,7 @@ def test_a_server_and_a_stream_are_unharmed_by_twenty_snapshots(api, sandbox):
         clone.delete()
 
 
+@pytest.mark.full
 def test_snapshots_taken_while_bytes_pour_through_the_channel_all_load(sandbox):
     def trickle():
         while not done.is_set():

@@ -93,6 +93,7 @@ def test_sandboxes_outlive_the_supervisor(scratch):
         wait_until(lambda: traces(stack, pids) == [], "nothing is left", 10)
 
 
+@pytest.mark.full
 def test_a_small_node_on_a_plain_directory_under_a_private_home(scratch, stack):
     """Also a second stack beside the shared one, with an awkward path and settings saved on Windows."""
     home = scratch / "home"

@@ -134,7 +134,9 @@ def test_fifty_creates_of_what_the_node_lacks_fetch_it_once(stack, api, sandbox,
     with ThreadPoolExecutor(50) as threads:
         assert len(list(threads.map(lambda _: api.create(**{source: name}), range(50)))) == 50
     assert boots(stack) - before == int(source == "template")
-    assert 64 << 20 < int(counters.read_text().split()[1]) - read < 128 << 20
+    # A full snapshot has the file twice: on the disk and in the page cache.
+    once = (64 if source == "template" else 128) << 20
+    assert once < int(counters.read_text().split()[1]) - read < 2 * once
 
 
 def test_a_template_that_does_not_get_ready_is_not_made(api):
@@ -150,6 +152,7 @@ def test_a_template_that_does_not_get_ready_is_not_made(api):
     assert (api.ids(), own_templates(api)) == ([], [])
 
 
+@pytest.mark.full
 def test_pools_that_are_set_share_the_budget_and_wait_frozen(stack, api):
     def ready():
         return [pool["ready"] for pool in api.get("/v1/pools")["data"]]
