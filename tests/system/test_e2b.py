@@ -238,3 +238,7 @@ def test_nothing_is_accepted_and_then_ignored(api):
         (b"text", {"Content_Encoding": "gzip"}, "not gzip"),
     ]:
         assert mention in raw(api, "POST", "/files?path=x", body, **token, **headers).expect(400)["message"]
+    nameless = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\ntext\r\n--b--'
+    assert "needs a path" in raw(api, "POST", "/files", nameless, **token, **parts).expect(400)["message"]
+    raw(api, "POST", "/files?path=x", nameless, **token, **parts).expect(200)
+    assert raw(api, "GET", "/files?path=x", **token).body == b"text"

@@ -48,6 +48,7 @@ static void write_part(struct evbuffer *body, struct evbuffer *expected) {
     static const char *const NAMES[][2] = {{"filename=\"a %22b%22;%41\"", "a \"b\";%41"},
                                            {"FILENAME=plain", "plain"},
                                            {"name=\"; filename=no\"; filename=\"q\\\"\"", "q\""},
+                                           {"name=\"file\"", ""},
                                            {"name=field", "(none)"}};
     size_t name = draw_below(COUNT(NAMES));
     (void)evbuffer_add_printf(

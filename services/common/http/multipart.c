@@ -72,6 +72,9 @@ static int read_head(struct multipart *parser, struct evbuffer *in, struct error
     if (field)
         field[2 + strcspn(field + 2, "\r\n")] = '\0';
     free(TAKE_AS(parser->filename, field ? parameter(field, "filename") : NULL));
+    AUTO_FREE char *name = field && !parser->filename ? parameter(field, "name") : NULL;
+    if (name && strcmp(name, "file") == 0)
+        parser->filename = xstrdup("");
     parser->phase = MULTIPART_IN_BODY;
     return MULTIPART_BEGAN;
 }

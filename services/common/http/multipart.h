@@ -16,7 +16,7 @@ enum multipart_event {
 
 /* Starts out zeroed. */
 struct multipart {
-    /* NULL if the part is no file. */
+    /* NULL if the part is no file. A part that is named "file" is one, if need be with an empty name. */
     char *filename;
 
     char delimiter[80];
