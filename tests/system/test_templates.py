@@ -134,9 +134,9 @@ def test_fifty_creates_of_what_the_node_lacks_fetch_it_once(stack, api, sandbox,
     with ThreadPoolExecutor(50) as threads:
         assert len(list(threads.map(lambda _: api.create(**{source: name}), range(50)))) == 50
     assert boots(stack) - before == int(source == "template")
-    # A full snapshot has the file twice: on the disk and in the page cache.
-    once = (64 if source == "template" else 128) << 20
-    assert once < int(counters.read_text().split()[1]) - read < 2 * once
+    # The stored size varies: the file is in the guest's page cache, and any part of it may be on the disk too.
+    once = max(data.stat().st_size for data in stack.dir.glob("objects/snapshots/*/data"))
+    assert 64 << 20 < once < int(counters.read_text().split()[1]) - read < 2 * once
 
 
 def test_a_template_that_does_not_get_ready_is_not_made(api):
