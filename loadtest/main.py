@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import gateway
 import lifecycle
+import scale
 import snapshots
 import streams
 import templates
@@ -23,6 +24,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "suspend": snapshots.suspend_and_wake,
     "gateway": gateway.gateway,
     "templates": templates.templates,
+    "scale": scale.scale,
 }
 
 

@@ -142,6 +142,14 @@ paths:
       operationId: wakeSandbox
       summary: Run a paused, suspended or stopped sandbox again
       parameters: *lifecycle
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                queue_timeout: &queue_timeout {$ref: "#/components/schemas/Duration", description: How long to wait for room; at most a day.}
       responses: *begun
   /v1/sandboxes/{id}:fork:
     post:
@@ -171,6 +179,7 @@ paths:
                 ttl: {$ref: "#/components/schemas/Duration", description: Of each child.}
                 ttl_scope: {enum: [life, run], description: By default the parent's.}
                 inherit_credentials: {type: boolean, description: Copy those that are scoped to the parent.}
+                queue_timeout: *queue_timeout
       responses: *begun
   /v1/sandboxes/{id}:snapshot:
     post:
@@ -215,7 +224,7 @@ paths:
           - *limit
           - *cursor
           - {name: kind, in: query, schema: {enum: [full, disk]}}
-          - {name: origin, in: query, schema: &origin {enum: [request, rolling, interval, suspend, stop, crash, build]}}
+          - {name: origin, in: query, schema: &origin {enum: [request, rolling, interval, suspend, stop, crash, build, node_lost]}}
           - {name: label, in: query, schema: {type: string}}
           - {name: id_prefix, in: query, schema: {type: string}}
         responses:
@@ -1025,6 +1034,220 @@ paths:
         content: {application/json: {schema: {$ref: "#/components/schemas/Pool"}}}
       responses: *ok
 
+  /v1/organizations:
+    post:
+      operationId: createOrganization
+      summary: Make an organization, with a project named `default` (operator)
+      parameters: [*idempotency]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [name]
+              properties:
+                name: &tenant_name {type: string, pattern: "^[A-Za-z0-9._-]{1,64}$"}
+                quotas: &quotas {$ref: "#/components/schemas/Quotas"}
+      responses:
+        "201":
+          description: The organization.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Organization"}}}
+        default: *error
+    get:
+      operationId: listOrganizations
+      summary: List the key's organization, or for an operator all
+      parameters: [*limit, *cursor, *by_name]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Organization"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/organizations/{id}:
+    parameters: [*id]
+    get:
+      operationId: getOrganization
+      summary: Get an organization, with its quotas and what it uses
+      responses: &organization
+        "200":
+          description: The organization.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Organization"}}}
+        default: *error
+    patch:
+      operationId: updateOrganization
+      summary: Change the quotas that are given; null lifts one (operator)
+      parameters: [*idempotency]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                quotas: *quotas
+      responses: *organization
+  /v1/projects:
+    post:
+      operationId: createProject
+      summary: Make a project (admin)
+      parameters: [*idempotency]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [name]
+              properties:
+                name: *tenant_name
+                organization_id: &other_organization {type: string, description: By default the key's own. Only an operator sees another.}
+      responses:
+        "201":
+          description: The project.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Project"}}}
+        default: *error
+    get:
+      operationId: listProjects
+      summary: List the key's project, or for an admin the organization's
+      parameters: [*limit, *cursor, *by_name, &by_organization {name: organization_id, in: query, schema: *other_organization}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Project"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/keys:
+    post:
+      operationId: createKey
+      summary: Make an API key (admin)
+      parameters: [*idempotency]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                name: {type: string, maxLength: 128}
+                role: {enum: [admin, member, read-only], default: member}
+                organization_id: *other_organization
+                project_id: {type: string, description: The caller's own or else the first of the organization that is named.}
+                expires_at: {type: string, format: date-time}
+                expires_in: {$ref: "#/components/schemas/Duration"}
+      responses:
+        "201":
+          description: The key.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}
+        default: *error
+    get:
+      operationId: listKeys
+      summary: List an organization's keys (admin)
+      parameters: [*limit, *cursor, *by_organization, {name: project_id, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Key"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/keys/{id}:
+    delete:
+      operationId: revokeKey
+      summary: Revoke a key, and the tokens that it has been given (admin)
+      parameters: [*id, *idempotency]
+      responses:
+        "200":
+          description: The key.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}
+        default: *error
+  /v1/audit-log:
+    get:
+      operationId: listMutations
+      summary: List the changes that have been asked for in an organization (admin)
+      parameters: [*limit, *cursor, *by_organization, *by_sandbox, {name: actor, in: query, schema: {type: string}}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Mutation"}}
+                  next_cursor: *nullable_text
+        default: *error
+
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: List the nodes (operator)
+      parameters: [*limit, *cursor]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Node"}}
+                  next_cursor: *nullable_text
+        default: *error
+  /v1/nodes/{id}:
+    parameters: [*id]
+    get:
+      operationId: getNode
+      summary: Get a node (operator)
+      responses: &node
+        "200":
+          description: The node.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}
+        default: *error
+    delete:
+      operationId: removeNode
+      summary: Give up a node that is silent or lost, with whatever it still has (operator)
+      parameters: [*idempotency]
+      responses: *node
+  /v1/nodes/{id}:cordon:
+    post:
+      operationId: cordonNode
+      summary: Place nothing more on a node (operator)
+      parameters: [*id, *idempotency]
+      responses: *node
+  /v1/nodes/{id}:uncordon:
+    post:
+      operationId: uncordonNode
+      summary: End a cordon or a drain (operator)
+      parameters: [*id, *idempotency]
+      responses: *node
+  /v1/nodes/{id}:drain:
+    post:
+      operationId: drainNode
+      summary: Cordon a node, and move its sandboxes to others (operator)
+      description: It is done once the node's `usage.sandboxes` is 0.
+      parameters: [*id, *idempotency]
+      responses: *node
+
 components:
   securitySchemes:
     key: {type: http, scheme: bearer, description: "An API key, or a token where one is accepted."}
@@ -1106,6 +1329,7 @@ components:
         resources: {$ref: "#/components/schemas/Resources"}
         runtime: {enum: [auto, qemu, firecracker, fc], description: Only a preference.}
         require_kvm: {type: boolean, description: Refuse rather than emulate.}
+        queue_timeout: *queue_timeout
         credentials: *names
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
     TemplateConfig:
@@ -1246,6 +1470,77 @@ components:
         name: *nullable_text
         sandbox_id: *nullable_text
         host: *nullable_text
+    Quotas:
+      type: object
+      additionalProperties: false
+      properties:
+        sandboxes: &quota {type: [integer, "null"], minimum: 0}
+        memory_mib: *quota
+        stored_bytes: *quota
+        requests_per_second: {<<: *quota, minimum: 1, maximum: 1000000}
+    Organization:
+      type: object
+      required: [id, name, quotas, usage, created_at]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        quotas: *quotas
+        usage:
+          type: object
+          required: [sandboxes, memory_mib, stored_bytes]
+          additionalProperties: {type: integer, minimum: 0}
+        created_at: *time
+    Project:
+      type: object
+      required: [id, organization_id, name, created_at]
+      properties: {id: {type: string}, organization_id: {type: string}, name: {type: string}, created_at: *time}
+    Key:
+      type: object
+      required: [id, name, role, project_id, organization_id, state, created_at, expires_at, revoked_at]
+      properties:
+        id: {type: string}
+        key: {type: string, description: Only in the answer that makes it.}
+        name: {type: string}
+        role: {enum: [admin, member, read-only]}
+        project_id: {type: string}
+        organization_id: {type: string}
+        state: {enum: [active, expired, revoked]}
+        created_at: *time
+        expires_at: {type: [string, "null"], format: date-time}
+        revoked_at: {type: [string, "null"], format: date-time}
+    Mutation:
+      type: object
+      required: [time, project_id, actor, action, request_id, sandbox_id, target_id, result]
+      properties:
+        time: *time
+        project_id: {type: string}
+        actor: {type: string, description: "A key's id, `token` for a sandbox's E2B token, or `bus`."}
+        action: {type: string, description: "The method and path, or a bus command's action."}
+        request_id: *nullable_text
+        sandbox_id: *nullable_text
+        target_id: {<<: *nullable_text, description: "The operation, process or other thing that it made or named."}
+        result: {<<: *nullable_text, description: "`ok` or an error's code; null until it has been answered."}
+    Node:
+      type: object
+      required: [id, state, mode, runtime, accelerator, platform, memory_mib, capacity, usage, warm_vms, pressure,
+                 drain_obstacle, seen_at]
+      properties:
+        id: {type: string}
+        state: {enum: [ready, silent, lost]}
+        mode: {enum: [open, cordoned, draining, removed]}
+        runtime: {type: string}
+        accelerator: {enum: [kvm, emulation]}
+        platform: {type: string, description: A snapshot's memory loads only where this fits.}
+        memory_mib: {type: integer}
+        capacity: &room
+          type: object
+          required: [sandboxes, memory_mib]
+          additionalProperties: {type: integer}
+        usage: *room
+        warm_vms: {type: integer}
+        pressure: {<<: *nullable_text, description: Why it admits nothing just now.}
+        drain_obstacle: {<<: *nullable_text, description: What last kept a sandbox from moving.}
+        seen_at: *time
     EncryptionKey:
       type: object
       required: [provider, key, state, problem, checked_at, wrapped_at]
@@ -1300,7 +1595,7 @@ components:
             type: object
             required: [condition_type, status, reason, message]
             properties:
-              condition_type: {type: string, examples: [ready, hardware_isolated]}
+              condition_type: {type: string, examples: [ready, hardware_isolated, node_lost]}
               status: {enum: ["true", "false"]}
               reason: {type: string}
               message: {type: string}
@@ -1310,7 +1605,7 @@ components:
         metadata: {$ref: "#/components/schemas/Strings"}
         runtime: {type: string, examples: [qemu]}
         accelerator: {enum: [kvm, emulation]}
-        node_id: {type: string, description: "Where it is, or last was."}
+        node_id: {type: string, description: "Where it is, or last was. Empty until it has had room."}
         parent_id: {<<: *nullable_text, description: The sandbox that it is a fork of.}
         snapshot_id: {<<: *nullable_text, description: The snapshot that it was created from.}
         expires_at: &nullable_time {type: [string, "null"], format: date-time}
@@ -1336,14 +1631,14 @@ components:
       type: object
       required: [type, sandbox_id, time, version, state, failure_code, operation, detail]
       properties:
-        type: {enum: [state_changed, operation_ended, crashed, recovered]}
+        type: {enum: [state_changed, operation_ended, crashed, recovered, node_lost, adopted, disk_kept]}
         sandbox_id: {type: string}
         time: *time
         version: {type: integer, description: "Counts the sandbox's events, from 1."}
         state: {$ref: "#/components/schemas/State"}
         failure_code: *nullable_text
         operation: {oneOf: [{$ref: "#/components/schemas/Operation"}, {type: "null"}]}
-        detail: {type: [object, "null"], description: "A crash's `cause`, or the result of its recovery."}
+        detail: {type: [object, "null"], description: "A crash's `cause`, the result of its recovery, or what a lost node has left."}
     Operation:
       type: object
       required: [id, kind, cause, state, target_type, target_id, terminal_error_code, terminal_error, result, created_at,
@@ -1351,7 +1646,7 @@ components:
       properties:
         id: {type: string}
         kind: {type: string, examples: [create_sandbox, suspend_sandbox, recover_sandbox, delete_snapshot]}
-        cause: {enum: [request, call, idle, ttl, interval, crash, update, key, shutdown], description: Who began it.}
+        cause: {enum: [request, call, idle, ttl, interval, crash, update, key, shutdown, drain, node], description: Who began it.}
         state: {enum: [queued, running, succeeded, failed, canceled, expired]}
         target_type: {enum: [sandbox, snapshot, template]}
         target_id: {type: string}

@@ -7,6 +7,9 @@
 #define SUBJECT_ASSIGN "berth.v1.assign.%s"   /* node */
 #define SUBJECT_REPORT "berth.v1.report.%s"   /* node */
 
+/* In the place of the sandbox. */
+#define EVENTS_OF_REFUSALS "refused"
+
 #define STREAM_COMMANDS "BERTH_COMMANDS"
 #define STREAM_EVENTS "BERTH_EVENTS"
 #define STREAM_ASSIGNMENTS "BERTH_ASSIGNMENTS"
@@ -35,5 +38,11 @@
 #define SUBJECT_EGRESS_FLUSH "berth.v1.flush.%s" /* node */
 #define SUBJECT_NUDGE "berth.v1.nudge.%s"        /* what edges wait for */
 
-/* Each service gets replies under a prefix that no other may subscribe to. */
-#define SUBJECT_INBOX "_INBOX.%s.%s" /* service, instance */
+/*
+ * Each service gets replies under a prefix that no other may subscribe to. On a node, the service's name is
+ * followed by the node's. A reply's subject ends in a random number, so only who got a request can answer it.
+ */
+#define SUBJECT_INBOX "_INBOX.%s.%s"   /* service, instance */
+#define SUBJECT_ANSWER "%s.reply.%s"   /* inbox, request */
+#define SUBJECT_WAITING "%s.api" /* inbox; cnats adds two tokens for a request that a thread waits on */
+#define SUBJECT_PACKETS "%s.stream.%s" /* an edge's inbox, node */

@@ -18,7 +18,8 @@ berth_target(STATIC common
           common/settings
   LINK portable ${LLHTTP} Threads::Threads PkgConfig::libprotobuf-c PkgConfig::libevent_core PkgConfig::libnats
        PkgConfig::libpq PkgConfig::jansson PkgConfig::inih PkgConfig::libcrypto PkgConfig::libbtrfsutil
-       PkgConfig::libseccomp PkgConfig::libmnl PkgConfig::libcurl PkgConfig::libarchive)
+       PkgConfig::libseccomp PkgConfig::libmnl PkgConfig::libcurl PkgConfig::libarchive PkgConfig::libssl
+       PkgConfig::libevent_openssl)
 
 berth_target(PROGRAM berth-edge FOLDERS edge edge/e2b LINK common PkgConfig::zlib)
 target_include_directories(berth-edge PRIVATE edge)
@@ -28,7 +29,7 @@ berth_target(PROGRAM berth-credential FOLDERS credential LINK common)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
 berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd)
 berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libnftnl)
-berth_target(STATIC worker FOLDERS gateway/worker LINK common PkgConfig::libssl PkgConfig::libnghttp2)
+berth_target(STATIC worker FOLDERS gateway/worker LINK common PkgConfig::libnghttp2)
 berth_target(PROGRAM berth-gateway FOLDERS gateway LINK worker PkgConfig::libevent_extra)
 berth_target(PROGRAM berth FOLDERS cli cli/up LINK common)
 target_include_directories(berth PRIVATE cli)

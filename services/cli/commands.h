@@ -10,6 +10,7 @@ extern const struct command command_pause, command_suspend, command_wake, comman
 extern const struct command command_snapshot, command_snapshots, command_rollback, command_events,
     command_network;
 extern const struct command command_credential, command_encryption_key, command_template;
+extern const struct command command_org, command_project, command_key, command_audit, command_node;
 extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
@@ -34,6 +35,7 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"allow", 0, "HOST", "Let it reach HOST, *.DOMAIN, a URL, tcp://HOST:PORT, a range or @SET"}, \
     {"allow-all", 0, NULL, "Let it reach every public host"},                    \
     {"network-policy", 0, "FILE", "Start from this policy, in JSON; - is stdin"}
+#define OPTION_QUEUE_TIMEOUT {"queue-timeout", 0, "DURATION", "Wait this long for room"}
 #define OPTION_BOOT {"boot", 0, NULL, "Boot the snapshot's disk, and leave its memory"}
 #define OPTIONS_OF_A_SANDBOX                                                     \
     {"template", 't', "NAME", "The template (base)"},                            \
@@ -43,6 +45,7 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     OPTIONS_OF_A_SIZE,                                                           \
     {"metadata", 'm', "KEY=VALUE", "Attach a label"},                            \
     {"require-kvm", 0, NULL, "Refuse to run under software emulation"},          \
+    OPTION_QUEUE_TIMEOUT,                                                        \
     OPTION_ENV,                                                                  \
     {"credential", 'c', "NAME", "Have the gateway add this credential"},         \
     OPTIONS_OF_A_NETWORK,                                                        \

@@ -80,7 +80,7 @@ static int describe_children(const struct arguments *arguments, json_t *body, st
             set_pairs(child, "env", arguments, err) < 0 || set_pairs(child, "metadata", arguments, err) < 0)
             return err->code;
     }
-    return set_text(body, "ttl", option(arguments, "ttl"), err);
+    return set_texts(body, "ttl queue-timeout", arguments, err);
 }
 
 static int fork_sandbox(const struct arguments *arguments, struct error *err) {
@@ -113,6 +113,7 @@ const struct command command_fork = {
                 {"metadata", 'm', "KEY=VALUE", "Attach a label to each"},
                 {"ttl", 0, "DURATION", "End each after, say, 10m"},
                 {"inherit-credentials", 0, NULL, "Copy the credentials that are the parent's own"},
+                OPTION_QUEUE_TIMEOUT,
                 OPTION_ENV,
                 OPTION_JSON},
     .min_words = 1,

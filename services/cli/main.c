@@ -14,7 +14,9 @@ static const struct command *const COMMANDS[] = {
     &command_snapshot, &command_snapshots, &command_rollback,     &command_update,
     &command_template, &command_network,   &command_credential,   &command_encryption_key,
     &command_events,   &command_rm,        &command_up,           &command_down,
-    &command_status,   &command_env,       &command_doctor,
+    &command_status,   &command_env,       &command_doctor,       &command_node,
+    &command_org,      &command_project,   &command_key,          &command_audit,
+    &command_cluster,
 };
 
 static void print_overview(FILE *to) {

@@ -82,8 +82,9 @@ int sandbox_create(const struct arguments *arguments, struct id *id, struct erro
                                        !!option(arguments, "boot"));
     const char *source = option(arguments, "snapshot");
     struct id snapshot;
-    if (set_texts(body, "template name", arguments, err) < 0 || set_settings(body, arguments, err) < 0 ||
-        set_pairs(body, "env", arguments, err) < 0 || set_pairs(body, "metadata", arguments, err) < 0 ||
+    if (set_texts(body, "template name queue-timeout", arguments, err) < 0 ||
+        set_settings(body, arguments, err) < 0 || set_pairs(body, "env", arguments, err) < 0 ||
+        set_pairs(body, "metadata", arguments, err) < 0 ||
         (source && (snapshot_resolve(source, NULL, &snapshot, err) < 0 ||
                     set_text(body, "snapshot_id", snapshot.text, err) < 0)))
         return err->code;

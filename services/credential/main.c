@@ -11,6 +11,7 @@
 #include "master_key.h"
 #include "remote.h"
 #include "secrets.h"
+#include "service/drain.h"
 #include "service/service.h"
 #include "unwrap.h"
 
@@ -78,5 +79,6 @@ static int start(struct error *err) {
 }
 
 int main(int argc, char **argv) {
-    return service_main(&(struct service){.name = "credential", .start = start}, argc, argv);
+    return service_main(
+        &(struct service){.name = "credential", .start = start, .drain = drain_bus_and_database}, argc, argv);
 }

@@ -20,6 +20,7 @@ static int unwrap(struct db *db, struct request *request, struct error *err) {
         "SELECT FROM sandboxes WHERE node_id = $1 AND reserved AND $2 IN (organization_id, '" SHARED_ORGANIZATION
         "')"
         " UNION ALL SELECT FROM sandboxes WHERE node_id = $1 AND state = 'failed' AND organization_id = $2"
+        " UNION ALL SELECT FROM strays WHERE node_id = $1 AND organization_id = $2"
         " UNION ALL SELECT FROM warm_pools WHERE $2 IN (organization_id, '" SHARED_ORGANIZATION "') LIMIT 1",
         DB_TEXT(request->sender.text), DB_TEXT(asked->organization_id));
     if (!row_exists(FIRST_ROW(placed)))

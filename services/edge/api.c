@@ -33,9 +33,8 @@ static void proceed(struct call *call) {
 /* ---- The body ---- */
 
 static void check_idempotency(struct call *call) {
-    bool mutates = !streq(call->route->method, "GET") && !streq(call->route->method, "*") &&
-                   !(call->route->flags & (ROUTE_READS | ROUTE_ENVD));
-    if (mutates && http_header(call->http, "Idempotency-Key"))
+    if (call_mutates(call) && !(call->route->flags & (ROUTE_WRITES | ROUTE_ENVD)) &&
+        http_header(call->http, "Idempotency-Key"))
         call_db(call, idempotency_claim, proceed);
     else
         proceed(call);
@@ -107,8 +106,8 @@ static void on_authenticated(struct call *call) {
     on_body(call);
 }
 
-void api_serve(struct http_request *http) {
-    struct call *call = call_new(http);
+static void serve(struct call *call) {
+    struct http_request *http = call->http;
     struct error err;
     int r = route_find(call, &err);
     if (r == -EOPNOTSUPP) {
@@ -125,6 +124,16 @@ void api_serve(struct http_request *http) {
     } else {
         auth_admit(call, on_authenticated);
     }
+}
+
+void api_serve(struct http_request *http) {
+    serve(call_new(http));
+}
+
+void api_serve_builder(struct http_request *http) {
+    struct call *call = call_new(http);
+    call->counted = true;
+    serve(call);
 }
 
 void api_serve_local(struct call *call) {

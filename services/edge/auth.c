@@ -8,8 +8,10 @@
 #include "e2b/settings.h"
 #include "model/credential.h"
 #include "model/spec.h"
+#include "mutations.h"
 #include "port_headers.h"
 #include "routes.h"
+#include "service/rates.h"
 #include "settings/settings.h"
 
 static uint8_t token_key[32];
@@ -83,7 +85,8 @@ struct id sandbox_token_check(const char *token, enum grant grant) {
     ", s.e2b, CASE WHEN s.credentials <> '{}' THEN (SELECT json_object_agg(env, '" PLACEHOLDER_PREFIX        \
     "' || name) FROM bindings WHERE bound_to = s.id AND env IS NOT NULL) END AS placeholders,"               \
     " (SELECT key FROM organization_keys WHERE organization_id = " organization                              \
-    " AND revoked) AS revoked_key"
+    " AND revoked) AS revoked_key, (SELECT requests_per_s FROM organizations WHERE id = " organization       \
+    ") AS rate"
 
 static int take_sandbox(struct call *call, struct row row, struct error *err) {
     json_decref(TAKE_AS(call->placeholders, json_loads(row_text(row, "placeholders"), 0, NULL)));
@@ -95,6 +98,43 @@ static int take_sandbox(struct call *call, struct row row, struct error *err) {
         return error_set(err, ERR_FORBIDDEN, "the organization's key %s has been revoked",
                          row_text(row, "revoked_key"));
     call->sandbox = whereabouts_from_row(row);
+    return 0;
+}
+
+bool is_operator(const struct call *call) {
+    return call->role == ROLE_ADMIN && streq(call->organization_id.text, DEFAULT_ORGANIZATION);
+}
+
+struct id auth_derive_key(const struct call *call) {
+    AUTO_FREE char *text = xasprintf("key/%s/%s", call->credential, call->seed.text);
+    struct id key;
+    FORMAT(key.text, "e2b_%.40s",
+           sha256_to_hex(hmac_sha256(token_key, sizeof token_key, text, strlen(text))).text);
+    return key;
+}
+
+static int check_role(const struct call *call, struct error *err) {
+    unsigned flags = call->route->flags;
+    if (flags & ROUTE_OPERATOR && !is_operator(call))
+        return error_set(err, ERR_FORBIDDEN,
+                         "this needs an operator's key: an admin key of the default organization");
+    if (flags & ROUTE_ADMIN && call->role != ROLE_ADMIN)
+        return error_set(err, ERR_FORBIDDEN, "this needs a key with the role admin");
+    if (call->role == ROLE_READ_ONLY && (call_mutates(call) || flags & ROUTE_PORT))
+        return error_set(err, ERR_FORBIDDEN, "the key is read-only");
+    return 0;
+}
+
+/* Once the organization is known. What is over the rate is not audited, or a flood would fill the log. */
+static int count(struct db *db, struct call *call, struct row row, struct error *err) {
+    /* A port's traffic is the guest's, and an operator must be able to lift a limit. */
+    bool is_free =
+        call->route->flags & ROUTE_PORT || (call->route->flags & ROUTE_OPERATOR && is_operator(call));
+    if (!TAKE_AS(call->counted, true) && !is_free &&
+        rates_admit(call->organization_id.text, row_int(row, "rate"), err) < 0)
+        return err->code;
+    if (call_mutates(call) && !call->maker)
+        mutation_begin(db, call);
     return 0;
 }
 
@@ -110,18 +150,20 @@ static int look_up_caller(struct db *db, struct call *call, struct error *err) {
     struct sha256 hash = sha256(call->credential, strlen(call->credential));
     AUTO_ROWS PGresult *rows = db_query(
         db,
-        "SELECT k.id, k.project_id, p.organization_id, " ADMISSION_COLUMNS(
+        "SELECT k.id, k.role, k.project_id, p.organization_id, " ADMISSION_COLUMNS(
             "p.organization_id") " FROM api_keys k JOIN projects p ON p.id = k.project_id"
                                  " LEFT JOIN sandboxes s ON s.id = $3 AND s.project_id = k.project_id"
-                                 " WHERE (k.sha256 = $1 OR k.id = $2) AND k.revoked_at IS NULL",
+                                 " WHERE (k.sha256 = $1 OR k.id = $2) AND revoked_at IS NULL AND coalesce(k.expires_at > now(), true)",
         DB_BYTES(hash.bytes, sizeof hash.bytes), DB_TEXT(call->key_id.text), DB_TEXT(call->sandbox_id.text));
     struct row row = FIRST_ROW(rows);
     if (!row_exists(row))
-        return error_set(err, ERR_UNAUTHORIZED, "the API key is unknown or revoked");
+        return error_set(err, ERR_UNAUTHORIZED, "the API key is unknown, expired or revoked");
     call->key_id = id_from(row_text(row, "id"));
     call->project_id = id_from(row_text(row, "project_id"));
     call->organization_id = id_from(row_text(row, "organization_id"));
-    return *call->sandbox_id.text ? take_sandbox(call, row, err) : 0;
+    const char *role = row_text(row, "role");
+    call->role = streq(role, "admin") ? ROLE_ADMIN : streq(role, "member") ? ROLE_MEMBER : ROLE_READ_ONLY;
+    return count(db, call, row, err) ?: (*call->sandbox_id.text ? take_sandbox(call, row, err) : 0) ?: check_role(call, err);
 }
 
 static PGresult *select_sandbox(struct db *db, const struct call *call) {
@@ -135,6 +177,7 @@ static PGresult *select_sandbox(struct db *db, const struct call *call) {
 
 static int take_without_key(struct call *call, struct row row, struct error *err) {
     call->key_id = id_from("");
+    call->role = ROLE_MEMBER;
     /* In whose name the sandbox is woken. */
     call->organization_id = id_from(row_text(row, "organization_id"));
     call->project_id = id_from(row_text(row, "project_id"));
@@ -143,7 +186,7 @@ static int take_without_key(struct call *call, struct row row, struct error *err
 
 int auth_take_sandbox(struct db *db, struct call *call, struct error *err) {
     AUTO_ROWS PGresult *rows = select_sandbox(db, call);
-    if (take_without_key(call, FIRST_ROW(rows), err) < 0)
+    if (take_without_key(call, FIRST_ROW(rows), err) < 0 || count(db, call, FIRST_ROW(rows), err) < 0)
         return err->code;
     e2b_add_variables(call, row_text(FIRST_ROW(rows), "template"));
     return 0;

@@ -19,6 +19,13 @@ bool auth_read_credential(struct call *call);
 /* Fills in the caller and the sandbox, then calls `next`; or fails the call. */
 void auth_admit(struct call *call, call_fn *next);
 
+/* An admin of the default organization, who looks after all. */
+bool is_operator(const struct call *call);
+/* SQL for a row of api_keys. */
+#define KEY_IS_VALID "revoked_at IS NULL AND coalesce(expires_at > now(), true)"
+/* The same for every attempt of one request, and known only to who has the caller's key and an edge's. */
+struct id auth_derive_key(const struct call *call);
+
 #define TOKEN_PREFIX "tok1_"
 /* For the call's process, or else its port. The caller frees it. */
 char *token_make(const struct call *call, int64_t expires_at);

@@ -5,7 +5,9 @@
 #include "base/log.h"
 #include "idempotency.h"
 #include "model/policy.h"
+#include "mutations.h"
 #include "place.h"
+#include "routes.h"
 #include "stream/stream.h"
 
 static const struct {
@@ -45,6 +47,16 @@ struct call *call_new(struct http_request *http) {
     return call;
 }
 
+bool call_is_passive(const struct call *call) {
+    return call->route->flags & ROUTE_PASSIVE || call->role == ROLE_READ_ONLY;
+}
+
+bool call_mutates(const struct call *call) {
+    const struct route *route = call->route;
+    return route->flags & ROUTE_WRITES ||
+           (!streq(route->method, "GET") && !streq(route->method, "*") && !(route->flags & ROUTE_READS));
+}
+
 void call_drop_state(struct call *call) {
     if (call->state_done)
         TAKE(call->state_done)(call->state);
@@ -72,6 +84,7 @@ static void quiesce(struct call *call) {
 void call_end(void *arg) {
     struct call *call = arg;
     quiesce(call);
+    mutation_end(call);
     if (call->on_end)
         call->on_end(call);
     if (call->http)
@@ -173,7 +186,16 @@ json_t *error_json(const struct error *err) {
                      CODES[code].retryable);
 }
 
+/* Every rate limit has room again within a second. */
+static void advise_retry(struct call *call) {
+    if (call->http && !call->http->responding)
+        http_add_header(call->http, "Retry-After", "1");
+}
+
 void call_fail_as(struct call *call, int status, const struct error *err) {
+    call->failure = err->code;
+    if (status == 429 || status == 503)
+        advise_retry(call);
     if (status == 500)
         log_warning("%s: %s", call->request_id.text, err->message);
     if (call->fail) {
@@ -187,8 +209,6 @@ void call_fail_as(struct call *call, int status, const struct error *err) {
     }
     if (status == 401)
         http_add_header(call->http, "WWW-Authenticate", "Bearer");
-    if (status == 429 || status == 503)
-        http_add_header(call->http, "Retry-After", "1");
     json_t *body = error_json(err);
     (void)json_object_update_new(body, json_pack("{ss s[]}", "request_id", call->request_id.text, "details"));
     call_answer(call, status, body);

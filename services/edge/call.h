@@ -35,6 +35,14 @@ struct whereabouts {
 #define WHEREABOUTS_COLUMNS "s.state, s.node_id, s.generation, s.epoch, s.version, s.policy"
 struct whereabouts whereabouts_from_row(struct row row);
 
+/* In the order of ROLE_NAMES. A caller that has no key acts as a member. */
+enum role {
+    ROLE_MEMBER,
+    ROLE_ADMIN,
+    ROLE_READ_ONLY
+};
+#define ROLE_NAMES "member admin read-only"
+
 struct call {
     struct http_request *http;
     const struct route *route;
@@ -59,6 +67,12 @@ struct call {
 
     /* Who is calling. */
     struct id organization_id, project_id, key_id;
+    enum role role;
+    /* It is part of a request that has been counted against the organization's rate. */
+    bool counted;
+    /* Its row in the audit log, or 0; and the code that it has failed with, or 0. */
+    int64_t mutation;
+    int failure;
 
     /* Where the sandbox was when the call looked, or where its place last had it. */
     struct whereabouts sandbox;
@@ -108,6 +122,11 @@ struct call *call_new(struct http_request *http);
 /* Zeroed memory that goes with the call. `done`, which may be NULL, first releases what it holds. */
 void *call_state(struct call *call, size_t size, task_fn *done);
 void call_drop_state(struct call *call);
+
+/* Whether it is no activity of its sandbox's, and must not wake that. */
+bool call_is_passive(const struct call *call);
+/* Whether it asks for a change. One that leads into a port is the guest's business. */
+bool call_mutates(const struct call *call);
 
 /* Then calls `next`, or fails the call. */
 void call_db(struct call *call, call_db_fn *work, call_fn *next);

@@ -7,6 +7,8 @@
 #include "crypto/crypto.h"
 #include "db/operation.h"
 #include "model/spec.h"
+#include "service/voucher.h"
+#include "stopping.h"
 #include "subjects.h"
 
 enum {
@@ -34,6 +36,7 @@ struct submission {
 };
 
 static uint8_t scheduler_key[SEAL_KEY_SIZE];
+static struct sha256 voucher_key;
 static struct submission *unanswered;
 
 static const char *reply_token(void) {
@@ -47,8 +50,9 @@ static struct id operation_id(const struct call *call) {
 }
 
 void command_load_key(struct db *db) {
-    AUTO_ROWS PGresult *rows = db_query(db, "SELECT public_key FROM scheduler_key");
-    if (!row_copy_bytes(FIRST_ROW(rows), "public_key", scheduler_key, sizeof scheduler_key))
+    AUTO_ROWS PGresult *rows = db_query(db, "SELECT public_key, voucher_key FROM scheduler_key");
+    if (!row_copy_bytes(FIRST_ROW(rows), "public_key", scheduler_key, sizeof scheduler_key) ||
+        !row_copy_bytes(FIRST_ROW(rows), "voucher_key", &voucher_key, sizeof voucher_key))
         db_fail(db, &(struct error){-EAGAIN, "waiting for a scheduler to start"});
 }
 
@@ -99,6 +103,8 @@ static void answer(const struct submission *submission) {
     struct call *call = submission->call;
     call_fn *then = submission->then;
     struct error err;
+    if (!*call->sandbox_id.text)
+        call->sandbox_id = id_from(operation->sandbox_id);
     if (then && operation->error && error_from_wire(&err, operation->error) < 0) {
         call_fail(call, &err);
     } else if (then && !operation->completed_at) {
@@ -134,7 +140,7 @@ static void settle(struct submission *submission) {
             "the operation %s exists",
             call->path_id.text);
     } else if (operation && (operation->completed_at || now >= submission->wait_deadline ||
-                             http_client_gone(call->http))) {
+                             stopping_is_near() || http_client_gone(call->http))) {
         answer(submission);
     } else {
         watch_after(&call->timer, operation ? MIN(REPEAT_MS, submission->wait_deadline - now) : REPEAT_MS,
@@ -253,7 +259,10 @@ void serve_operation(struct call *call) {
 static struct bytes pack_for(const struct call *call, Berth__Command *command) {
     command->project_id = (char *)call->project_id.text;
     command->request_id = (char *)call->request_id.text;
-    return pb_pack(&command->base);
+    struct sha256 voucher = voucher_for(&voucher_key, command);
+    Berth__Command vouched = *command;
+    vouched.voucher = pb_bytes(&voucher, sizeof voucher);
+    return pb_pack(&vouched.base);
 }
 
 void command_send(const struct call *call, Berth__Command *command) {

@@ -95,6 +95,13 @@ static void read_scope(const struct fields *fields, Berth__PutCredential *put) {
                      "must be 1 to 64 letters, digits, \"-\", \"_\" and \".\", and not start as an id does");
 }
 
+static int check_scope(const struct call *call, bool of_organization, struct error *err) {
+    return of_organization && call->role != ROLE_ADMIN
+               ? error_set(err, ERR_FORBIDDEN,
+                           "only a key with the role admin may change the organization's credentials")
+               : 0;
+}
+
 /* `old` is the credential as it is, or NULL to make one. */
 static void submit(struct call *call, const json_t *body, const json_t *old, call_fn *then) {
     struct error err;
@@ -133,7 +140,8 @@ static void submit(struct call *call, const json_t *body, const json_t *old, cal
     if (old && (!streq(put.name, json_member_text(old, "name")) ||
                 !json_equal(field(&fields, "scope"), json_object_get(old, "scope"))))
         field_refuse(&fields, "name", "and scope cannot change; make a new credential");
-    if (err.code < 0 || usage_check(&usage, &err) < 0 ||
+    if (err.code < 0 || check_scope(call, put.level == LEVEL(ORGANIZATION), &err) < 0 ||
+        usage_check(&usage, &err) < 0 ||
         ((!old || field(&fields, "value")) && credential_value_check(TEXT_BYTES(value), &err) < 0))
         call_fail(call, &err);
     else
@@ -169,6 +177,17 @@ static void answer_ok(struct call *call) {
     call_answer(call, 200, json_pack("{sb}", "ok", true));
 }
 
-void serve_delete_credential(struct call *call) {
+static int check_removal(struct db *db, struct call *call, struct error *err) {
+    AUTO_ROWS PGresult *rows =
+        db_query(db, "SELECT FROM credentials WHERE id = $1 AND organization_id = $2 AND project_id IS NULL",
+                 DB_TEXT(call->path_id.text), DB_TEXT(call->organization_id.text));
+    return check_scope(call, row_exists(FIRST_ROW(rows)), err);
+}
+
+static void submit_removal(struct call *call) {
     manage_submit(call, MANAGE(REMOVE, remove, call->path_id.text), answer_ok);
+}
+
+void serve_delete_credential(struct call *call) {
+    call_db(call, check_removal, submit_removal);
 }

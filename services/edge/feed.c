@@ -1,5 +1,6 @@
 #include "feed.h"
 
+#include "auth.h"
 #include "session.h"
 #include "sse.h"
 
@@ -24,9 +25,9 @@ static void reader_done(void *arg) {
 static void read_in_thread(struct db *db, void *arg) {
     struct call *call = arg;
     struct reader *reader = call->state;
-    AUTO_ROWS PGresult *key = db_query(
-        db, "SELECT NOT EXISTS (SELECT FROM api_keys WHERE id = $1 AND revoked_at IS NULL) AS revoked",
-        DB_TEXT(call->key_id.text));
+    AUTO_ROWS PGresult *key =
+        db_query(db, "SELECT NOT EXISTS (SELECT FROM api_keys WHERE id = $1 AND " KEY_IS_VALID ") AS revoked",
+                 DB_TEXT(call->key_id.text));
     reader->feed.more = false;
     reader->feed.over = row_bool(FIRST_ROW(key), "revoked");
     if (row_exists(FIRST_ROW(key)) && !reader->feed.over)

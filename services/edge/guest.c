@@ -10,8 +10,6 @@ enum {
     ANSWER_MS = 90000
 };
 
-static struct subject reply_subject;
-
 static bool transmit(void *arg, const Berth__Packet *packet) {
     struct call *call = arg;
     if (call->sandbox.state != STATE(RUNNING))
@@ -19,22 +17,24 @@ static bool transmit(void *arg, const Berth__Packet *packet) {
     Berth__Relay relay = BERTH__RELAY__INIT;
     relay.sandbox_id = call->sandbox_id.text;
     relay.generation = call->sandbox.generation;
-    relay.passive = (call->route->flags & ROUTE_PASSIVE) != 0;
+    relay.passive = call_is_passive(call);
     relay.packet = (Berth__Packet *)packet;
-    return bus_publish(SUBJECT(SUBJECT_RELAY, call->sandbox.node_id.text), reply_subject.text, &relay.base);
+    return bus_publish(SUBJECT(SUBJECT_RELAY, call->sandbox.node_id.text),
+                       SUBJECT(SUBJECT_PACKETS, bus_inbox(), call->sandbox.node_id.text), &relay.base);
 }
 
 static struct stream_table streams = {.transmit = transmit};
 
 static void on_packet(void *ctx, const struct bus_message *message) {
     AUTO_PB Berth__Packet *packet = pb_unpack(&berth__packet__descriptor, message->data, message->size);
-    if (packet)
+    const struct call *call = packet ? stream_table_link(&streams, packet->stream_id) : NULL;
+    /* A node that the sandbox has left still knows the stream. */
+    if (call && streq(subject_tail(message->subject), call->sandbox.node_id.text))
         stream_table_receive(&streams, packet);
 }
 
 int guest_listen(struct error *err) {
-    reply_subject = subject_of("%s.stream", bus_inbox());
-    return bus_subscribe(reply_subject.text, NULL, on_packet, NULL, err);
+    return bus_subscribe(SUBJECT(SUBJECT_PACKETS, bus_inbox(), "*"), NULL, on_packet, NULL, err);
 }
 
 void guest_resync(void) {

@@ -30,6 +30,8 @@ static _Noreturn void become_builder(const struct sock_fds *fds, char **env) {
 static _Noreturn void serve(void) {
     (void)prctl(PR_SET_NAME, "berth-launcher");
     (void)signal(SIGCHLD, SIG_IGN);
+    /* A signal to the whole group must leave it for as long as the edge drains. */
+    (void)setsid();
     setting_unset("edge.bootstrap_key");
     setting_unset("database.url");
     struct strings env = {0};

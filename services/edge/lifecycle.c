@@ -11,18 +11,6 @@
 #include "json/template.h"
 
 #define POLICY_FIELDS "idle_timeout idle_action auto_wake ttl ttl_action ttl_scope on_crash rolling_snapshots"
-/* Fields of the API that need parts which Berth does not have. They are refused, never ignored. */
-#define UNSUPPORTED_FIELDS "queue_timeout"
-
-static struct fields open_body(const struct call *call, const char *known, struct error *err) {
-    struct fields fields = fields_open(call->body, known, err);
-    AUTO(strings_done) struct strings names = {0};
-    strings_add_words(&names, UNSUPPORTED_FIELDS);
-    for (size_t i = 0; i < names.count; i++)
-        if (field(&fields, names.items[i]))
-            field_refuse(&fields, names.items[i], "is not supported by this version of Berth");
-    return fields;
-}
 
 /* "0s" is never. So is null, where that cannot be meant as the default. */
 static int64_t read_limit(const struct fields *fields, const char *key, bool null_is_never) {
@@ -67,10 +55,10 @@ static struct bytes read_env(const struct call *call, const struct fields *field
 void serve_create(struct call *call) {
     struct error err;
     struct fields fields =
-        open_body(call,
-                  "template snapshot_id boot bare name env metadata resources runtime require_kvm "
-                  "network_policy credentials queue_timeout " POLICY_FIELDS,
-                  &err);
+        fields_open(call->body,
+                    "template snapshot_id boot bare name env metadata resources runtime require_kvm "
+                    "network_policy credentials queue_timeout " POLICY_FIELDS,
+                    &err);
     Berth__Resources resources = field_resources(&fields);
     Berth__Policy policy = read_policy(&fields, false);
     /* Only a preference, and a node has one VMM. */
@@ -89,6 +77,7 @@ void serve_create(struct call *call) {
     create.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
     create.require_kvm = field_bool(&fields, "require_kvm", false);
     create.boot = field_bool(&fields, "boot", false);
+    create.queue_timeout_ms = field_duration(&fields, "queue_timeout");
     create.bare = field_bool(&fields, "bare", false);
     if (create.boot && !*create.snapshot_id)
         field_refuse(&fields, "boot", "needs a snapshot_id");
@@ -109,7 +98,7 @@ static void tell_gateway(struct call *call) {
 
 static void submit_update(struct call *call) {
     struct error err;
-    struct fields fields = open_body(call, "metadata resources credentials " POLICY_FIELDS, &err);
+    struct fields fields = fields_open(call->body, "metadata resources credentials " POLICY_FIELDS, &err);
     Berth__Resources resources = field_resources(&fields);
     Berth__Policy policy = read_policy(&fields, true);
     AUTO(pairs_done) struct pairs metadata = field_pairs(&fields, "metadata");
@@ -170,8 +159,9 @@ void serve_stop(struct call *call) {
 
 void serve_wake(struct call *call) {
     struct error err;
-    (void)fields_open(call->body, "", &err);
+    struct fields fields = fields_open(call->body, "queue_timeout", &err);
     Berth__WakeSandbox wake = BERTH__WAKE_SANDBOX__INIT;
+    wake.queue_timeout_ms = field_duration(&fields, "queue_timeout");
     wake.sandbox_id = call->sandbox_id.text;
     command_submit_checked(call, COMMAND(WAKE, wake, &wake), NULL, &err);
 }
@@ -223,7 +213,7 @@ static Berth__Child *read_child(const struct call *call, const struct fields *pa
 void serve_fork(struct call *call) {
     struct error err;
     struct fields fields =
-        open_body(call, "count children ttl ttl_scope queue_timeout inherit_credentials", &err);
+        fields_open(call->body, "count children ttl ttl_scope queue_timeout inherit_credentials", &err);
     const json_t *list = field(&fields, "children");
     if (list && (json_array_size(list) < 1 || json_array_size(list) > CHILDREN_MAX))
         field_refuse(&fields, "children", "must be a list of 1 to %d objects", CHILDREN_MAX);
@@ -237,6 +227,7 @@ void serve_fork(struct call *call) {
     fork.ttl_ms = read_limit(&fields, "ttl", false);
     fork.ttl_scope = read_word(&fields, "ttl_scope", "life run", &berth__span__descriptor);
     fork.inherit_credentials = field_bool(&fields, "inherit_credentials", false);
+    fork.queue_timeout_ms = field_duration(&fields, "queue_timeout");
     fork.children = children;
     for (; err.code == 0 && fork.n_children < count; fork.n_children++)
         children[fork.n_children] =

@@ -10,20 +10,22 @@
 #include "events.h"
 #include "guest.h"
 #include "host/reach.h"
+#include "http/tls.h"
 #include "idempotency.h"
 #include "launcher.h"
 #include "model/spec.h"
 #include "service/service.h"
 #include "settings/settings.h"
+#include "stopping.h"
 #include "json/network.h"
 
 static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
-static struct http_server for_builders = {.on_request = api_serve, .on_malformed = api_refuse};
+static struct http_server for_builders = {.on_request = api_serve_builder, .on_malformed = api_refuse};
 static int listener, builders_listener;
 
 static void on_bus_connect(void *ctx) {
     guest_resync();
-    if (watch_active(&server.accepting) || server.connection_count)
+    if (watch_active(&server.accepting) || server.connection_count || is_stopping())
         return;
     http_server_listen(&server, listener);
     http_server_listen(&for_builders, builders_listener);
@@ -51,6 +53,9 @@ static int start(struct error *err) {
     const char *key = setting_text("edge.bootstrap_key");
     if (*key && api_key_check(key, err) < 0)
         return error_wrap(err, "edge.bootstrap_key");
+    const char *chain = setting_text("edge.tls_cert"), *tls_key = setting_text("edge.tls_key");
+    if ((*chain || *tls_key) && tls_load(chain, tls_key, &server.tls, err) < 0)
+        return error_wrap(err, "edge.tls_cert and edge.tls_key");
     /* Clients that come early wait in the socket's queue until the edge can serve them. */
     if ((listener = sock_listen_tcp(setting_text("edge.listen"), err)) < 0 ||
         (builders_listener = builds_listen(err)) < 0)
@@ -64,7 +69,12 @@ static int start(struct error *err) {
     return 0;
 }
 
+static void drain(void *unused) {
+    stopping_begin(&server);
+}
+
 int main(int argc, char **argv) {
-    return service_main(&(struct service){.name = "edge", .start = start, .prepare = launcher_start}, argc,
-                        argv);
+    return service_main(
+        &(struct service){.name = "edge", .start = start, .prepare = launcher_start, .drain = drain}, argc,
+        argv);
 }

@@ -2,6 +2,7 @@
 
 #include "base/embed.h"
 #include "bus/bus.h"
+#include "stopping.h"
 
 EMBED(OPENAPI, "openapi.json");
 
@@ -12,7 +13,9 @@ static int check_database(struct db *db, struct call *call, struct error *err) {
 }
 
 void serve_health(struct call *call) {
-    if (bus_connected())
+    if (is_stopping())
+        call_failf(call, ERR_SERVICE_UNAVAILABLE, "this edge is stopping");
+    else if (bus_connected())
         call_db(call, check_database, call_answer_result);
     else
         call_failf(call, ERR_SERVICE_UNAVAILABLE, "the bus is not available");

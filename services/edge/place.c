@@ -160,8 +160,8 @@ static int find_obstacle(const struct place *place, const struct call *call, str
     if (*call->process_id.text && process_epoch(&call->process_id) != place->at.epoch)
         return error_set(err, ERR_NOT_FOUND,
                          "the sandbox was stopped, rolled back or has crashed since that process began");
-    if (state == STATE(FAILED) || (lifecycle_sleeps(state) && call->placed &&
-                                   (!place->at.auto_wake || call->route->flags & ROUTE_PASSIVE)))
+    if (state == STATE(FAILED) ||
+        (lifecycle_sleeps(state) && call->placed && (!place->at.auto_wake || call_is_passive(call))))
         return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox is %s, not running%s", STATE_NAME(state),
                          state == STATE(FAILED) || place->at.auto_wake ? "" : ", and auto_wake is off");
     if (state != STATE(RUNNING) && call->placed &&
@@ -202,7 +202,7 @@ static void review(void *arg) {
     place->wake_failure.code = 0;
     bool pressed = false;
     DL_FOREACH2 (place->calls, call, place_next)
-        pressed |= presses(place, call) && !(call->route->flags & ROUTE_PASSIVE);
+        pressed |= presses(place, call) && !call_is_passive(call);
     if (pressed && lifecycle_sleeps(place->at.state) && place->at.auto_wake && !*place->wake_id.text)
         ask_wake(place);
     if (place->calls || place->looking)

@@ -63,7 +63,7 @@ static char *without_token(const char *list, char separator, char **token) {
 }
 
 bool request_is_https(const struct http_request *http) {
-    return strcasecmp(http_header(http, "X-Forwarded-Proto") ?: "", "https") == 0;
+    return http->is_secure || strcasecmp(http_header(http, "X-Forwarded-Proto") ?: "", "https") == 0;
 }
 
 /* Other sandboxes' pages are the same site, so a browser would send the cookie on their behalf too. */

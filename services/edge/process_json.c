@@ -3,11 +3,10 @@
 #include <signal.h>
 
 #include "guest.h"
+#include "model/spec.h"
 #include "routes.h"
 
 enum {
-    ARGV_COUNT_MAX = 8192,
-    ARGV_BYTES_MAX = 120 * 1024,
     SIGNAL_MAX = 64
 };
 

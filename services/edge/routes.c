@@ -12,10 +12,14 @@
 #include "exec.h"
 #include "files.h"
 #include "history.h"
+#include "keys.h"
 #include "lifecycle.h"
 #include "meta.h"
 #include "model/credential.h"
+#include "model/spec.h"
+#include "mutations.h"
 #include "network.h"
+#include "nodes.h"
 #include "ports.h"
 #include "processes.h"
 #include "proxy.h"
@@ -24,6 +28,7 @@
 #include "snapshots.h"
 #include "stats.h"
 #include "templates.h"
+#include "tenants.h"
 #include "tunnel.h"
 
 #define S "/v1/sandboxes/{sandbox}"
@@ -72,9 +77,27 @@ static const struct route ROUTES[] = {
     {"DELETE", "/v1/credentials/{credential}", serve_delete_credential, 0},
     {"GET", "/v1/audit", serve_audit, 0},
     {"GET", "/v1/encryption-key", serve_get_encryption_key, 0},
-    {"PUT", "/v1/encryption-key", serve_set_encryption_key, 0},
-    {"DELETE", "/v1/encryption-key", serve_delete_encryption_key, 0},
-    {"POST", "/v1/encryption-key:rotate", serve_rotate_encryption_key, 0},
+    {"PUT", "/v1/encryption-key", serve_set_encryption_key, ROUTE_ADMIN},
+    {"DELETE", "/v1/encryption-key", serve_delete_encryption_key, ROUTE_ADMIN},
+    {"POST", "/v1/encryption-key:rotate", serve_rotate_encryption_key, ROUTE_ADMIN},
+
+    {"POST", "/v1/organizations", serve_create_organization, ROUTE_OPERATOR},
+    {"GET", "/v1/organizations", serve_list_organizations, 0},
+    {"GET", "/v1/organizations/{organization}", serve_get_organization, 0},
+    {"PATCH", "/v1/organizations/{organization}", serve_update_organization, ROUTE_OPERATOR},
+    {"POST", "/v1/projects", serve_create_project, ROUTE_ADMIN},
+    {"GET", "/v1/projects", serve_list_projects, 0},
+    {"POST", "/v1/keys", serve_create_key, ROUTE_ADMIN},
+    {"GET", "/v1/keys", serve_list_keys, ROUTE_ADMIN},
+    {"DELETE", "/v1/keys/{key}", serve_revoke_key, ROUTE_ADMIN},
+    {"GET", "/v1/audit-log", serve_mutations, ROUTE_ADMIN},
+
+    {"GET", "/v1/nodes", serve_list_nodes, ROUTE_OPERATOR},
+    {"GET", "/v1/nodes/{node}", serve_get_node, ROUTE_OPERATOR},
+    {"DELETE", "/v1/nodes/{node}", serve_remove_node, ROUTE_OPERATOR},
+    {"POST", "/v1/nodes/{node}:cordon", serve_cordon, ROUTE_OPERATOR},
+    {"POST", "/v1/nodes/{node}:uncordon", serve_uncordon, ROUTE_OPERATOR},
+    {"POST", "/v1/nodes/{node}:drain", serve_drain, ROUTE_OPERATOR},
 
     {"POST", S ":exec", serve_exec, ROUTE_GUEST | ROUTE_LARGE_BODY},
     {"POST", S "/commands", serve_start, ROUTE_GUEST},
@@ -85,7 +108,8 @@ static const struct route ROUTES[] = {
     {"POST", S "/processes/{process}:signal", serve_signal, ROUTE_GUEST},
     {"POST", S "/processes/{process}:input", serve_input, ROUTE_GUEST | ROUTE_LARGE_BODY},
     {"POST", S "/processes/{process}:resize", serve_resize, ROUTE_GUEST},
-    {"GET", "/v1/sessions/{process}/attach", serve_attach, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_LATE_TOKEN},
+    {"GET", "/v1/sessions/{process}/attach", serve_attach,
+     ROUTE_GUEST | ROUTE_TOKEN | ROUTE_LATE_TOKEN | ROUTE_WRITES},
     {"GET", S "/stats", serve_stats, ROUTE_GUEST | ROUTE_PASSIVE},
 
     {"GET", S "/files", serve_read_file, ROUTE_GUEST},
@@ -108,13 +132,26 @@ static const struct route ROUTES[] = {
     {"POST", S "/ports/{port}:open", serve_open_port, ROUTE_UNDELETED},
     {"POST", S "/ports/{port}:close", serve_close_port, 0},
     {"POST", S "/ports/{port}:token", serve_port_token, ROUTE_UNDELETED},
-    {"POST", S "/ports/{port}:connect", serve_connect, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_READS},
+    {"POST", S "/ports/{port}:connect", serve_connect,
+     ROUTE_GUEST | ROUTE_TOKEN | ROUTE_READS | ROUTE_WRITES},
     /* Last, for route_of_ports(). */
     {"*", S "/ports/{port}*", serve_proxy, ROUTE_GUEST | ROUTE_TOKEN | ROUTE_RAW_BODY | ROUTE_PORT},
 };
 
+/* What a path may name beside a sandbox, a process and a port; at most one. */
+static const struct thing {
+    const char *name, *prefix;
+} THINGS[] = {{"operation", "op_"},
+              {"snapshot", "snap_"},
+              {"credential", CREDENTIAL_ID_PREFIX},
+              {"build", BUILD_ID_PREFIX},
+              {"organization", "org_"},
+              {"key", "key_"},
+              {"node"}};
+
 struct captures {
-    struct id sandbox, process, operation, snapshot, credential, build, port;
+    struct id sandbox, process, port, other;
+    const struct thing *thing;
     const char *rest;
 };
 
@@ -130,13 +167,12 @@ static bool match(const char *pattern, const char *path, struct captures *out) {
             out->rest = path;
             return *path && !strchr(path, '/');
         }
-        struct id *id = skip_prefix(pattern, "{sandbox}")      ? &out->sandbox
-                        : skip_prefix(pattern, "{process}")    ? &out->process
-                        : skip_prefix(pattern, "{operation}")  ? &out->operation
-                        : skip_prefix(pattern, "{snapshot}")   ? &out->snapshot
-                        : skip_prefix(pattern, "{credential}") ? &out->credential
-                        : skip_prefix(pattern, "{build}")      ? &out->build
-                                                               : &out->port;
+        struct id *id = skip_prefix(pattern, "{sandbox}")   ? &out->sandbox
+                        : skip_prefix(pattern, "{process}") ? &out->process
+                        : skip_prefix(pattern, "{port}")    ? &out->port
+                                                            : &out->other;
+        for (size_t i = 0; i < COUNT(THINGS); i++)
+            out->thing = skip_prefix(pattern + 1, THINGS[i].name) ? &THINGS[i] : out->thing;
         size_t length = strcspn(path, "/:");
         if (length == 0)
             return false;
@@ -169,23 +205,15 @@ uint64_t process_epoch(const struct id *process_id) {
 static int take_ids(struct call *call, const struct captures *found, struct error *err) {
     call->sandbox_id = found->sandbox;
     call->process_id = found->process;
-    call->path_id = *found->snapshot.text     ? found->snapshot
-                    : *found->credential.text ? found->credential
-                    : *found->build.text      ? found->build
-                                              : found->operation;
+    call->path_id = found->other;
     call->path_rest = found->rest;
     if (*found->sandbox.text && !id_valid(found->sandbox.text, "sbx_"))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", found->sandbox.text);
-    if (*found->operation.text && !id_valid(found->operation.text, "op_"))
-        return error_set(err, ERR_NOT_FOUND, "there is no operation with the id \"%s\"",
-                         found->operation.text);
-    if (*found->snapshot.text && !id_valid(found->snapshot.text, "snap_"))
-        return error_set(err, ERR_NOT_FOUND, "there is no snapshot with the id \"%s\"", found->snapshot.text);
-    if (*found->credential.text && !id_valid(found->credential.text, CREDENTIAL_ID_PREFIX))
-        return error_set(err, ERR_NOT_FOUND, "there is no credential with the id \"%s\"",
-                         found->credential.text);
-    if (*found->build.text && !id_valid(found->build.text, BUILD_ID_PREFIX))
-        return error_set(err, ERR_NOT_FOUND, "there is no build with the id \"%s\"", found->build.text);
+    const struct thing *thing = found->thing;
+    if (thing &&
+        !(thing->prefix ? id_valid(found->other.text, thing->prefix) : node_id_valid(found->other.text)))
+        return error_set(err, ERR_NOT_FOUND, "there is no %s with the id \"%s\"", thing->name,
+                         found->other.text);
     int64_t port = 0;
     if (*found->port.text && !text_to_int(found->port.text, 1, 65535, &port))
         return error_set(err, ERR_INVALID_REQUEST, "the port must be from 1 to 65535, not \"%s\"",

@@ -33,13 +33,18 @@ enum route_flag {
     ROUTE_SIGNED = 1 << 12,
     /* A streaming call of the Connect protocol, whose body is framed. */
     ROUTE_FRAMED = 1 << 13,
+    /* It can change something, whatever its method says. */
+    ROUTE_WRITES = 1 << 14,
+    /* It needs the role admin; and that of the default organization. */
+    ROUTE_ADMIN = 1 << 15,
+    ROUTE_OPERATOR = 1 << 16,
 };
 
 struct route {
     /* "*" is any. */
     const char *method;
-    /* With {sandbox}, {process}, {operation}, {snapshot}, {credential}, {build} and {port}. A final "*" takes
-     * any rest, and a final {template} one part. */
+    /* With {sandbox}, {process}, {operation}, {snapshot}, {credential}, {build}, {organization}, {key},
+     * {node} and {port}. A final "*" takes any rest, and a final {template} one part. */
     const char *pattern;
     call_fn *handler;
     unsigned flags;

@@ -5,7 +5,7 @@
 #include "page.h"
 
 #define VIEW_COLUMNS                                                                                                                               \
-    "id, position, name, state, failure_code, failure_message, template, template_digest, vcpu, memory_mib, "                                      \
+    "id, position, lost_state, lost_message, name, state, failure_code, failure_message, template, template_digest, vcpu, memory_mib, "            \
     "disk_mib, metadata, vmm, kvm, node_id, policy, parent_id, source_id, to_json(credentials) AS credentials, micros(expires_at) AS expires_at, " \
     "micros(created_at) AS created_at, micros(updated_at) AS updated_at"
 
@@ -46,6 +46,9 @@ static json_t *sandbox_json(struct row row) {
         condition("hardware_isolated", kvm, kvm ? "kvm" : "software_emulation",
                   kvm ? ""
                       : "The VM is emulated in software, which is slower and is not a hardware boundary."));
+    if (!row_is_null(row, "lost_state"))
+        (void)json_array_append_new(conditions,
+                                    condition("node_lost", true, "node_lost", row_text(row, "lost_message")));
     json_t *sandbox =
         json_pack("{ss so ss so so ss ss so so ss ss ss so so so so so}", "id", row_text(row, "id"), "name",
                   json_text_or_null(row_text(row, "name")), "state", state, "failure_code",

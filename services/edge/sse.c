@@ -17,6 +17,7 @@ void sse_begin(struct call *call) {
     http_add_header(call->http, "Cache-Control", "no-cache");
     http_add_header(call->http, "X-Accel-Buffering", "no");
     http_begin(call->http, 200, "text/event-stream", -1);
+    call->http->is_resumable = true;
     call->http->on_drained = guest_release;
     watch_every(&call->timer, KEEP_ALIVE_MS, keep_alive, call);
 }

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "guest.h"
+#include "http/tls.h"
 #include "upgraded.h"
 
 /* Each direction ends by itself, as TCP's do. */
@@ -32,7 +33,7 @@ static void on_drained(struct bufferevent *socket, void *arg) {
     struct call *call = arg;
     guest_release(call);
     if (((struct tunnel *)call->state)->guest_ended)
-        (void)shutdown(bufferevent_getfd(socket), SHUT_WR);
+        socket_end_output(socket);
 }
 
 static void on_socket_event(struct bufferevent *socket, short events, void *arg) {
@@ -42,6 +43,8 @@ static void on_socket_event(struct bufferevent *socket, short events, void *arg)
         return;
     }
     ((struct tunnel *)call->state)->client_ended = true;
+    /* With TLS, libevent has stopped both directions. */
+    (void)bufferevent_enable(socket, EV_WRITE);
     pump(call);
 }
 

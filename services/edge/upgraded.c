@@ -1,8 +1,7 @@
 #include "upgraded.h"
 
-#include <sys/socket.h>
-
 #include "base/loop.h"
+#include "http/tls.h"
 
 enum {
     FLUSH_MS = 600000,
@@ -32,7 +31,7 @@ static void on_readable(struct bufferevent *socket, void *closing) {
 
 static void on_flushed(struct bufferevent *socket, void *arg) {
     struct closing *closing = arg;
-    (void)shutdown(bufferevent_getfd(socket), SHUT_WR);
+    socket_end_output(socket);
     watch_after(&closing->deadline, closing->peer_ended ? 0 : LINGER_MS, closing_free, closing);
 }
 

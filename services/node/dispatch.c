@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "bus/bus.h"
+#include "exec.h"
+#include "heartbeat.h"
 #include "node.h"
 #include "subjects.h"
 #include "warm.h"
@@ -10,6 +12,7 @@
 /* Work that is under way may end without a report. The inventory then shows that one is missing. */
 void dispatch_note_pruned(const char *sandbox_id) {
     struct sandbox *sandbox = sandbox_find(sandbox_id);
+    heartbeat_note_change();
     if (sandbox && (sandbox->work || sandbox->evicting))
         sandbox->revision++;
     else if (sandbox)
@@ -31,6 +34,9 @@ static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
         pb_unpack(&berth__assignment__descriptor, message->data, message->size);
     if (assignment && assignment->work_case == BERTH__ASSIGNMENT__WORK_DISCARD) {
         discard(assignment->discard);
+    } else if (assignment && assignment->work_case == BERTH__ASSIGNMENT__WORK_EXEC) {
+        warm_note_live_work();
+        exec_assign(TAKE(assignment));
     } else if (assignment && id_valid(assignment->sandbox_id, "sbx_")) {
         warm_note_live_work();
         struct sandbox *sandbox = sandbox_find(assignment->sandbox_id)
@@ -66,7 +72,8 @@ static void dispatch_liveness(void *ctx, const struct bus_message *message) {
 }
 
 int dispatch_listen(struct error *err) {
-    if (bus_subscribe(SUBJECT(SUBJECT_DELIVER_NODE, node.id), node.id, dispatch_scheduler, NULL, err) < 0 ||
+    if (bus_consume(SUBJECT(SUBJECT_DELIVER_NODE, node.id), node.id, SUBJECT(SUBJECT_ASSIGN, node.id),
+                    dispatch_scheduler, err) < 0 ||
         bus_subscribe(SUBJECT(SUBJECT_RELAY, node.id), NULL, dispatch_edge, NULL, err) < 0)
         return err->code;
     return bus_subscribe(SUBJECT(SUBJECT_LIVENESS, node.id), NULL, dispatch_liveness, NULL, err);

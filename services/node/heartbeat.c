@@ -1,6 +1,7 @@
 #include "heartbeat.h"
 
 #include "bus/bus.h"
+#include "model/pulse.h"
 #include "node.h"
 #include "sandbox.h"
 #include "service/service.h"
@@ -9,15 +10,13 @@
 #include "warm.h"
 
 enum {
-    BEAT_MS = 2000,
-    RETRY_MS = 200,
-    BEATS_PER_INVENTORY = 15
+    RETRY_MS = 200
 };
 
 static struct {
     struct watch timer;
     bool in_flight, answered;
-    int until_inventory;
+    struct pulse pulse;
 } heart;
 
 static void beat(void *ctx);
@@ -36,7 +35,7 @@ static void erase_revoked(const char *organization_id) {
     request.organization_id = (char *)organization_id;
     request.work_case = BERTH__TRANSFER__WORK_ERASE;
     request.erase = PB_EMPTY;
-    bus_request(SUBJECT(SUBJECT_VOLUME, node.id), &request.base, BEAT_MS, on_erased, NULL);
+    bus_request(SUBJECT(SUBJECT_VOLUME, node.id), &request.base, PULSE_MS, on_erased, NULL);
 }
 
 static void on_answer(void *ctx, const struct bus_message *message, const struct error *err) {
@@ -44,10 +43,10 @@ static void on_answer(void *ctx, const struct bus_message *message, const struct
         message ? pb_unpack(&berth__node_plan__descriptor, message->data, message->size) : NULL;
     heart.in_flight = false;
     heart.answered |= plan != NULL;
-    /* Whatever kept the scheduler from answering may have cost it a report too. */
     if (!plan) {
-        heart.until_inventory = 0;
+        pulse_broken(&heart.pulse);
     } else {
+        pulse_answered(&heart.pulse, plan->inventory_agrees);
         for (size_t i = 0; i < plan->n_revoked_organizations; i++)
             erase_revoked(plan->revoked_organizations[i]);
         warm_follow(plan);
@@ -55,14 +54,13 @@ static void on_answer(void *ctx, const struct bus_message *message, const struct
     /* Those that it holds must be served, and deletable, even if the pool cannot be filled. */
     if (plan && sandboxes_count() > 0)
         service_ready();
-    watch_after(&heart.timer, heart.until_inventory == 0 ? RETRY_MS : BEAT_MS, beat, NULL);
+    watch_after(&heart.timer, plan ? PULSE_MS : RETRY_MS, beat, NULL);
 }
 
 static void beat(void *ctx) {
     struct error pressure = {0};
     (void)node_check_pressure(&pressure);
-    AUTO_PB Berth__Inventory *inventory = heart.until_inventory == 0 ? sandboxes_inventory() : NULL;
-    heart.until_inventory = inventory ? BEATS_PER_INVENTORY : heart.until_inventory - 1;
+    AUTO_PB Berth__Inventory *inventory = pulse_beat(&heart.pulse) ? sandboxes_inventory() : NULL;
 
     Berth__Heartbeat heartbeat = BERTH__HEARTBEAT__INIT;
     heartbeat.memory_mib = node_memory_mib();
@@ -87,11 +85,15 @@ static void beat(void *ctx) {
     heartbeat.templates = templates.items;
     heartbeat.n_templates = templates.count;
     heart.in_flight = true;
-    bus_request(SUBJECT(SUBJECT_HEARTBEAT, node.id), &heartbeat.base, BEAT_MS, on_answer, NULL);
+    bus_request(SUBJECT(SUBJECT_HEARTBEAT, node.id), &heartbeat.base, PULSE_MS, on_answer, NULL);
 }
 
 void heartbeat_now(void) {
-    heart.until_inventory = 0;
+    pulse_broken(&heart.pulse);
     if (!heart.in_flight)
         watch_after(&heart.timer, 0, beat, NULL);
+}
+
+void heartbeat_note_change(void) {
+    pulse_changed(&heart.pulse);
 }

@@ -3,3 +3,5 @@
 
 /* Starts the beat, or brings the next one forward. That one carries the inventory. */
 void heartbeat_now(void);
+/* A sandbox has changed, so an inventory is due again. */
+void heartbeat_note_change(void);

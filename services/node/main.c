@@ -34,7 +34,7 @@ static void on_jails_listed(void *ctx, const void *answer, struct sock_fds *fds,
         service_give_up(failure);
     if (images_recover(dispatch_note_pruned, &err) < 0 ||
         sandboxes_recover(response->vm_ids, response->n_vm_ids, &SANDBOX_OWNER, work_adopt, &err) < 0 ||
-        bus_start("node", on_bus_connect, &err) < 0)
+        bus_start_on_node("node", on_bus_connect, &err) < 0)
         service_give_up(&err);
     egress_settle();
     trust_start(on_root_known);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "bus/bus.h"
+#include "exec.h"
 #include "model/wire_error.h"
 #include "stream/stream.h"
 
@@ -47,10 +48,17 @@ static void on_sweep(void *arg) {
             drop(relay, route);
 }
 
+static void pass_on(const char *reply, const Berth__Packet *packet) {
+    if (streq(reply, RELAY_TO_EXEC))
+        exec_receive(packet);
+    else
+        (void)bus_publish(reply, NULL, &packet->base);
+}
+
 static void refuse(const char *reply, uint64_t stream_id, const struct error *err) {
     Berth__Error reason = wire_error(err);
     Berth__Packet packet = stream_close_packet(stream_id, &reason);
-    (void)bus_publish(reply, NULL, &packet.base);
+    pass_on(reply, &packet);
 }
 
 bool relay_from_caller(struct relay *relay, const char *reply, const Berth__Packet *packet) {
@@ -85,7 +93,7 @@ bool relay_from_guest(struct relay *relay, const Berth__Packet *packet) {
         return false;
     if (relay->shut)
         return true;
-    (void)bus_publish(route->reply, NULL, &packet->base);
+    pass_on(route->reply, packet);
     if (packet->close)
         drop(relay, route);
     return true;
@@ -96,7 +104,7 @@ void relay_resync(struct relay *relay) {
         Berth__Packet packet = BERTH__PACKET__INIT;
         packet.stream_id = route->stream_id;
         packet.resync = true;
-        (void)bus_publish(route->reply, NULL, &packet.base);
+        pass_on(route->reply, &packet);
     }
 }
 

@@ -7,6 +7,9 @@
 #include "base/loop.h"
 #include "stream.pb-c.h"
 
+/* As a reply subject, which it cannot be on the bus: the caller is exec.h, in this process. */
+#define RELAY_TO_EXEC " "
+
 /* Starts out zeroed. */
 struct relay {
     struct route *routes;

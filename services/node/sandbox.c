@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "bus/bus.h"
+#include "heartbeat.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "node.h"
@@ -60,9 +61,8 @@ void sandbox_set_resume_point(struct sandbox *sandbox, struct image *image) {
     sandbox->resume_point = image;
 }
 
-static int open_env(const struct sandbox *sandbox, const Berth__SandboxSpec *spec, Berth__Environment **out,
-                    struct error *err) {
-    ProtobufCBinaryData sealed = spec->sealed_env;
+int sandbox_open_env(const struct sandbox *sandbox, ProtobufCBinaryData sealed, Berth__Environment **out,
+                     struct error *err) {
     AUTO(bytes_wipe) struct bytes plain = {0};
     if (sealed.len && unseal(&node.key, sandbox->id.text, sealed.data, sealed.len, &plain, err) < 0)
         return error_wrap(err, "cannot read the sandbox's env");
@@ -73,7 +73,7 @@ static int open_env(const struct sandbox *sandbox, const Berth__SandboxSpec *spe
 int sandbox_configure(const struct sandbox *sandbox, struct vm *vm, const Berth__SandboxSpec *spec,
                       bool drop_streams, int64_t timeout_ms, done_fn *done, struct error *err) {
     AUTO_PB Berth__Environment *env = NULL;
-    if (open_env(sandbox, spec, &env, err) < 0)
+    if (sandbox_open_env(sandbox, spec->sealed_env, &env, err) < 0)
         return err->code;
     Berth__Guest__Configure identity = BERTH__GUEST__CONFIGURE__INIT;
     identity.sandbox_id = (char *)sandbox->id.text;
@@ -148,6 +148,7 @@ void sandbox_report(struct sandbox *sandbox, Berth__Wish wish) {
     /* By the clock, so that it also rises across a restart. */
     int64_t now = clock_now();
     sandbox->revision = MAX(sandbox->revision + 1, now);
+    heartbeat_note_change();
     Berth__Image *owned[REPORTED_IMAGES_MAX];
     Berth__Report report = summary(sandbox);
     report.step = sandbox->step;

@@ -69,6 +69,9 @@ size_t sandboxes_count(void);
 bool sandbox_owns(const struct sandbox *sandbox, const struct image *image);
 /* Takes the hold over. */
 void sandbox_set_resume_point(struct sandbox *sandbox, struct image *image);
+/* The caller frees *out. */
+int sandbox_open_env(const struct sandbox *sandbox, ProtobufCBinaryData sealed, Berth__Environment **out,
+                     struct error *err);
 /* Sends the guest its identity and the time. Unless this fails, `done` runs as for vm_call(). */
 int sandbox_configure(const struct sandbox *sandbox, struct vm *vm, const Berth__SandboxSpec *spec,
                       bool drop_streams, int64_t timeout_ms, done_fn *done, struct error *err);

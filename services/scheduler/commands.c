@@ -1,25 +1,17 @@
 #include "commands.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "create.h"
 #include "db/operation.h"
+#include "execs.h"
+#include "keys.h"
 #include "model/wire_error.h"
 #include "operations.h"
 #include "pools.h"
-#include "subjects.h"
+#include "service/rates.h"
 #include "templates.h"
-#include "topology.h"
 #include "update.h"
-
-struct job {
-    Berth__Command *command;
-    struct id organization_id;
-    struct subject ack;
-    Berth__Operation *operation;
-    struct error refusal;
-};
 
 static int command_delete_snapshot(struct txn *txn, const char *organization_id,
                                    const Berth__Command *command, Berth__Operation **operation,
@@ -54,6 +46,7 @@ static const struct {
     ON_SANDBOX(ROLLBACK, &OP_ROLLBACK),
     ON_SANDBOX(FORK, &OP_FORK),
     ON_SANDBOX(SET_NETWORK_POLICY, &OP_SET_NETWORK_POLICY),
+    ON_SANDBOX(EXEC, &OP_EXEC),
     ON_SANDBOX(UPDATE, NULL),
 };
 
@@ -74,23 +67,60 @@ static int command_on_sandbox(struct txn *txn, const char *organization_id, cons
     struct op op = {id_from(command->id), COMMANDS[command->action_case].kind, "request", command};
     if (op.kind == &OP_WAKE && command->wake->automatic)
         op.cause = "call";
-    if ((op.kind ? operation_submit(txn, &sandbox, op, operation, err)
-                 : sandbox_update(txn, &sandbox, command, operation, err)) < 0)
-        return err->code;
-    sandbox_store(txn, &sandbox);
-    return 0;
+    int r = op.kind == &OP_EXEC ? exec_submit(txn, &sandbox, op, operation, err)
+            : op.kind           ? operation_submit(txn, &sandbox, op, operation, err)
+                                : sandbox_update(txn, &sandbox, command, operation, err);
+    /* An exec that is refused may have tried a wake. */
+    if (r == 0 || op.kind == &OP_EXEC)
+        sandbox_store(txn, &sandbox);
+    return r;
 }
 
-static int decide(struct txn *txn, struct job *job, struct row earlier, struct error *err) {
-    const Berth__Command *command = job->command;
-    if (!row_bool(earlier, "project_exists"))
+static void audit(struct db *db, const char *organization_id, const Berth__Command *command,
+                  const Berth__Operation *operation, int result) {
+    const char *action =
+        protobuf_c_message_descriptor_get_field(&berth__command__descriptor, command->action_case)->name;
+    db_exec(
+        db,
+        "INSERT INTO mutations (organization_id, project_id, actor, request_id, action, sandbox_id, target_id, result)"
+        " VALUES ($1, $2, 'bus', $3, $4, nullif($5, ''), $6, $7)",
+        DB_TEXT(organization_id), DB_TEXT(command->project_id), DB_TEXT(command->request_id), DB_TEXT(action),
+        DB_TEXT(operation ? operation->sandbox_id : ""), DB_TEXT(command->id),
+        DB_TEXT(result < 0 ? CODE_NAME(wire_code(result)) : "ok"));
+}
+
+static int run_first_copy(struct txn *txn, const char *organization_id, const Berth__Command *command,
+                          int64_t rate, Berth__Operation **operation, struct error *err) {
+    bool is_direct = !command_is_vouched(command);
+    if (is_direct && rates_admit(organization_id, rate, err) < 0)
+        return err->code;
+    int r = command_check(command, err)
+                ?: COMMANDS[command->action_case].run(txn, organization_id, command, operation, err);
+    if (is_direct)
+        audit(txn->db, organization_id, command, *operation, r);
+    return r;
+}
+
+int command_decide(struct txn *txn, const char *organization_id, const Berth__Command *command,
+                   Berth__Operation **operation, struct error *err) {
+    /* Copies of one command go one after the other, and the second finds what the first did. */
+    db_exec(txn->db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", DB_TEXT(command->id));
+    AUTO_ROWS PGresult *found = db_query(
+        txn->db,
+        "SELECT requests_per_s, (SELECT project_id FROM operations WHERE id = $1) AS operation_project, r.code, r.message"
+        " FROM projects p JOIN organizations o ON o.id = p.organization_id"
+        " LEFT JOIN refusals r ON r.command_id = $1 AND r.accept_by = $2 WHERE p.id = $3 AND o.id = $4",
+        DB_TEXT(command->id), DB_INT(command->accept_by), DB_TEXT(command->project_id),
+        DB_TEXT(organization_id));
+    struct row earlier = FIRST_ROW(found);
+    if (!row_exists(earlier))
         return error_set(err, ERR_FORBIDDEN, "project_id names no project of this organization");
     if (!row_is_null(earlier, "operation_project")) {
         if (!streq(row_text(earlier, "operation_project"), command->project_id))
             return error_set(err, ERR_CONFLICT, "the command's id is taken");
         AUTO_ROWS PGresult *rows = db_query(
             txn->db, "SELECT " OPERATION_COLUMNS " FROM operations WHERE id = $1", DB_TEXT(command->id));
-        job->operation = operation_from_row(FIRST_ROW(rows));
+        *operation = operation_from_row(FIRST_ROW(rows));
         return 0;
     }
     if (!row_is_null(earlier, "code")) {
@@ -105,9 +135,8 @@ static int decide(struct txn *txn, struct job *job, struct row earlier, struct e
     if (command->accept_by > now + HOUR_MS * 1000)
         return error_set(err, ERR_INVALID_REQUEST, "accept_by is more than an hour ahead");
 
-    if (command_check(command, err) == 0 &&
-        COMMANDS[command->action_case].run(txn, job->organization_id.text, command, &job->operation, err) ==
-            0)
+    if (run_first_copy(txn, organization_id, command, row_int(earlier, "requests_per_s"), operation, err) ==
+        0)
         return 0;
     AUTO_FREE char *message = text_printable(err->message);
     db_exec(txn->db, "INSERT INTO refusals (command_id, accept_by, code, message) VALUES ($1, $2, $3, $4)",
@@ -116,56 +145,15 @@ static int decide(struct txn *txn, struct job *job, struct row earlier, struct e
     return err->code;
 }
 
-static void handle(struct txn *txn, void *arg) {
-    struct job *job = arg;
-    const Berth__Command *command = job->command;
-    /* Copies of one command go one after the other, and the second finds what the first did. */
-    db_exec(txn->db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", DB_TEXT(command->id));
-    AUTO_ROWS PGresult *earlier = db_query(
-        txn->db,
-        "SELECT EXISTS (SELECT FROM projects WHERE id = $3 AND organization_id = $4) AS project_exists,"
-        "  (SELECT project_id FROM operations WHERE id = $1) AS operation_project, r.code, r.message"
-        " FROM (VALUES (1)) one LEFT JOIN refusals r ON r.command_id = $1 AND r.accept_by = $2",
-        DB_TEXT(command->id), DB_INT(command->accept_by), DB_TEXT(command->project_id),
-        DB_TEXT(job->organization_id.text));
-    (void)decide(txn, job, FIRST_ROW(earlier), &job->refusal);
-}
-
-static void answer(const struct job *job) {
-    Berth__Error refusal = wire_error(&job->refusal);
-    Berth__Reply reply = BERTH__REPLY__INIT;
-    reply.command_id = job->command->id;
-    reply.result_case = job->operation ? BERTH__REPLY__RESULT_OPERATION : BERTH__REPLY__RESULT_REFUSAL;
-    if (job->operation)
-        reply.operation = job->operation;
-    else
-        reply.refusal = &refusal;
-    if (text_is(job->command->reply_token, LOWER UPPER DIGITS "_-", 1, 64))
-        (void)bus_publish(SUBJECT(SUBJECT_REPLY, job->organization_id.text, job->command->reply_token), NULL,
-                          &reply.base);
-    bus_ack(job->ack.text);
-}
-
-static void on_handled(void *arg, const struct error *err) {
-    AUTO_FREE struct job *job = arg;
-    if (err) {
-        log_warning("command %s of request %s: %s", job->command->id, job->command->request_id, err->message);
-        pb_free(TAKE(job->operation));
-        error_set(&job->refusal, ERR_INTERNAL, "the command could not be recorded");
-    }
-    /* After a passing failure JetStream delivers it again, until its deadline refuses it. */
-    if (!err || err->code != -EAGAIN)
-        answer(job);
-    pb_free(job->operation);
-    pb_free(job->command);
-}
-
-static int check_envelope(const struct job *job, struct error *err) {
-    const Berth__Command *command = job->command;
+int command_check_envelope(const Berth__Command *command, struct error *err) {
+    if (!command)
+        return error_set(err, ERR_INVALID_REQUEST, "the message is not a Command");
     const char *tail = skip_prefix(command->id, "op_");
     if (!tail || !text_is(tail, LOWER DIGITS, 16, 40))
         return error_set(err, ERR_INVALID_REQUEST,
                          "id must be \"op_\" and 16 to 40 lower-case letters and digits");
+    if (command->action_case == BERTH__COMMAND__ACTION_HELLO)
+        return 0;
     if (!id_valid(command->project_id, "prj_"))
         return error_set(err, ERR_INVALID_REQUEST, "project_id is malformed");
     if (!text_is(command->request_id, LOWER UPPER DIGITS "_-", 0, 64))
@@ -174,27 +162,4 @@ static int check_envelope(const struct job *job, struct error *err) {
     if ((size_t)command->action_case >= COUNT(COMMANDS) || !COMMANDS[command->action_case].run)
         return error_set(err, ERR_INVALID_REQUEST, "the command has no action that this version knows");
     return 0;
-}
-
-static void dispatch_client(void *ctx, const struct bus_message *message) {
-    const char *organization_id = subject_tail(message->subject);
-    AUTO_PB Berth__Command *command = pb_unpack(&berth__command__descriptor, message->data, message->size);
-    if (!command || !id_valid(organization_id, "org_")) {
-        log_warning("dropped a malformed command on %s", message->subject);
-        bus_ack(message->reply);
-        return;
-    }
-    struct job job = {.command = command,
-                      .organization_id = id_from(organization_id),
-                      .ack = subject_of("%s", message->reply)};
-    if (check_envelope(&job, &job.refusal) < 0) {
-        answer(&job);
-        return;
-    }
-    job.command = TAKE(command);
-    txn_run(handle, on_handled, xmemdup(&job, sizeof job));
-}
-
-int commands_listen(struct error *err) {
-    return bus_subscribe(SUBJECT_DELIVER_COMMANDS, SCHEDULER_GROUP, dispatch_client, NULL, err);
 }

@@ -1,4 +1,4 @@
-/* Takes commands from the bus, and answers each once its operation is committed or it is refused. */
+/* What becomes of a command. Every copy of one gets the same answer. */
 #pragma once
 
 #include "bus.pb-c.h"
@@ -8,4 +8,7 @@
 typedef int command_fn(struct txn *txn, const char *organization_id, const Berth__Command *command,
                        Berth__Operation **operation, struct error *err);
 
-int commands_listen(struct error *err);
+/* What must hold before it goes to the database. NULL is one that could not be read. */
+int command_check_envelope(const Berth__Command *command, struct error *err);
+/* A refusal is recorded too. */
+command_fn command_decide;

@@ -5,22 +5,10 @@
 #include "loads.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
-#include "nodes.h"
+#include "queue.h"
+#include "quotas.h"
 #include "releases.h"
 #include "revoked.h"
-
-static int open_env(const char *context, ProtobufCBinaryData sealed, Berth__Environment **out,
-                    struct error *err) {
-    AUTO(bytes_wipe) struct bytes plain = {0};
-    if (sealed.len && unseal(scheduler_key(), context, sealed.data, sealed.len, &plain, err) < 0)
-        return error_wrap(err, "sealed_env");
-    /* Its size is checked apart, since fields that the schema lacks would be passed on too. */
-    *out = plain.size <= (size_t)ENV_BYTES_MAX * 3 / 2
-               ? pb_unpack(&berth__environment__descriptor, plain.data, plain.size)
-               : NULL;
-    return *out ? environment_check(*out, err)
-                : error_set(err, ERR_INVALID_REQUEST, "sealed_env holds no Environment");
-}
 
 static bool has_variable(const Berth__Environment *env, const char *name) {
     for (size_t i = 0; i < env->n_variables; i++)
@@ -35,8 +23,8 @@ static int reseal_env(const struct birth *birth, const char *sandbox_id, struct 
     const struct snapshot *snapshot = birth->snapshot;
     AUTO_PB Berth__Environment *asked = NULL;
     AUTO_PB Berth__Environment *inherited = NULL;
-    if (open_env(birth->command->id, birth->asked->sealed_env, &asked, err) < 0 || !asked ||
-        open_env(snapshot ? snapshot->sandbox_id.text : "",
+    if (env_open(birth->command->id, birth->asked->sealed_env, &asked, err) < 0 || !asked ||
+        env_open(snapshot ? snapshot->sandbox_id.text : "",
                  snapshot ? pb_bytes(snapshot->sealed_env.data, snapshot->sealed_env.size)
                           : pb_bytes(NULL, 0),
                  &inherited, err) < 0 ||
@@ -123,14 +111,19 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     const Berth__CreateSandbox *asked = birth->asked;
     const Berth__Resources *size = asked->resources;
     const struct snapshot *snapshot = birth->snapshot;
-    struct id id = id_new("sbx_"), node_id;
+    struct id id = id_new("sbx_"), node_id = {0};
     AUTO_BYTES struct bytes env = {0};
     if (revoked_check(txn->db, birth->organization_id, err) < 0 ||
         reseal_env(birth, id.text, &env, err) < 0 ||
         claim_name(txn->db, birth->project_id, asked->name, err) < 0 ||
-        node_reserve(txn->db, demand_for(birth->digest, size, asked->require_kvm, snapshot, birth->boot),
-                     &node_id, err) < 0)
+        quota_claim(txn->db, birth->organization_id, (struct claim){.sandboxes = 1, .stores = true}, err) < 0)
         return err->code;
+    struct wish wish = {birth->organization_id,
+                        demand_for(birth->digest, size, asked->require_kvm, snapshot, birth->boot),
+                        asked->queue_timeout_ms};
+    int room = queue_find_room(txn, &wish, &node_id, err);
+    if (room < 0)
+        return room;
 
     AUTO_BYTES struct bytes network =
         asked->network_policy ? pb_pack(&asked->network_policy->base) : (struct bytes){0};
@@ -139,9 +132,9 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
         "INSERT INTO sandboxes (id, organization_id, project_id, name, state, generation, node_id, reserved, template,"
         "  template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, require_kvm, family_id, parent_id, source_id, vmm, kvm,"
         "  network_policy, bare, e2b)"
-        " SELECT $1, $2, $3, nullif($4, ''), 'creating', 0, id, true, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,"
-        "  nullif($16, ''), vmm, kvm, $17, $18, coalesce(nullif($19, ''), (SELECT e2b FROM sandboxes WHERE id = $15))"
-        " FROM nodes WHERE id = $5 RETURNING " SANDBOX_COLUMNS,
+        " SELECT $1, $2, $3, nullif($4, ''), 'creating', 0, $5, $5 <> '', $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,"
+        "  nullif($16, ''), coalesce(vmm, 'qemu'), coalesce(kvm, false), $17, $18, coalesce(nullif($19, ''), (SELECT e2b FROM sandboxes WHERE id = $15))"
+        " FROM (VALUES (1)) one LEFT JOIN nodes ON id = $5 RETURNING " SANDBOX_COLUMNS,
         DB_TEXT(id.text), DB_TEXT(birth->organization_id), DB_TEXT(birth->project_id), DB_TEXT(asked->name),
         DB_TEXT(node_id.text),
         DB_TEXT(snapshot            ? snapshot->template
@@ -160,8 +153,12 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     sandbox.announced = STATE(UNKNOWN);
     sandbox.policy = policy_over(NULL, asked->policy);
     sandbox_set_ttl(&sandbox, sandbox.policy.ttl_ms);
-    load_assign(txn, &sandbox, (Berth__Load){.boot = birth->boot}, snapshot);
-    struct op op = {id_from(birth->operation_id), &OP_CREATE, "request", birth->command, birth->fork_id};
+    struct op op = {id_from(birth->operation_id),    &OP_CREATE, "request", birth->command, birth->fork_id,
+                    .waits = room == QUEUE_MUST_WAIT};
+    if (op.waits)
+        queue_join(txn, &sandbox, &wish, snapshot, birth->boot);
+    else
+        load_begin(txn, &sandbox, snapshot, birth->boot);
     int r = operation_submit(txn, &sandbox, op, operation, err);
     sandbox_store(txn, &sandbox);
     return r;
@@ -189,7 +186,7 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
     return sandbox_create(txn, &birth, operation, err);
 }
 
-/* Its step has been assigned with its row. */
+/* Its step has been assigned with its row, or it waits for room. */
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
     return OP_GOES_ON;
 }

@@ -5,6 +5,9 @@ static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct
     Berth__State next = lifecycle_next(sandbox->state, TRIGGER_DELETE);
     /* A second delete ends together with the first. */
     bool begun = *sandbox->operation_id.text;
+    /* No node has it, or none that could say so. */
+    if (!*sandbox->node_id.text || sandbox->lost_state)
+        next = STATE(DELETED);
     if (next != sandbox->state)
         sandbox_enter(txn, sandbox, next);
     if (next == STATE(DELETED))

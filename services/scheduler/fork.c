@@ -44,6 +44,7 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
         asked.sealed_env = fork->children[i]->sealed_env;
         asked.resources = (Berth__Resources *)&parent->resources;
         asked.require_kvm = parent->require_kvm;
+        asked.queue_timeout_ms = fork->queue_timeout_ms;
         asked.bare = parent->bare;
         asked.policy = &policy;
         asked.network_policy = parent->network_policy;

@@ -1,10 +1,11 @@
 #include "loads.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "keys.h"
 #include "model/template.h"
 #include "model/wire_error.h"
-#include "nodes.h"
+#include "queue.h"
 #include "releases.h"
 
 struct demand demand_for(const char *digest, const Berth__Resources *resources, bool require_kvm,
@@ -17,6 +18,13 @@ struct demand demand_for(const char *digest, const Berth__Resources *resources, 
         demand.node_id = snapshot->node_id.text;
         demand.only_there = !snapshot->durable;
     }
+    return demand;
+}
+
+struct demand demand_of(const struct sandbox *sandbox, const struct snapshot *snapshot, bool boot) {
+    struct demand demand =
+        demand_for(sandbox->digest, &sandbox->resources, sandbox->require_kvm, snapshot, boot);
+    demand.sandbox_id = sandbox->id.text;
     return demand;
 }
 
@@ -35,20 +43,13 @@ int check_snapshot_size(const struct snapshot *snapshot, const Berth__Resources 
 }
 
 static struct bytes env_for_node(struct txn *txn, const struct sandbox *sandbox) {
-    struct bytes sealed = {0};
-    if (!sandbox->sealed_env.size)
-        return sealed;
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT public_key FROM nodes WHERE id = $1", DB_TEXT(sandbox->node_id.text));
-    uint8_t node_key[SEAL_KEY_SIZE];
     AUTO(bytes_wipe) struct bytes plain = {0};
-    struct error err = {-EIO, "the node has no public key"};
-    if (!row_copy_bytes(FIRST_ROW(rows), "public_key", node_key, sizeof node_key) ||
-        unseal(scheduler_key(), sandbox->id.text, sandbox->sealed_env.data, sandbox->sealed_env.size, &plain,
-               &err) < 0 ||
-        seal(node_key, sandbox->id.text, plain, &sealed, &err) < 0)
+    struct error err;
+    if (sandbox->sealed_env.size && unseal(scheduler_key(), sandbox->id.text, sandbox->sealed_env.data,
+                                           sandbox->sealed_env.size, &plain, &err) < 0)
         db_fail(txn->db, &err);
-    return sealed;
+    return plain.size ? env_seal_for_node(txn->db, sandbox->node_id.text, sandbox->id.text, plain)
+                      : (struct bytes){0};
 }
 
 Berth__Load *load_describe(struct db *db, Berth__Load load, Berth__SandboxSpec spec,
@@ -78,54 +79,76 @@ void load_assign(struct txn *txn, struct sandbox *sandbox, Berth__Load load,
                                .sealed_env = pb_bytes(env.data, env.size),
                                .organization_id = sandbox->organization_id.text,
                                .bare = sandbox->bare};
+    /* From here the VM that it had on a lost node is not taken back. */
+    if (TAKE_AS(sandbox->lost_state, STATE(UNKNOWN))) {
+        sandbox->epoch++;
+        load.same_epoch = false;
+    }
     AUTO_PB Berth__Load *whole = load_describe(txn->db, load, spec, snapshot);
     sandbox->working_id = snapshot && snapshot->durable ? snapshot->id : id_from("");
     sandbox->generation++;
     sandbox_assign(txn, sandbox, ASSIGNMENT(LOAD, load, whole));
 }
 
+void load_begin(struct txn *txn, struct sandbox *sandbox, const struct snapshot *snapshot, bool boot) {
+    bool wakes = sandbox->state != STATE(CREATING);
+    if (wakes)
+        sandbox_enter(txn, sandbox, lifecycle_next(sandbox->state, TRIGGER_WAKE));
+    load_assign(txn, sandbox, (Berth__Load){.boot = boot, .same_epoch = wakes && !boot}, snapshot);
+}
+
 void load_finish(struct txn *txn, struct sandbox *sandbox) {
     if (*sandbox->working_id.text)
         sandbox->anchor_id = sandbox->working_id;
-    /* It is in a new VM, of whatever kind its node now makes. */
     if (sandbox->state != STATE(CREATING) && sandbox->state != STATE(RESUMING))
-        db_exec(
-            txn->db,
-            "UPDATE sandboxes s SET (vmm, kvm) = (n.vmm, n.kvm) FROM nodes n WHERE s.id = $1 AND n.id = $2",
-            DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text));
+        sandbox_take_vmm(txn, sandbox);
     sandbox_enter(txn, sandbox, STATE(RUNNING));
 }
 
 /* One that is still on a node stays there. */
 static int place(struct txn *txn, struct sandbox *sandbox, const struct snapshot *snapshot, bool boot,
                  struct error *err) {
-    struct demand demand =
-        demand_for(sandbox->digest, &sandbox->resources, sandbox->require_kvm, snapshot, boot);
+    struct wish wish = {sandbox->organization_id.text, demand_of(sandbox, snapshot, boot)};
     struct id node_id = sandbox->node_id;
     if (sandbox->state == STATE(FAILED) && streq(sandbox->failure_code, FAILURE_CRASHED)) {
-        demand.node_id = node_id.text;
-        demand.only_there = true;
+        wish.demand.node_id = node_id.text;
+        wish.demand.only_there = true;
     }
-    if (!sandbox->reserved && node_reserve(txn->db, demand, &sandbox->node_id, err) < 0)
+    if (!sandbox->reserved && queue_find_room(txn, &wish, &sandbox->node_id, err) < 0)
         return err->code;
     sandbox->reserved = true;
     return 0;
 }
 
+/* Should others have taken the room that a drain saw. */
+#define MOVE_QUEUE_MS (5 * MINUTE_MS)
+
 static int start_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
     int r = operation_check(sandbox, TRIGGER_WAKE, "wake", err);
     if (r != 0)
         return r;
-    AUTO_SNAPSHOT snapshot = {0};
-    bool boot = sandbox->state == STATE(STOPPED), is_paused = sandbox->state == STATE(PAUSED);
-    if (!is_paused && (snapshot_find_anchor(txn, sandbox, &snapshot, err) < 0 ||
-                       place(txn, sandbox, &snapshot, boot, err) < 0))
-        return err->code;
-    sandbox_enter(txn, sandbox, lifecycle_next(sandbox->state, TRIGGER_WAKE));
-    if (is_paused)
+    if (sandbox->state == STATE(PAUSED)) {
+        sandbox_enter(txn, sandbox, STATE(RESUMING));
         sandbox_assign(txn, sandbox, ASSIGNMENT(RESUME, resume, PB_EMPTY));
+        return OP_GOES_ON;
+    }
+    AUTO_SNAPSHOT snapshot = {0};
+    if (snapshot_find_anchor(txn, sandbox, &snapshot, err) < 0)
+        return err->code;
+    bool boot = sandbox->state == STATE(STOPPED), moves = streq(op->cause, "drain");
+    struct wish wish = {sandbox->organization_id.text, demand_of(sandbox, &snapshot, boot),
+                        op->command ? op->command->wake->queue_timeout_ms
+                        : moves     ? MOVE_QUEUE_MS
+                                    : 0,
+                        moves};
+    if ((r = queue_find_room(txn, &wish, &sandbox->node_id, err)) < 0)
+        return r;
+    op->waits = r == QUEUE_MUST_WAIT;
+    sandbox->reserved = !op->waits;
+    if (op->waits)
+        queue_join(txn, sandbox, &wish, &snapshot, boot);
     else
-        load_assign(txn, sandbox, (Berth__Load){.boot = boot, .same_epoch = !boot}, &snapshot);
+        load_begin(txn, sandbox, &snapshot, boot);
     return OP_GOES_ON;
 }
 

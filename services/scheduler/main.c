@@ -6,38 +6,19 @@
 
 #include "base/log.h"
 #include "collect.h"
-#include "commands.h"
+#include "heartbeats.h"
+#include "intake.h"
 #include "keys.h"
 #include "migrate.h"
 #include "network.h"
-#include "nodes.h"
 #include "reconcile.h"
 #include "reports.h"
+#include "retention.h"
+#include "service/drain.h"
 #include "service/service.h"
 #include "templates.h"
 #include "topology.h"
 #include "vacate.h"
-
-enum {
-    RETRY_MS = 200
-};
-
-static struct watch retry;
-
-static void on_topology(void *ctx, const struct error *err);
-
-static void on_bus_connect(void *ctx) {
-    topology_ensure(on_topology, NULL);
-}
-
-static void on_topology(void *ctx, const struct error *err) {
-    if (!err) {
-        service_ready();
-        return;
-    }
-    log_warning("%s", err->message);
-    watch_after(&retry, RETRY_MS, on_bus_connect, NULL);
-}
 
 static void load(struct db *db, void *ctx) {
     migrations_require(db);
@@ -48,11 +29,12 @@ static void on_loaded(void *ctx, const struct error *failure) {
     struct error err;
     if (failure)
         service_give_up(failure);
-    if (bus_start("scheduler", on_bus_connect, &err) < 0 || commands_listen(&err) < 0 ||
-        reports_listen(&err) < 0 || nodes_listen(&err) < 0 || network_listen(&err) < 0)
+    if (bus_start("scheduler", topology_check, &err) < 0 || intake_listen(&err) < 0 ||
+        reports_listen(&err) < 0 || heartbeats_listen(&err) < 0 || network_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();
     collect_start();
+    retention_start();
 }
 
 static int start(struct error *err) {
@@ -61,7 +43,7 @@ static int start(struct error *err) {
 }
 
 static int migrate(char **arguments, struct error *err) {
-    return db_transact_now(migrations_apply, NULL, err);
+    return migrations_apply(err);
 }
 
 static int add_template(char **arguments, struct error *err) {
@@ -80,5 +62,6 @@ int main(int argc, char **argv) {
         {"add-template", "NAME DIGEST DISK_MIB  (make a stored template the built-in NAME)", 3, add_template},
         {"vacate", "NODE  (suspend every sandbox on that node)", 1, vacate},
         {0}};
-    return service_main(&(struct service){"scheduler", start, VERBS}, argc, argv);
+    return service_main(&(struct service){"scheduler", start, VERBS, .drain = drain_bus_and_database}, argc,
+                        argv);
 }

@@ -1,11 +1,12 @@
-/* Nodes: their heartbeats, their inventories, and the room that sandboxes take on them. */
+/* The room that sandboxes take on nodes. */
 #pragma once
 
-#include "base/id.h"
-#include "db/db.h"
+#include "outbox.h"
 #include "placement.h"
 
-int nodes_listen(struct error *err);
-
-/* Chooses a node and counts the sandbox against it. Schedulers that race cannot overfill one. */
+/* The node that would get the sandbox now. */
+int node_choose(struct db *db, struct demand demand, struct id *node_id, struct error *err);
+/* Also counts the sandbox against it. Schedulers that race cannot overfill one. */
 int node_reserve(struct db *db, struct demand demand, struct id *node_id, struct error *err);
+/* Those that wait for room are looked at after the commit. */
+void node_release(struct txn *txn, const char *node_id, int64_t memory_mib);

@@ -3,8 +3,11 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "db/operation.h"
+#include "drain.h"
+#include "execs.h"
 #include "fork.h"
 #include "model/wire_error.h"
+#include "queue.h"
 #include "revoked.h"
 #include "snapshots.h"
 
@@ -24,7 +27,9 @@ static const struct op_kind *const KINDS[] = {&OP_CREATE,
                                               &OP_RECOVER,
                                               &OP_UPLOAD,
                                               &OP_APPLY_POLICY,
-                                              &OP_SET_NETWORK_POLICY};
+                                              &OP_SET_NETWORK_POLICY,
+                                              &OP_EXEC,
+                                              &OP_ADOPT};
 
 int operation_check(const struct sandbox *sandbox, enum trigger trigger, const char *verb,
                     struct error *err) {
@@ -70,14 +75,15 @@ static Berth__Operation *close_rows(struct txn *txn, struct sandbox *sandbox, co
     /* A message may quote a guest, and the database takes only UTF-8. */
     AUTO_FREE char *message = err ? text_printable(err->message) : NULL;
     AUTO_FREE char *result = err ? NULL : op->result ? json_line(op->result) : xstrdup("{}");
+    AUTO_BYTES struct bytes exec = op->exec_result ? pb_pack(&op->exec_result->base) : (struct bytes){0};
     struct pb_name code = pb_enum_name(&berth__code__descriptor, err ? wire_code(err->code) : 0);
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "UPDATE operations SET state = $3, error_code = $4, error_message = $5, result = $6, command = NULL, progress = NULL,"
-        "  completed_at = now(), updated_at = now()"
+        "  exec_result = $7, completed_at = now(), updated_at = now()"
         " WHERE sandbox_id = $1 AND completed_at IS NULL AND id = coalesce($2, id) RETURNING parent_id, " OPERATION_COLUMNS,
         DB_TEXT(sandbox->id.text), DB_TEXT(id), DB_TEXT(state), DB_TEXT(err ? code.text : NULL),
-        DB_TEXT(message), DB_TEXT(result));
+        DB_TEXT(message), DB_TEXT(result), DB_BYTES(exec.data, exec.size));
     Berth__Operation *last = NULL;
     ROW_FOREACH (row, rows) {
         pb_free(last);
@@ -86,8 +92,10 @@ static Berth__Operation *close_rows(struct txn *txn, struct sandbox *sandbox, co
         if (!row_is_null(row, "parent_id"))
             txn_follow_up(txn, fork_settle, row_text(row, "parent_id"));
     }
-    sandbox->operation_id = sandbox->working_id = id_from("");
-    bytes_done(&sandbox->assignment);
+    if (!op->kind || !op->kind->runs_aside) {
+        sandbox->operation_id = sandbox->working_id = id_from("");
+        bytes_done(&sandbox->assignment);
+    }
     return last;
 }
 
@@ -119,6 +127,10 @@ void operation_end(struct txn *txn, struct sandbox *sandbox, const char *state, 
     json_decref(result);
 }
 
+void operation_end_aside(struct txn *txn, struct sandbox *sandbox, struct op *op, const struct error *err) {
+    pb_free(settle(txn, sandbox, op, err ? err->code : OP_SUCCEEDED, err));
+}
+
 /* ---- Starting ---- */
 
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
@@ -127,7 +139,7 @@ static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct
     if (op->kind != &OP_DELETE)
         sandbox->previous_state = sandbox->state;
     int r = op->kind->start(txn, sandbox, op, err);
-    if (r == OP_GOES_ON)
+    if (r == OP_GOES_ON && !op->kind->runs_aside)
         sandbox->operation_id = op->id;
     return r;
 }
@@ -150,7 +162,8 @@ int operation_submit(struct txn *txn, struct sandbox *sandbox, struct op op, Ber
         return error_set(err, ERR_RATE_LIMITED, "%d operations already wait for this sandbox", QUEUED_MAX);
     if (is_delete && !gone) {
         sandbox->queued = 0;
-        if (*sandbox->operation_id.text) {
+        if (TAKE_AS(sandbox->execs, 0) || *sandbox->operation_id.text) {
+            (void)queue_leave(txn, sandbox);
             snapshot_abandon(txn, sandbox);
             sandbox_enter(txn, sandbox, lifecycle_next(sandbox->state, TRIGGER_DELETE));
             pb_free(close_rows(txn, sandbox, NULL, "canceled",
@@ -162,7 +175,7 @@ int operation_submit(struct txn *txn, struct sandbox *sandbox, struct op op, Ber
     if (r < 0 && requested)
         return r;
     sandbox->queued += queued;
-    AUTO_PB Berth__Operation *operation = insert(txn, sandbox, &op, queued);
+    AUTO_PB Berth__Operation *operation = insert(txn, sandbox, &op, queued || op.waits);
     if (r == OP_GOES_ON)
         announce_start(txn, sandbox, &op, operation);
     AUTO_PB Berth__Operation *ended = settle(txn, sandbox, &op, r, err);
@@ -194,13 +207,24 @@ static struct op op_from_row(struct row row, Berth__Command **command) {
     return op;
 }
 
+#define MARK_RUNNING                                                                                         \
+    "UPDATE operations SET state = 'running', started_at = now(), updated_at = now(), assigned_at = now()"
+
+void operation_proceed(struct txn *txn, struct sandbox *sandbox) {
+    AUTO_ROWS PGresult *rows = db_query(txn->db, MARK_RUNNING " WHERE id = $1 RETURNING " OPERATION_COLUMNS,
+                                        DB_TEXT(sandbox->operation_id.text));
+    AUTO_PB Berth__Operation *operation = operation_from_row(FIRST_ROW(rows));
+    announce_start(txn, sandbox, &(struct op){0}, operation);
+}
+
 void operations_advance(struct txn *txn, struct sandbox *sandbox) {
+    execs_review(txn, sandbox);
     while (!*sandbox->operation_id.text && sandbox->queued > 0) {
         sandbox->queued--;
         AUTO_ROWS PGresult *rows = db_query(
             txn->db,
-            "UPDATE operations SET state = 'running', started_at = now(), updated_at = now(), assigned_at = now()"
-            " WHERE id = (SELECT id FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL ORDER BY position LIMIT 1)"
+            MARK_RUNNING
+            " WHERE id = (SELECT id FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL AND state = 'queued' ORDER BY position LIMIT 1)"
             " RETURNING command, progress, " OPERATION_COLUMNS,
             DB_TEXT(sandbox->id.text));
         AUTO_PB Berth__Command *command = NULL;
@@ -208,6 +232,9 @@ void operations_advance(struct txn *txn, struct sandbox *sandbox) {
         struct op op = op_from_row(FIRST_ROW(rows), &command);
         struct error err = {ERR_OPERATION_FAILED, "a newer Berth accepted this operation"};
         int r = op.kind ? start(txn, sandbox, &op, &err) : err.code;
+        if (op.waits)
+            db_exec(txn->db, "UPDATE operations SET state = 'queued', started_at = NULL WHERE id = $1",
+                    DB_TEXT(op.id.text));
         if (r == OP_GOES_ON)
             announce_start(txn, sandbox, &op, operation);
         pb_free(settle(txn, sandbox, &op, r, &err));
@@ -221,6 +248,8 @@ static void fall_back(struct txn *txn, struct sandbox *sandbox, const struct op 
                       const Berth__Report *report, const struct error *err) {
     snapshot_abandon(txn, sandbox);
     bool node_has_it = report->state != STATE(DELETED);
+    if (streq(op->cause, "drain"))
+        drain_note_obstacle(txn, sandbox, err);
     if (op->kind == &OP_CREATE)
         sandbox_fail(txn, sandbox,
                      err->code == ERR_CAPACITY_UNAVAILABLE ? "capacity_unavailable" : "start_failed",

@@ -24,6 +24,9 @@ struct op {
     json_t *result;
     const char *event_type;
     char *event_detail;
+    /* It goes on in queue.h. */
+    bool waits;
+    const Berth__ExecResult *exec_result;
 };
 
 enum {
@@ -41,9 +44,11 @@ struct op_kind {
                   struct error *err);
     /* It is refused while the organization's key is revoked. */
     bool needs_key;
+    /* Once started it has no steps, and the next operation goes ahead. */
+    bool runs_aside;
 };
 extern const struct op_kind OP_CREATE, OP_DELETE, OP_PAUSE, OP_SUSPEND, OP_STOP, OP_WAKE, OP_SNAPSHOT,
-    OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY, OP_SET_NETWORK_POLICY;
+    OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY, OP_SET_NETWORK_POLICY, OP_EXEC, OP_ADOPT;
 
 /*
  * Starts it, or queues it. One that could start and is refused leaves no row if it was requested, and
@@ -63,8 +68,17 @@ void operation_take_answer(struct txn *txn, struct sandbox *sandbox, const Berth
 /* Ends the one in progress, with `err` or else with `result`, which it takes over. */
 void operation_end(struct txn *txn, struct sandbox *sandbox, const char *state, const struct error *err,
                    json_t *result);
+/* Ends one that runs aside. */
+void operation_end_aside(struct txn *txn, struct sandbox *sandbox, struct op *op, const struct error *err);
+/* The one in progress has waited for room, and now has it. */
+void operation_proceed(struct txn *txn, struct sandbox *sandbox);
 /* Starts those that wait, until one needs its node. */
 void operations_advance(struct txn *txn, struct sandbox *sandbox);
 
 /* For a start function: fails unless the table allows the trigger. OP_SUCCEEDED if it has nothing to do. */
 int operation_check(const struct sandbox *sandbox, enum trigger trigger, const char *verb, struct error *err);
+
+/* SQL for a row whose node is to be asked again: after 3 s, then less and less often, down to once a minute.
+ */
+#define UNANSWERED                                                                                           \
+    "assigned_at < now() - least(interval '3 s' + (assigned_at - started_at) / 4, interval '1 min')"

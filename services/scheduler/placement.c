@@ -42,7 +42,7 @@ static enum fit fit(const struct candidate *node, struct demand demand, struct e
         return FIT_PLATFORM;
     }
     if (*node->pressure) {
-        error_set(err, ERR_CAPACITY_UNAVAILABLE, "node %s is full: %s", node->id, node->pressure);
+        error_set(err, ERR_CAPACITY_UNAVAILABLE, "node %s has no room: %s", node->id, node->pressure);
         return FIT_SIZE;
     }
     if (node->used_sandboxes >= node->max_sandboxes) {
@@ -60,7 +60,7 @@ static enum fit fit(const struct candidate *node, struct demand demand, struct e
 }
 
 static int64_t merit(const struct candidate *node, struct demand demand) {
-    int64_t rank = node->warm ? 3 : is_named(node, demand) ? 2 : node->has_template;
+    int64_t rank = (node->late ? 0 : 4) + (node->warm ? 3 : is_named(node, demand) ? 2 : node->has_template);
     return (rank << 56) + node->capacity_mib - node->used_mib;
 }
 

@@ -13,6 +13,8 @@ struct candidate {
     bool kvm;
     /* It has a warm VM of the kind that is asked for; it has booted the template. */
     bool warm, has_template;
+    /* Its heartbeat is overdue. */
+    bool late;
 };
 
 struct demand {
@@ -26,8 +28,11 @@ struct demand {
     /* What makes a candidate warm, and its template. Empty for none. */
     struct id stock;
     const char *digest;
+    /* Of one that has run before; or NULL. */
+    const char *sandbox_id;
 };
 
 /* The index of a node with a warm VM, else of the one with the snapshot, else of one with the template, and
- * among equals of the one with the most room; or an error that says what the nearest miss lacks. */
+ * among equals of the one with the most room; or an error that says what the nearest miss lacks. A late node
+ * comes after all others. */
 int placement_choose(const struct candidate *nodes, size_t count, struct demand demand, struct error *err);

@@ -2,12 +2,16 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "drain.h"
+#include "execs.h"
 #include "fork.h"
+#include "losses.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
-#include "network.h"
 #include "operations.h"
+#include "queue.h"
 #include "revoked.h"
+#include "strays.h"
 
 enum {
     PERIOD_MS = 1000,
@@ -26,30 +30,23 @@ static void give_up_create(struct txn *txn, struct sandbox *sandbox) {
     sandbox_store(txn, sandbox);
 }
 
+/* A delete needs no node to be lost, only silent for a minute. */
 static bool is_abandoned(struct txn *txn, const struct sandbox *sandbox) {
-    AUTO_ROWS PGresult *rows = db_query(txn->db,
-                                        "SELECT FROM nodes n, operations o WHERE n.id = $1 AND o.id = $2"
-                                        " AND greatest(n.seen_at, o.started_at) < now() - interval '1 min'",
-                                        DB_TEXT(sandbox->node_id.text), DB_TEXT(sandbox->operation_id.text));
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "SELECT FROM operations o LEFT JOIN nodes n ON n.id = $1 WHERE o.id = $2 AND (n.id IS NULL OR n.lost_at IS NOT NULL"
+        " OR ($3 AND greatest(n.seen_at, o.started_at) < now() - interval '1 min'))",
+        DB_TEXT(sandbox->node_id.text), DB_TEXT(sandbox->operation_id.text),
+        DB_BOOL(sandbox->state == STATE(DELETING)));
     return row_exists(FIRST_ROW(rows));
 }
 
-/* Should the node come back, its inventory gets the VM evicted. */
-static void delete_without_node(struct txn *txn, struct sandbox *sandbox) {
-    operation_take_answer(
-        txn, sandbox,
-        &(Berth__Report){.state = STATE(DELETED), .outcome = &(Berth__Outcome)BERTH__OUTCOME__INIT});
-    sandbox_store(txn, sandbox);
-}
-
-/* Asks again after 3 s, then less and less often, down to once a minute. */
 static bool chase_one_operation(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "SELECT " SANDBOX_COLUMNS ", overdue FROM sandboxes JOIN ("
-        "  SELECT id AS open_id, sandbox_id, created_at < now() - interval '10 min' AS overdue FROM operations"
-        "  WHERE completed_at IS NULL AND assigned_at < now() -"
-        "    least(interval '3 s' + (assigned_at - started_at) / 4, interval '1 min')"
+        "  SELECT id AS open_id, sandbox_id, started_at < now() - interval '10 min' AS overdue FROM operations"
+        "  WHERE completed_at IS NULL AND state = 'running' AND " UNANSWERED
         ") o ON id = sandbox_id AND operation_id = open_id LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
@@ -57,14 +54,17 @@ static bool chase_one_operation(struct txn *txn) {
     db_exec(txn->db, "UPDATE operations SET assigned_at = now() WHERE id = $1",
             DB_TEXT(sandbox.operation_id.text));
     /* One from a snapshot takes as long as its download does. */
-    if (sandbox.state == STATE(CREATING) && !*sandbox.working_id.text && row_bool(FIRST_ROW(rows), "overdue"))
+    if (sandbox.state == STATE(CREATING) && !*sandbox.working_id.text &&
+        row_bool(FIRST_ROW(rows), "overdue")) {
         give_up_create(txn, &sandbox);
-    else if (sandbox.state == STATE(DELETING) && is_abandoned(txn, &sandbox))
-        delete_without_node(txn, &sandbox);
-    else if (sandbox.assignment.size)
-        sandbox_ask(txn, &sandbox);
-    else
+    } else if (!sandbox.assignment.size) {
         txn_follow_up(txn, fork_settle, sandbox.operation_id.text);
+    } else if (is_abandoned(txn, &sandbox)) {
+        loss_apply(txn, &sandbox);
+        sandbox_store(txn, &sandbox);
+    } else {
+        sandbox_ask(txn, &sandbox);
+    }
     return true;
 }
 
@@ -98,15 +98,16 @@ static bool expire_one_sandbox(struct txn *txn) {
 
 /* One row a transaction, to hold one lock. */
 static void attend_to_one(struct txn *txn, void *found) {
-    *(bool *)found = revoked_attend_to_one(txn) || expire_one_sandbox(txn) || chase_one_operation(txn);
+    *(bool *)found = losses_attend_to_one(txn) || strays_attend_to_one(txn) || revoked_attend_to_one(txn) ||
+                     expire_one_sandbox(txn) || queue_expire_one(txn) || drain_attend_to_one(txn) ||
+                     chase_one_operation(txn) || execs_chase_one(txn);
 }
 
 static void tidy(struct txn *txn, void *ctx) {
     outbox_retry(txn);
-    network_tidy(txn->db);
-    db_exec(txn->db, "DELETE FROM refusals WHERE accept_by < micros(now() - interval '1 min')");
-    db_exec(txn->db, "DELETE FROM events WHERE created_at < now() - interval '30 days'"
-                     " AND position IN (SELECT position FROM events ORDER BY position LIMIT 1000)");
+    losses_detect(txn);
+    /* Room also comes from a node that joins or opens, and from a higher quota. */
+    txn_follow_up(txn, queue_admit, "queue");
 }
 
 static void on_due(void *ctx);

@@ -3,11 +3,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "crashes.h"
+#include "execs.h"
 #include "model/policy.h"
 #include "operations.h"
 #include "pool/pool.h"
 #include "revoked.h"
 #include "snapshots.h"
+#include "strays.h"
 #include "subjects.h"
 #include "topology.h"
 
@@ -69,6 +71,17 @@ static void apply(struct txn *txn, void *arg) {
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_lock(txn, report.sandbox_id, &sandbox))
         return;
+    bool is_here = sandbox.reserved && streq(sandbox.node_id.text, job->node_id.text);
+    if (report.exec && is_here && report.generation == sandbox.generation) {
+        exec_take_end(txn, &sandbox, report.exec);
+        sandbox_store(txn, &sandbox);
+    }
+    if (report.exec)
+        return;
+    if (!is_here && stray_take_report(txn, &sandbox, job->node_id.text, &report)) {
+        sandbox_store(txn, &sandbox);
+        return;
+    }
     enum verdict verdict = sandbox_verdict(&sandbox, job->node_id.text,
                                            (struct standing){report.state, report.generation, report.step});
     if (verdict == VERDICT_EVICT)
@@ -110,5 +123,6 @@ static void dispatch_node(void *ctx, const struct bus_message *message) {
 }
 
 int reports_listen(struct error *err) {
-    return bus_subscribe(SUBJECT_DELIVER_REPORTS, SCHEDULER_GROUP, dispatch_node, NULL, err);
+    return bus_consume(SUBJECT_DELIVER_REPORTS, SCHEDULER_GROUP, SUBJECT(SUBJECT_REPORT, "*"), dispatch_node,
+                       err);
 }

@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "db/network.h"
 #include "model/policy.h"
+#include "nodes.h"
+#include "quotas.h"
 #include "snapshots.h"
 #include "subjects.h"
 
@@ -35,12 +37,14 @@ bool sandbox_from_row(struct row row, struct sandbox *out) {
                             NUMBER(step),
                             NUMBER(revision),
                             NUMBER(queued),
+                            NUMBER(execs),
                             NUMBER(crashes),
                             NUMBER(crashed_at),
                             NUMBER(expires_at),
                             NUMBER(expiry_due_at),
                             .state = state_from_name(row_text(row, "state")),
                             .previous_state = state_from_name(row_text(row, "previous_state")),
+                            .lost_state = state_from_name(row_text(row, "lost_state")),
                             .reserved = row_bool(row, "reserved"),
                             .require_kvm = row_bool(row, "require_kvm"),
                             .frozen_for_key = row_bool(row, "frozen_for_key"),
@@ -75,7 +79,7 @@ void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
         "  crashed_at = " AS_TIME("$16") ", expires_at = " AS_TIME("$17") ", expiry_due_at = " AS_TIME(
             "$18") ","
                    "  reserved = $19, failure_code = nullif($20, ''), vcpu = $21, memory_mib = $22, disk_mib = $23,"
-                   "  policy = $24, assignment = $25, sealed_env = CASE WHEN $7 <> 'deleted' THEN sealed_env END,"
+                   "  policy = $24, assignment = $25, execs = $26, lost_state = $27, sealed_env = CASE WHEN $7 <> 'deleted' THEN sealed_env END,"
                    "  updated_at = CASE WHEN version = $10 THEN updated_at ELSE now() END WHERE id = $1",
         DB_TEXT(s->id.text), DB_TEXT(s->node_id.text), DB_TEXT(s->operation_id.text),
         DB_TEXT(s->base_id.text), DB_TEXT(s->anchor_id.text), DB_TEXT(s->working_id.text),
@@ -84,7 +88,8 @@ void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
         DB_INT(s->crashes), DB_INT(s->crashed_at), DB_INT(s->expires_at), DB_INT(s->expiry_due_at),
         DB_BOOL(s->reserved), DB_TEXT(s->failure_code), DB_INT(s->resources.vcpu),
         DB_INT(s->resources.memory_mib), DB_INT(s->resources.disk_mib), DB_BYTES(policy.data, policy.size),
-        DB_BYTES(s->assignment.data, s->assignment.size));
+        DB_BYTES(s->assignment.data, s->assignment.size), DB_INT(s->execs),
+        DB_TEXT(s->lost_state ? STATE_NAME(s->lost_state) : NULL));
 }
 
 void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms) {
@@ -119,15 +124,23 @@ void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state)
     /* Or one that never ran would stay for ever. */
     if (state == STATE(FAILED) && old == STATE(CREATING) && sandbox->policy.ttl_scope == SPAN(RUN))
         sandbox_set_ttl(sandbox, sandbox->policy.ttl_ms);
-    if (state == STATE(DELETED))
+    if (state == STATE(DELETED)) {
+        sandbox->lost_state = STATE(UNKNOWN);
         snapshots_drop_automatic(txn, sandbox);
-    if (state != STATE(FAILED) || !streq(sandbox->failure_code, FAILURE_CRASHED))
+    }
+    if (!sandbox->lost_state && (state != STATE(FAILED) || !streq(sandbox->failure_code, FAILURE_CRASHED)))
         snapshots_sync_local(txn, sandbox, NULL, 0);
+    /* For a wake that may follow in this transaction. */
+    if (sandbox->reserved && sandbox->queued)
+        quota_lock(txn->db, sandbox->organization_id.text);
     if (TAKE_AS(sandbox->reserved, false))
-        db_exec(
-            txn->db,
-            "UPDATE nodes SET used_mib = used_mib - $2, used_sandboxes = used_sandboxes - 1 WHERE id = $1",
-            DB_TEXT(sandbox->node_id.text), DB_INT(sandbox->resources.memory_mib));
+        node_release(txn, sandbox->node_id.text, sandbox->resources.memory_mib);
+}
+
+void sandbox_take_vmm(struct txn *txn, const struct sandbox *sandbox) {
+    db_exec(txn->db,
+            "UPDATE sandboxes s SET (vmm, kvm) = (n.vmm, n.kvm) FROM nodes n WHERE s.id = $1 AND n.id = $2",
+            DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text));
 }
 
 void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const char *message) {
@@ -190,10 +203,14 @@ void sandbox_ask(struct txn *txn, const struct sandbox *sandbox) {
     outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, sandbox->node_id.text), open ? &open->base : &query.base);
 }
 
-void sandbox_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation) {
-    Berth__Assignment *assignment = ASSIGNMENT(EVICT, evict, PB_EMPTY);
+void sandbox_tell(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation,
+                  uint64_t step, Berth__Assignment *assignment) {
     describe(sandbox, assignment);
     assignment->generation = generation;
-    assignment->step = 0;
+    assignment->step = step;
     outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, node_id), &assignment->base);
+}
+
+void sandbox_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation) {
+    sandbox_tell(txn, sandbox, node_id, generation, 0, ASSIGNMENT(EVICT, evict, PB_EMPTY));
 }

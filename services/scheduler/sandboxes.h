@@ -2,7 +2,7 @@
  * A sandbox's row, and the events and assignments that follow from it. A handler locks the row,
  * changes this copy of it, and stores it once.
  *
- * Locks are taken in the order: command, sandbox, its operations and snapshots, node. A new sandbox
+ * Locks are taken in the order: command, sandbox, its operations and snapshots, quota, node. A new sandbox
  * takes its node first, but nobody can be waiting for its row.
  */
 #pragma once
@@ -18,9 +18,9 @@
 struct sandbox {
     struct id id, organization_id, project_id, node_id, operation_id;
     struct id family_id, base_id, anchor_id, working_id;
-    Berth__State state, previous_state;
+    Berth__State state, previous_state, lost_state;
     uint64_t generation, version, epoch, step;
-    int64_t revision, queued, crashes, crashed_at, expires_at, expiry_due_at;
+    int64_t revision, queued, execs, crashes, crashed_at, expires_at, expiry_due_at;
     bool reserved, require_kvm, frozen_for_key, bare;
     char digest[80], failure_code[64];
     Berth__Resources resources;
@@ -34,11 +34,11 @@ struct sandbox {
 #define AUTO_SANDBOX AUTO(sandbox_done) struct sandbox
 void sandbox_done(struct sandbox *sandbox);
 
-#define SANDBOX_COLUMNS                                                                                                \
-    "id, organization_id, project_id, node_id, operation_id, family_id, base_id, anchor_id, working_id, "              \
-    "state, previous_state, generation, version, epoch, step, revision, queued, crashes, reserved, "                   \
-    "bare, require_kvm, template_digest, failure_code, vcpu, memory_mib, disk_mib, policy, sealed_env, "               \
-    "frozen_for_key, network_policy, assignment, micros(crashed_at) AS crashed_at, micros(expires_at) AS expires_at, " \
+#define SANDBOX_COLUMNS                                                                                                 \
+    "id, organization_id, project_id, node_id, operation_id, family_id, base_id, anchor_id, working_id, "               \
+    "state, previous_state, lost_state, generation, version, epoch, step, revision, queued, execs, crashes, reserved, " \
+    "bare, require_kvm, template_digest, failure_code, vcpu, memory_mib, disk_mib, policy, sealed_env, "                \
+    "frozen_for_key, network_policy, assignment, micros(crashed_at) AS crashed_at, micros(expires_at) AS expires_at, "  \
     "micros(expiry_due_at) AS expiry_due_at"
 /* False if there is no such row. */
 bool sandbox_from_row(struct row row, struct sandbox *out);
@@ -48,6 +48,8 @@ void sandbox_store(struct txn *txn, const struct sandbox *sandbox);
 /* Once the state has no VM, its room on the node is given back and its local snapshots are gone. */
 void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state);
 void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, const char *message);
+/* It is in a new VM, of whatever kind its node now makes. */
+void sandbox_take_vmm(struct txn *txn, const struct sandbox *sandbox);
 /* From now; NEVER takes the limit away. */
 void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms);
 
@@ -67,5 +69,8 @@ void sandbox_assign(struct txn *txn, struct sandbox *sandbox, Berth__Assignment 
 void sandbox_assign_eviction(struct txn *txn, struct sandbox *sandbox);
 /* Sends the step that is unanswered again; or else what the record says, which the node answers too. */
 void sandbox_ask(struct txn *txn, const struct sandbox *sandbox);
+/* Sends the work to a node, as that step of that generation, and records nothing. */
+void sandbox_tell(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation,
+                  uint64_t step, Berth__Assignment *assignment);
 /* Has a node end a run that the record does not want. */
 void sandbox_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation);

@@ -1,8 +1,10 @@
 /* The operations that freeze a sandbox or take its snapshot: pause, snapshot, suspend and stop. */
 #include "base/clock.h"
 #include "base/text.h"
+#include "execs.h"
 #include "model/wire_error.h"
 #include "operations.h"
+#include "quotas.h"
 #include "snapshots.h"
 
 static const struct error UNCONFIRMED = {ERR_OPERATION_FAILED,
@@ -62,6 +64,9 @@ static int start_snapshot(struct txn *txn, struct sandbox *sandbox, struct op *o
                          "a sandbox that is %s has no memory; ask for the kind \"disk\"", STATE_NAME(state));
     if (state == STATE(FAILED) && !has_disk)
         return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox has failed, and has no disk");
+    if (op->command && !asked->local &&
+        quota_claim(txn->db, sandbox->organization_id.text, (struct claim){.stores = true}, err) < 0)
+        return err->code;
     if (state != STATE(SUSPENDED) && state != STATE(STOPPED))
         return assign_save(txn, sandbox, op, asked, op->command ? ORIGIN(REQUEST) : ORIGIN(INTERVAL), state,
                            err);
@@ -110,13 +115,21 @@ static int check_ttl(const struct sandbox *sandbox, const struct op *op, struct 
     return 0;
 }
 
+/* Should it get back the VM that it had on a lost node, that is then put away too. */
+static void note_wanted(struct sandbox *sandbox, Berth__State state) {
+    if (sandbox->lost_state && (sandbox->state == state || sandbox->state == STATE(SUSPENDED)))
+        sandbox->lost_state = state;
+}
+
 static int start_suspend(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    note_wanted(sandbox, STATE(SUSPENDED));
     return check_ttl(sandbox, op, err) ?: operation_check(sandbox, TRIGGER_SUSPEND, "suspend", err)
                ?: assign_save(txn, sandbox, op, &(Berth__SnapshotSandbox){.kind = KIND(FULL)},
                               ORIGIN(SUSPEND), STATE(SUSPENDING), err);
 }
 
 static int start_stop(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    note_wanted(sandbox, STATE(STOPPED));
     int r = check_ttl(sandbox, op, err) ?: operation_check(sandbox, TRIGGER_STOP, "stop", err);
     if (r != 0)
         return r;
@@ -126,6 +139,7 @@ static int start_stop(struct txn *txn, struct sandbox *sandbox, struct op *op, s
     /* Its guest flushed before it was suspended, so that snapshot's disk serves. */
     sandbox->epoch++;
     sandbox_enter(txn, sandbox, STATE(STOPPED));
+    execs_review(txn, sandbox);
     return OP_SUCCEEDED;
 }
 

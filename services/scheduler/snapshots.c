@@ -234,6 +234,30 @@ bool snapshots_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Ou
     return true;
 }
 
+struct id snapshot_begin_salvage(struct txn *txn, const struct sandbox *sandbox, const char *node_id,
+                                 const Berth__Resources *size) {
+    struct id id = id_new(SNAPSHOT_ID_PREFIX);
+    db_exec(
+        txn->db,
+        "INSERT INTO snapshots (id, image_id, state, origin, kind, sweeps, needs, vcpu, memory_mib, disk_mib, " INHERITED
+        ")"
+        " SELECT $1, $1, 'salvaging', 'node_lost', 'disk', 2, ARRAY[$1], $4, $5, $6, " FROM_SANDBOX
+        " FROM sandboxes s, nodes n WHERE s.id = $2 AND n.id = $3",
+        DB_TEXT(id.text), DB_TEXT(sandbox->id.text), DB_TEXT(node_id), DB_INT(size->vcpu),
+        DB_INT(size->memory_mib), DB_INT(size->disk_mib));
+    return id;
+}
+
+bool snapshot_confirm_salvage(struct txn *txn, const struct sandbox *sandbox, const char *id,
+                              const Berth__Outcome *outcome) {
+    const Berth__Receipt *receipt = outcome->n_receipts == 1 ? outcome->receipts[0] : NULL;
+    if (!receipt || !receipt->stored || !streq(receipt->stored->id, id) ||
+        !take_receipt(txn, sandbox, receipt))
+        return false;
+    db_exec(txn->db, "UPDATE snapshots SET state = 'ready' WHERE id = $1", DB_TEXT(id));
+    return true;
+}
+
 /* ---- Ending ---- */
 
 void snapshot_abandon(struct txn *txn, struct sandbox *sandbox) {

@@ -46,6 +46,13 @@ bool snapshots_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Ou
 /* Gives up the pending one. */
 void snapshot_abandon(struct txn *txn, struct sandbox *sandbox);
 
+/* A row for the disk, of that size, that a node has of an older run. Returns its id. */
+struct id snapshot_begin_salvage(struct txn *txn, const struct sandbox *sandbox, const char *node_id,
+                                 const Berth__Resources *size);
+/* False if its receipt is missing. */
+bool snapshot_confirm_salvage(struct txn *txn, const struct sandbox *sandbox, const char *id,
+                              const Berth__Outcome *outcome);
+
 /* Makes the rows of the sandbox's local snapshots agree with its node's list. */
 void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth__Image *const *images,
                           size_t count);

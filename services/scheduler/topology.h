@@ -7,5 +7,7 @@
 /* The schedulers' consumers, and their group on other subjects. */
 #define SCHEDULER_GROUP "scheduler"
 
-void topology_ensure(done_fn *done, void *ctx);
-void topology_ensure_node(const char *node_id, done_fn *done, void *ctx);
+/* Makes the shared ones, now and from time to time. The service is ready once they exist. */
+task_fn topology_check;
+/* Keeps trying until that node has its consumer. */
+void topology_add_node(const char *node_id);

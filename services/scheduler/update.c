@@ -54,6 +54,11 @@ int sandbox_update(struct txn *txn, struct sandbox *sandbox, const Berth__Comman
         credentials_assign(txn->db, sandbox->id.text, update->credentials, update->n_credentials);
     Berth__Policy old = sandbox->policy;
     sandbox->policy = policy_over(&old, update->policy);
+    /* The VM that it had on a lost node no longer fits it. */
+    if (!resources_equal(&size, &sandbox->resources) && TAKE_AS(sandbox->lost_state, STATE(UNKNOWN))) {
+        sandbox->generation++;
+        sandbox->epoch++;
+    }
     sandbox->resources = size;
     if (update->policy && update->policy->ttl_ms)
         sandbox_set_ttl(sandbox, update->policy->ttl_ms);

@@ -1,20 +1,30 @@
 """An HTTP client for the tests. It checks every JSON answer against the server's own OpenAPI document."""
 
 import base64
+import copy
+import functools
 import http.client
 import itertools
 import json
+import os
 import re
+import ssl
 import time
+import uuid
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
 import jsonschema
 
+# `tests/run --kvm` sets it. Every limit on a wait is then this many times as long.
+EMULATED = bool(os.environ.get("TEST_EMULATED_HOST"))
+PATIENCE = 4 if EMULATED else 1
+WAIT = {"Prefer": f"wait={150 * PATIENCE}"}
+
 
 def wait_until(probe, what, seconds=60):
     """The first true value that `probe` gives."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * PATIENCE
     while not (value := probe()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
         time.sleep(0.05)
@@ -77,16 +87,34 @@ def output_of(events, stream="stdout"):
 
 
 class Api:
-    def __init__(self, url, key):
-        self.address, self.key = url.removeprefix("http://"), key
+    def __init__(self, url, key, roots=None):
+        self.address, self.key = url.partition("://")[2], key
+        self.connect = http.client.HTTPConnection
+        if roots:
+            self.connect = functools.partial(
+                http.client.HTTPSConnection, context=ssl.create_default_context(cafile=roots)
+            )
         self.document = None
         self.document = self.request("GET", "/openapi.json").json
+
+    def with_key(self, key):
+        other = copy.copy(self)
+        other.key = key
+        return other
+
+    def tenant(self, role="admin", **quotas):
+        """A key of a new organization, whose ids it has as `organization` and `project`."""
+        made = self.request("POST", "/v1/organizations", {"name": uuid.uuid4().hex, "quotas": quotas}).expect(201)
+        key = self.request("POST", "/v1/keys", {"organization_id": made["id"], "role": role}).expect(201)
+        other = self.with_key(key["key"])
+        other.organization, other.project = made["id"], key["project_id"]
+        return other
 
     def open(self, method, path, body=None, headers=None):
         if isinstance(body, dict | list):
             body = json.dumps(body).encode()
         headers = {"Authorization": f"Bearer {self.key}", **(headers or {})}
-        connection = http.client.HTTPConnection(self.address, timeout=180, blocksize=1 << 18)
+        connection = self.connect(self.address, timeout=180 * PATIENCE, blocksize=1 << 18)
         try:
             connection.request(
                 method, path, body, {name: value for name, value in headers.items() if value is not None}
@@ -128,7 +156,7 @@ class Api:
         return Events(connection, response)
 
     def operate(self, method, path, body=None):
-        answer = self.request(method, path, body, {"Prefer": "wait=150"}).expect(202)
+        answer = self.request(method, path, body, WAIT).expect(202)
         assert answer["operation"]["state"] == "succeeded", answer
         return answer
 
@@ -160,7 +188,7 @@ class Sandbox:
 
     def attempt(self, verb, **body):
         """The operation, however it ends."""
-        return self.post(f":{verb}", body, {"Prefer": "wait=150"}).expect(202)["operation"]
+        return self.post(f":{verb}", body, WAIT).expect(202)["operation"]
 
     def do(self, verb, **body):
         """The result of an operation that must succeed."""

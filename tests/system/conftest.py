@@ -5,13 +5,15 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from api import EMULATED, PATIENCE
+from cluster import Cluster
 from egress import OPERATOR
 from internet import Internet
 from stack import Stack, read_if_there
 
 # These take about as long as the rest.
 SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
-SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates"}
+SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates", "cluster", "tls"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -20,7 +22,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def time_limit(request):
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test ran out of time"))
-    signal.setitimer(signal.ITIMER_REAL, 1500 if request.node.get_closest_marker("full") else 300, 60)
+    signal.setitimer(signal.ITIMER_REAL, (1500 if request.node.get_closest_marker("full") else 300) * PATIENCE, 60)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
 
@@ -62,6 +64,8 @@ def pytest_runtest_makereport(item, call):
     for stack in item.funcargs.values() if report.failed else []:
         for log in stack.dir.glob("log/*.log") if isinstance(stack, Stack) else []:
             report.sections.append((log.name, "\n".join(read_if_there(log).splitlines()[-25:])))
+        for name, text in stack.logs().items() if isinstance(stack, Cluster) else []:
+            report.sections.append((str(name), "\n".join(text.splitlines()[-12:])))
     return report
 
 
@@ -75,6 +79,20 @@ def stack(shared_stack):
 @pytest.fixture
 def api(stack):
     return stack.api
+
+
+@pytest.fixture
+def new_tenant(api):
+    made = []
+
+    def make(**options):
+        made.append(api.tenant(**options))
+        return made[-1]
+
+    yield make
+    for tenant in made:
+        api.request("PATCH", f"/v1/organizations/{tenant.organization}", {"quotas": {"requests_per_second": None}})
+        tenant.delete_all()
 
 
 @pytest.fixture
@@ -110,11 +128,11 @@ def common_wired_stack(shared_scratch, wiring):
 
 @pytest.fixture(scope="module")
 def shared_wired_stack(shared_scratch, wiring, request):
-    """A module that has SETTINGS gets one of its own."""
-    if not hasattr(request.module, "SETTINGS"):
+    """A module that has SETTINGS gets one of its own. So does each on an emulated host, where idle VMs cost much."""
+    if not hasattr(request.module, "SETTINGS") and not EMULATED:
         yield request.getfixturevalue("common_wired_stack")
         return
-    with Stack(shared_scratch / request.module.__name__, *wiring, *request.module.SETTINGS) as stack:
+    with Stack(shared_scratch / request.module.__name__, *wiring, *getattr(request.module, "SETTINGS", [])) as stack:
         yield stack
 
 

@@ -9,12 +9,12 @@ import signal
 import subprocess
 from pathlib import Path
 
-from api import Api, wait_until
+from api import EMULATED, PATIENCE, Api, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 SANITIZED = ROOT / "build/sanitize"
-# `tests/run --kvm` sets these. On an emulated host the sanitizers would be too slow.
-BUILD = ROOT / "build" if os.environ.get("TEST_EMULATED_HOST") else SANITIZED
+# On an emulated host the sanitizers would be too slow.
+BUILD = ROOT / "build" if EMULATED else SANITIZED
 FIRECRACKER = os.environ.get("TEST_FIRECRACKER", "")
 VMM = "firecracker" if FIRECRACKER else "qemu"
 SERVICES = ["edge", "scheduler", "credential", "node", "volume", "gateway", "priv", "nats", "postgres"]
@@ -31,7 +31,9 @@ def berth(*arguments, env=None, build=BUILD, **options):
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     command = [build / "bin/berth", *arguments]
-    result = subprocess.run(command, env={**CLEAN_ENV, **(env or {})}, capture_output=True, timeout=400, **options)
+    result = subprocess.run(
+        command, env={**CLEAN_ENV, **(env or {})}, capture_output=True, timeout=400 * PATIENCE, **options
+    )
     result.out, result.err = result.stdout.decode(errors="replace"), result.stderr.decode(errors="replace")
     assert not SANITIZER_REPORT.search(result.err), result.err
     return result
@@ -65,6 +67,9 @@ def read_if_there(path):
 
 
 class Stack:
+    # What to trust, if its API has TLS.
+    roots = None
+
     def __init__(self, directory, *settings, build=BUILD):
         self.dir, self.settings, self.build, self.env = Path(directory), settings, build, {}
 
@@ -80,7 +85,7 @@ class Stack:
         assert result.returncode == 0, result.err + self.logs()
         self.progress = result.err
         self.env = dict(shlex.split(line)[1].split("=", 1) for line in self.admin("env").out.splitlines())
-        self.api = Api(self.env["BERTH_URL"], self.env["BERTH_API_KEY"])
+        self.api = Api(self.env["BERTH_URL"], self.env["BERTH_API_KEY"], self.roots)
         self.id = json.loads((self.dir / "stack.json").read_text())["id"]
         return self
 

@@ -166,7 +166,7 @@ def test_templates_are_found_by_tag_and_digest(api):
         ({"env": {"A": "x" * 200000}}, 400, "env is larger"),
         ({"metadata": {"k": "v" * 5000}}, 400, "metadata.k"),
         ({"name": "two\nlines"}, 400, "name"),
-        ({"queue_timeout": "5m"}, 400, "queue_timeout is not supported"),
+        ({"queue_timeout": "2d"}, 400, "queue_timeout must be at most a day"),
         ({"ttl": "10ms"}, 400, "ttl must be"),
         ({"ttl_action": "pause"}, 400, "ttl_action"),
         ({"rolling_snapshots": {"disk_interval": 5}}, 400, "rolling_snapshots.disk_interval"),

@@ -1,8 +1,10 @@
-/* The transition table, placement, verdicts on reports, retention and policies. */
+/* The transition table, placement, verdicts on reports, retention, policies, rates and inventories. */
 #include "test.h"
 
 #include "base/clock.h"
 #include "model/policy.h"
+#include "model/pulse.h"
+#include "model/rate.h"
 #include "model/wire_error.h"
 #include "services/node/retention.h"
 #include "services/node/shares.h"
@@ -162,6 +164,57 @@ static void placement_prefers_a_warm_vm_then_the_snapshot_then_the_template_then
     }
 }
 
+static void a_node_that_is_late_is_the_last_choice(void **unused) {
+    struct candidate nodes[] = {{"late", "", 8, 8, 0, 8, 0, "", .warm = true, .late = true},
+                                {"busy", "", 8, 8, 7, 8, 7, ""}};
+    struct error err;
+    assert_int_equal(placement_choose(nodes, 2, (struct demand){1}, &err), 1);
+    assert_int_equal(placement_choose(nodes, 2, (struct demand){2}, &err), 0);
+}
+
+static void a_rate_limit_allows_its_rate_and_one_second_s_burst(void **unused) {
+    for (int round = 0; round < 500; round++) {
+        struct rate rate = {0};
+        int64_t limit = 1 + (int64_t)draw_below(200), began = 1 + (int64_t)draw_below(1 << 30), now = began,
+                passed = 0;
+        for (; rate_take(&rate, limit, now) == 0; passed++)
+            continue;
+        assert_int_equal(passed, limit);
+        for (int i = 0; i < 1000; i++) {
+            now += (int64_t)draw_below(2000000 / limit);
+            int64_t wait = rate_take(&rate, limit, now);
+            assert_in_range(wait, 0, 1000000);
+            if (wait && draw_below(2))
+                assert_int_equal(wait = rate_take(&rate, limit, now += wait), 0);
+            passed += wait == 0;
+            assert_true(passed <= limit + (now - began) / (1000000 / limit) + 1);
+        }
+    }
+}
+
+static void an_inventory_follows_every_doubt_and_rest_costs_none(void **unused) {
+    struct pulse pulse = {0};
+    int sent = 0;
+    for (int beat = 0; beat < 3600; beat++) {
+        bool has_inventory = pulse_beat(&pulse);
+        pulse_answered(&pulse, has_inventory);
+        sent += has_inventory;
+    }
+    assert_int_equal(sent, 2);
+    /* Beats since the oldest change or disagreement that no inventory has followed; -1 if there is none. */
+    for (int beat = 0, doubt = -1; beat < 100000; beat++) {
+        bool broke = draw_below(100) == 0;
+        if (broke)
+            pulse_broken(&pulse);
+        bool has_inventory = pulse_beat(&pulse), agrees = draw_below(2), changed = draw_below(40) == 0;
+        assert_true(has_inventory || (!broke && doubt < 15));
+        if (changed)
+            pulse_changed(&pulse);
+        pulse_answered(&pulse, has_inventory && agrees);
+        doubt = !has_inventory && doubt >= 0 ? doubt + 1 : changed || (has_inventory && !agrees) ? 0 : -1;
+    }
+}
+
 static void pools_share_their_budget_fairly_and_those_that_are_set_come_first(void **unused) {
     for (int round = 0; round < 20000; round++) {
         struct share shares[5], *list[COUNT(shares)];
@@ -206,6 +259,9 @@ int main(void) {
         cmocka_unit_test(retention_is_bounded_and_reaches_far_back),
         cmocka_unit_test(a_policy_changes_only_where_it_is_told),
         cmocka_unit_test(placement_prefers_a_warm_vm_then_the_snapshot_then_the_template_then_room),
+        cmocka_unit_test(a_node_that_is_late_is_the_last_choice),
+        cmocka_unit_test(a_rate_limit_allows_its_rate_and_one_second_s_burst),
+        cmocka_unit_test(an_inventory_follows_every_doubt_and_rest_costs_none),
         cmocka_unit_test(pools_share_their_budget_fairly_and_those_that_are_set_come_first),
         cmocka_unit_test(every_error_code_crosses_the_wire_unchanged),
     };

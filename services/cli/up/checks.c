@@ -69,7 +69,7 @@ static int check_disk(const struct stack *stack, struct error *note) {
         note, -ENOSPC,
         "a stack needs %d MiB of disk, and %s has %jd MiB free; make room, or name another place with --dir",
         NEW_STACK_DISK_MIB, place.text, mib);
-    return access(IN_STACK(stack, "postgres"), F_OK) == 0 ? COULD_BE_BETTER : note->code;
+    return access(IN_STACK(stack, "stored"), F_OK) == 0 ? COULD_BE_BETTER : note->code;
 }
 
 static int check_vmm(const struct stack *stack, struct error *note) {
@@ -131,11 +131,15 @@ static int check_pool(const struct stack *stack, struct error *note) {
 
 static int check_postgres(const struct stack *stack, struct error *note) {
     struct path bin;
+    if (stack->joined)
+        return NOTE(GOOD, note, "the cluster's");
     return postgres_find(stack, &bin, note) ?: NOTE(GOOD, note, "%.300s", bin.text);
 }
 
 static int check_nats(const struct stack *stack, struct error *note) {
     AUTO_FREE char *path = NULL;
+    if (stack->joined)
+        return NOTE(GOOD, note, "the cluster's");
     return nats_find(&path, note) ?: NOTE(GOOD, note, "%.300s", path);
 }
 

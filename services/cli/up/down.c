@@ -18,6 +18,11 @@ static int refuse_if_live(const struct stack *stack, struct error *err) {
     size_t live = storage_live_sandboxes(stack);
     if (live == 0)
         return 0;
+    if (stack->joined)
+        return error_set(
+            err, -EBUSY,
+            "this node still has %zu of the cluster's sandboxes; move them with `berth node drain` first",
+            live);
     return error_set(
         err, -EBUSY,
         "%zu %s still on this machine, and the services that would suspend %s are not running; start them "
@@ -28,7 +33,7 @@ static int refuse_if_live(const struct stack *stack, struct error *err) {
 static int suspend_all(const struct stack *stack, struct error *err) {
     AUTO_JSON json_t *status = stack_status(stack);
     size_t live = storage_live_sandboxes(stack);
-    if (!streq(json_member_text(status, "state"), "running"))
+    if (stack->joined || !streq(json_member_text(status, "state"), "running"))
         return refuse_if_live(stack, err);
     if (live)
         cli_note("Suspending %zu %s", live, live == 1 ? "sandbox" : "sandboxes");

@@ -3,12 +3,9 @@
 #include <netinet/in.h>
 
 #include "base/sock.h"
-#include "nats_jwt.h"
+#include "bus_users.h"
+#include "model/spec.h"
 #include "settings/settings.h"
-#include "subjects.h"
-
-#define DEFAULT_ORGANIZATION "org_default"
-#define JETSTREAM_ACK "$JS.ACK.%s.%s.>"
 
 /* Below the range that the kernel gives to outgoing connections, so a restart finds the port free. */
 enum {
@@ -21,113 +18,29 @@ int nats_find(char **path, struct error *err) {
     return *path ? 0 : error_set(err, -ENOENT, "nats-server is missing; install the package nats-server");
 }
 
-static struct nkey key_of(const struct stack *stack, enum nkey_kind kind, const char *name) {
-    return nkey_from_seed(kind, stack_derive(stack, kind == NKEY_USER ? "bus user" : "bus", name));
-}
-
-/* What each user may publish and subscribe to. */
-static void permissions(const char *user, struct strings *publish, struct strings *subscribe) {
-    const char *node = setting_text("node.id");
-    strings_add(subscribe, SUBJECT_INBOX, user, ">");
-    if (streq(user, "edge")) {
-        strings_add(publish, SUBJECT_COMMAND, "*");
-        strings_add(publish, SUBJECT_RELAY, "*");
-        strings_add(publish, SUBJECT_LIVENESS, "*");
-        strings_add(publish, SUBJECT_EGRESS_FLUSH, "*");
-        strings_add(publish, SUBJECT_MANAGE, "*");
-        strings_add(publish, SUBJECT_NUDGE, "*");
-        strings_add(subscribe, SUBJECT_NUDGE, "*");
-        strings_add(publish, SUBJECT_ROOT);
-        strings_add(subscribe, SUBJECT_REPLY, "*", "*");
-        strings_add(subscribe, SUBJECT_EVENT, "*", "*");
-    } else if (streq(user, "scheduler")) {
-        strings_add_words(publish, "$JS.API.>");
-        strings_add(publish, JETSTREAM_ACK, STREAM_COMMANDS, "*");
-        strings_add(publish, JETSTREAM_ACK, STREAM_REPORTS, "*");
-        strings_add(publish, SUBJECT_ASSIGN, "*");
-        strings_add(publish, SUBJECT_EVENT, "*", "*");
-        strings_add(publish, SUBJECT_REPLY, "*", "*");
-        strings_add(publish, SUBJECT_INBOX, "node", ">");
-        strings_add_words(subscribe, SUBJECT_DELIVER_COMMANDS " " SUBJECT_DELIVER_REPORTS);
-        strings_add(subscribe, SUBJECT_HEARTBEAT, "*");
-        strings_add(publish, SUBJECT_COLLECT);
-        strings_add(subscribe, SUBJECT_EGRESS, "*");
-        strings_add(publish, SUBJECT_INBOX, "gateway", ">");
-    } else if (streq(user, "credential")) {
-        strings_add(publish, SUBJECT_INBOX, "node", ">");
-        strings_add(publish, SUBJECT_INBOX, "volume", ">");
-        strings_add(publish, SUBJECT_INBOX, "gateway", ">");
-        strings_add(subscribe, SUBJECT_UNWRAP, "*");
-        strings_add(subscribe, SUBJECT_CERTIFY, "*");
-        strings_add(subscribe, SUBJECT_ROOT);
-        strings_add(subscribe, SUBJECT_MANAGE, "*");
-        strings_add(subscribe, SUBJECT_BINDINGS, "*");
-        strings_add(subscribe, SUBJECT_LEASE, "*");
-        strings_add(publish, SUBJECT_STALE, "*");
-        strings_add(publish, SUBJECT_INBOX, "edge", ">");
-    } else if (streq(user, "gateway")) {
-        strings_add(publish, SUBJECT_CERTIFY, node);
-        strings_add(publish, SUBJECT_BINDINGS, node);
-        strings_add(publish, SUBJECT_LEASE, node);
-        strings_add(publish, SUBJECT_INBOX, "credential", ">");
-        strings_add(subscribe, SUBJECT_STALE, node);
-        strings_add(publish, SUBJECT_EGRESS, node);
-        strings_add(publish, SUBJECT_INBOX, "edge", ">");
-        strings_add(subscribe, SUBJECT_EGRESS_FLUSH, node);
-    } else if (streq(user, "node")) {
-        strings_add(publish, JETSTREAM_ACK, STREAM_ASSIGNMENTS, node);
-        strings_add(publish, SUBJECT_REPORT, node);
-        strings_add(publish, SUBJECT_HEARTBEAT, node);
-        strings_add(publish, SUBJECT_VOLUME, node);
-        strings_add(publish, SUBJECT_ROOT);
-        strings_add(publish, SUBJECT_UNWRAP, node);
-        strings_add(publish, SUBJECT_INBOX, "edge", ">");
-        strings_add(subscribe, SUBJECT_LIVENESS, node);
-        strings_add(subscribe, SUBJECT_DELIVER_NODE, node);
-        strings_add(subscribe, SUBJECT_RELAY, node);
-    } else if (streq(user, "volume")) {
-        strings_add(publish, SUBJECT_INBOX, "node", ">");
-        strings_add(publish, SUBJECT_INBOX, "scheduler", ">");
-        strings_add(publish, SUBJECT_UNWRAP, node);
-        strings_add(subscribe, SUBJECT_VOLUME, node);
-        strings_add(subscribe, SUBJECT_COLLECT);
-    } else {
-        strings_add(publish, SUBJECT_COMMAND, user);
-        strings_add(subscribe, SUBJECT_REPLY, user, "*");
-        strings_add(subscribe, SUBJECT_EVENT, user, "*");
-    }
-}
-
-static json_t *allow(const struct strings *subjects) {
-    json_t *list = json_array();
-    for (size_t i = 0; i < subjects->count; i++)
-        (void)json_array_append_new(list, json_text(subjects->items[i]));
-    return json_pack("{so}", "allow", list);
-}
-
-static int write_creds(const struct stack *stack, const char *name, const char *path, uid_t reader,
+static int write_creds(const struct stack *stack, struct bus_user user, const char *path, uid_t reader,
                        struct error *err) {
-    AUTO(strings_done) struct strings publish = {0};
-    AUTO(strings_done) struct strings subscribe = {0};
-    permissions(name, &publish, &subscribe);
-    struct nkey account = key_of(stack, NKEY_ACCOUNT, "account"), user = key_of(stack, NKEY_USER, name);
-    AUTO_FREE char *jwt = nats_jwt(&account, &user, name,
-                                   json_pack("{so so si si si}", "pub", allow(&publish), "sub",
-                                             allow(&subscribe), "subs", -1, "data", -1, "payload", -1));
-    AUTO_FREE char *creds = nats_creds(jwt, &user);
+    AUTO_FREE char *creds = bus_user_creds(stack, user, 0);
     return stack_own_file(path, creds, reader, err);
 }
 
-int nats_grant(struct launch *launch, const char *service, struct error *err) {
-    struct path file = path_of("%s/run/%s.creds", launch->stack->dir.text, service);
-    launch_add_setting(launch, "bus.url", NATS_URL(launch->stack));
+int nats_grant(struct launch *launch, const char *service, bool is_on_node, struct error *err) {
+    const struct stack *stack = launch->stack;
+    struct path file = path_of("%s/run/%s.creds", stack->dir.text, service);
     launch_add_setting(launch, "bus.creds", file.text);
-    return write_creds(launch->stack, service, file.text, launch->uid, err);
+    if (!stack->joined) {
+        launch_add_setting(launch, "bus.url", NATS_URL(stack));
+        return write_creds(stack, (struct bus_user){service, is_on_node ? setting_text("node.id") : NULL},
+                           file.text, launch->uid, err);
+    }
+    AUTO(bytes_wipe) struct bytes creds = {0};
+    return file_read(PATH("%s/%s.creds", stack->grant.text, service), 64 * KIB, &creds, err)
+               ?: stack_own_file(file.text, (const char *)creds.data, launch->uid, err);
 }
 
 int nats_grant_client(const struct stack *stack, uid_t reader, struct path *file, struct error *err) {
     *file = path_of("%s/run/client-%u.creds", stack->dir.text, reader);
-    return write_creds(stack, DEFAULT_ORGANIZATION, file->text, reader, err);
+    return write_creds(stack, (struct bus_user){DEFAULT_ORGANIZATION, "default"}, file->text, reader, err);
 }
 
 static int choose_port(struct stack *stack, struct error *err) {
@@ -143,26 +56,13 @@ static int choose_port(struct stack *stack, struct error *err) {
     return error_wrap(err, "no port for the bus");
 }
 
-static char *configuration(const struct stack *stack) {
-    struct nkey operator_key = key_of(stack, NKEY_OPERATOR, "operator"),
-                system = key_of(stack, NKEY_ACCOUNT, "system"),
-                account = key_of(stack, NKEY_ACCOUNT, "account");
-    /* A limit that is left out is zero. */
-    json_t *limits = json_object();
-    static const char *const UNLIMITED[] = {"subs",         "data",    "payload", "conn",
-                                            "disk_storage", "streams", "consumer"};
-    for (size_t i = 0; i < COUNT(UNLIMITED); i++)
-        (void)json_object_set_new(limits, UNLIMITED[i], json_integer(-1));
-    AUTO_FREE char *operator_jwt = nats_jwt(&operator_key, &operator_key, "berth", json_object());
-    AUTO_FREE char *system_jwt = nats_jwt(&operator_key, &system, "system", json_object());
-    AUTO_FREE char *account_jwt =
-        nats_jwt(&operator_key, &account, "berth", json_pack("{so}", "limits", limits));
-    return xasprintf("listen: \"127.0.0.1:%jd\"\n"
-                     "jetstream { max_memory_store: 0 }\n"
-                     "operator: \"%s\"\nsystem_account: \"%s\"\n"
-                     "resolver: MEMORY\nresolver_preload { %s: \"%s\", %s: \"%s\" }\n",
-                     (intmax_t)stack->nats_port, operator_jwt, system.public_text, system.public_text,
-                     system_jwt, account.public_text, account_jwt);
+int nats_configure(const struct stack *stack, struct error *err) {
+    AUTO_FREE char *authorization = NULL;
+    if (bus_authorization(stack, &authorization, err) < 0)
+        return err->code;
+    AUTO_FREE char *text = xasprintf("listen: \"127.0.0.1:%jd\"\njetstream { max_memory_store: 0 }\n%s",
+                                     (intmax_t)stack->nats_port, authorization);
+    return stack_own_file(IN_STACK(stack, "run/nats.conf"), text, stack_uid(stack, USER_NATS), err);
 }
 
 int nats_prepare(struct stack *stack, struct launch *server, struct error *err) {
@@ -177,8 +77,7 @@ int nats_prepare(struct stack *stack, struct launch *server, struct error *err) 
     /* Bulk streams make it collect garbage all the time, on every core that it may use: the guests' cores. */
     strings_add(&server->env, "GOMAXPROCS=%ld", (sysconf(_SC_NPROCESSORS_ONLN) + 3) / 4);
     strings_add(&server->env, "GOGC=150");
-    AUTO_FREE char *text = configuration(stack);
-    return stack_own_file(IN_STACK(stack, "run/nats.conf"), text, server->uid, err);
+    return nats_configure(stack, err);
 }
 
 bool nats_is_ready(const struct stack *stack, pid_t pid) {

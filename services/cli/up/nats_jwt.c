@@ -55,7 +55,8 @@ static char *base64url(const void *data, size_t size) {
     return text;
 }
 
-char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char *name, json_t *claims) {
+char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char *name, int64_t expires_at,
+               json_t *claims) {
     static const char HEADER[] = "{\"typ\":\"JWT\",\"alg\":\"ed25519-nkey\"}";
     const char *type = subject->kind == NKEY_USER      ? "user"
                        : subject->kind == NKEY_ACCOUNT ? "account"
@@ -64,6 +65,8 @@ char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char
     AUTO_JSON json_t *payload =
         json_pack("{ss sI ss ss ss so}", "jti", id_new("").text, "iat", (json_int_t)(clock_now() / 1000000),
                   "iss", issuer->public_text, "sub", subject->public_text, "name", name, "nats", claims);
+    if (expires_at)
+        (void)json_object_set_new(payload, "exp", json_integer(expires_at / 1000000));
     AUTO_FREE char *payload_text = json_line(payload);
     AUTO_FREE char *first = base64url(HEADER, strlen(HEADER));
     AUTO_FREE char *second = base64url(payload_text, strlen(payload_text));

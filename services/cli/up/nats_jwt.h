@@ -18,7 +18,9 @@ struct nkey {
 };
 struct nkey nkey_from_seed(enum nkey_kind kind, struct sha256 seed);
 
-/* Takes over `claims`, the JWT's "nats" member. The caller frees the result, as with the next one. */
-char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char *name, json_t *claims);
+/* Takes over `claims`, the JWT's "nats" member. An `expires_at` of 0 is never. The caller frees the result,
+ * as with the next one. */
+char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char *name, int64_t expires_at,
+               json_t *claims);
 /* A .creds file, as every NATS client reads it. */
 char *nats_creds(const char *jwt, const struct nkey *user);

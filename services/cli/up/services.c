@@ -57,12 +57,14 @@ static int grant_master_key(struct launch *launch, struct error *err) {
 }
 
 /* The user's file may be closed to the services, or named from this working directory. */
-static int share_file(const struct stack *stack, const char *key, struct error *err) {
-    AUTO_BYTES struct bytes content = {0};
+static int share_file(const struct stack *stack, const char *key, uid_t only_reader, struct error *err) {
+    AUTO(bytes_wipe) struct bytes content = {0};
     struct path copy = path_of("%s/run/%s", stack->dir.text, key);
-    if (*setting_text(key) && (file_read(setting_text(key), 16 * MIB, &content, err) < 0 ||
-                               file_replace(copy.text, content.data, content.size, 0644, false, err) < 0 ||
-                               settings_set(key, copy.text, err) < 0))
+    if (*setting_text(key) &&
+        (file_read(setting_text(key), 16 * MIB, &content, err) < 0 ||
+         (only_reader ? stack_own_file(copy.text, (const char *)content.data, only_reader, err)
+                      : file_replace(copy.text, content.data, content.size, 0644, false, err)) < 0 ||
+         settings_set(key, copy.text, err) < 0))
         return error_wrap(err, "%s", key);
     return 0;
 }
@@ -91,7 +93,7 @@ int services_configure(struct stack *stack, struct error *err) {
         {"credential.master_key_file"},
     };
     for (size_t i = 0; i < COUNT(managed); i++) {
-        if (setting_given(managed[i][0]))
+        if (setting_given(managed[i][0]) && !(stack->joined && streq(managed[i][0], "bus.url")))
             return error_set(err, -EINVAL, "`berth up` chooses %s itself; remove that setting",
                              managed[i][0]);
         if (managed[i][1] && settings_set(managed[i][0], managed[i][1], err) < 0)
@@ -100,14 +102,19 @@ int services_configure(struct stack *stack, struct error *err) {
     withhold_secrets();
     if (stack_own_directory(IN_STACK(stack, "run/gateway"), stack_uid(stack, USER_GATEWAY), 0711, err) < 0 ||
         stack_own_directory(builds.text, stack_uid(stack, USER_EDGE), 0700, err) < 0 ||
-        share_file(stack, "gateway.policy_file", err) < 0 ||
-        share_file(stack, "gateway.upstream_ca", err) < 0 ||
-        share_file(stack, "credential.vault_ca", err) < 0)
+        share_file(stack, "edge.tls_key", stack_uid(stack, USER_EDGE), err) < 0)
         return err->code;
+    static const char *const PUBLIC_FILES[] = {
+        "gateway.policy_file", "gateway.upstream_ca", "credential.vault_ca", "volume.s3_ca", "bus.ca",
+        "edge.tls_cert"};
+    for (size_t i = 0; i < COUNT(PUBLIC_FILES); i++)
+        if (share_file(stack, PUBLIC_FILES[i], 0, err) < 0)
+            return err->code;
     return choose_store(stack, err);
 }
 
-int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], struct error *err) {
+int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], size_t *count,
+                      struct error *err) {
     static const struct {
         const char *name;
         enum stack_user user;
@@ -120,21 +127,24 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
                 {"gateway", USER_GATEWAY},
                 {"priv"}};
 
-    struct child *nats = &children[COUNT(OURS)], *postgres = nats + 1;
     _Static_assert(COUNT(OURS) + 2 == SERVICE_COUNT, "every child has a place");
+    struct child *next = children, *nats = &children[COUNT(OURS)], *postgres = nats + 1;
     *nats = (struct child){.name = "nats", .stage = STAGE_STORES, .is_ready = nats_is_ready};
     *postgres = (struct child){
         .name = "postgres", .stage = STAGE_STORES, .is_ready = postgres_is_ready, .stop_signal = SIGINT};
-    if (nats_prepare(stack, &nats->launch, err) < 0 || postgres_prepare(stack, &postgres->launch, err) < 0)
+    if (!stack->joined &&
+        (nats_prepare(stack, &nats->launch, err) < 0 || postgres_prepare(stack, &postgres->launch, err) < 0))
         return err->code;
 
     for (size_t i = 0; i < COUNT(OURS); i++) {
         bool is_root = !OURS[i].user;
-        children[i] =
+        if (stack->joined && OURS[i].uses_database)
+            continue;
+        *next =
             (struct child){.name = OURS[i].name,
                            .stage = is_root ? STAGE_STORES : STAGE_SERVICES,
                            .launch = {.stack = stack, .uid = is_root ? 0 : stack_uid(stack, OURS[i].user)}};
-        struct launch *launch = &children[i].launch;
+        struct launch *launch = &next++->launch;
         launch_berth_program(launch, OURS[i].name);
         if (OURS[i].uses_database)
             postgres_grant(launch, OURS[i].name);
@@ -143,9 +153,10 @@ int services_describe(struct stack *stack, struct child children[SERVICE_COUNT],
         grant_secrets(launch, OURS[i].user);
         if (OURS[i].user == USER_CREDENTIAL && grant_master_key(launch, err) < 0)
             return err->code;
-        if (!is_root && nats_grant(launch, OURS[i].name, err) < 0)
+        if (!is_root && nats_grant(launch, OURS[i].name, !OURS[i].uses_database, err) < 0)
             return err->code;
     }
+    *count = stack->joined ? (size_t)(next - children) : SERVICE_COUNT;
     return 0;
 }
 
@@ -168,12 +179,12 @@ static int copy_templates_to_s3(const struct stack *stack, struct error *err) {
 
 int services_set_up_stores(const struct stack *stack, struct error *err) {
     AUTO_BYTES struct bytes releases = {0};
-    if (postgres_set_up(stack, err) < 0 || storage_import(stack, &releases, err) < 0 ||
+    if ((!stack->joined && postgres_set_up(stack, err) < 0) || storage_import(stack, &releases, err) < 0 ||
         (*stack->store && copy_templates_to_s3(stack, err) < 0) ||
         file_replace(IN_STACK(stack, "stored"), "", 0, 0600, false, err) < 0)
         return err->code;
     for (char *rest = (char *)releases.data, *line; (line = strsep(&rest, "\n"));)
-        if (*line && run_scheduler_verb(stack, PATH("add-template %s", line), err) < 0)
+        if (*line && !stack->joined && run_scheduler_verb(stack, PATH("add-template %s", line), err) < 0)
             return err->code;
     return 0;
 }

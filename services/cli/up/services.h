@@ -12,7 +12,8 @@ enum {
 /* Sets the settings that follow from the stack. Refuses those that the user gave and may not. */
 int services_configure(struct stack *stack, struct error *err);
 /* Also writes their credentials and configuration. */
-int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], struct error *err);
+int services_describe(struct stack *stack, struct child children[SERVICE_COUNT], size_t *count,
+                      struct error *err);
 
 /* With the stores up. */
 int services_set_up_stores(const struct stack *stack, struct error *err);

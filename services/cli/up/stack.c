@@ -57,6 +57,7 @@ int stack_load(struct stack *stack, struct error *err) {
     stack->nats_port = json_member_int(json, "nats_port");
     FORMAT(stack->secret.text, "%s", json_member_text(json, "secret"));
     FORMAT(stack->pool, "%s", json_member_text(json, "pool"));
+    stack->joined = json_is_true(json_object_get(json, "joined"));
     FORMAT(stack->store, "%s", json_member_text(json, "store"));
     if (!id_valid(stack->id.text, "berth-") || !text_is(stack->secret.text, HEX_DIGITS, 64, 64) ||
         stack->uid_base <= 0)
@@ -66,9 +67,10 @@ int stack_load(struct stack *stack, struct error *err) {
 
 int stack_save(const struct stack *stack, struct error *err) {
     AUTO_JSON json_t *json =
-        json_pack("{si ss ss ss sI sI ss ss}", "format", STACK_FORMAT, "id", stack->id.text, "secret",
+        json_pack("{si ss ss ss sI sI ss ss sb}", "format", STACK_FORMAT, "id", stack->id.text, "secret",
                   stack->secret.text, "api_key", stack->api_key.text, "uid_base", (json_int_t)stack->uid_base,
-                  "nats_port", (json_int_t)stack->nats_port, "pool", stack->pool, "store", stack->store);
+                  "nats_port", (json_int_t)stack->nats_port, "pool", stack->pool, "store", stack->store,
+                  "joined", stack->joined);
     AUTO_FREE char *text = json_line(json);
     return file_replace(IN_STACK(stack, "stack.json"), text, strlen(text), 0600, true, err);
 }
@@ -105,6 +107,7 @@ int stack_load_or_create(struct stack *stack, struct error *err) {
     FORMAT(stack->id.text, "berth-%.12s", id_new("").text);
     FORMAT(stack->api_key.text, "e2b_");
     hex_encode(random.key, sizeof random.key, stack->api_key.text + strlen("e2b_"));
+    stack->joined = *stack->grant.text;
     stack->secret = sha256_to_hex(random.secret);
     stack->uid_base =
         setting_int("up.uid_base") ?: UID_RANGE_START + random.slot % UID_RANGE_SLOTS * UIDS_PER_STACK;

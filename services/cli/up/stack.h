@@ -3,6 +3,7 @@
  *
  *   stack.json    what was chosen when it was made, and its secret (format 1; root only)
  *   stored        there once its object store has been used, after which that cannot change
+ *   revoked.json  bus credentials that are void, if any (format 1)
  *   lock          held by whoever supervises it or takes it down
  *   pool/         the node's pool, mounted from pool.img if it is btrfs
  *   objects/ kernel/ postgres/ nats/ log/
@@ -39,7 +40,12 @@ struct stack {
     char pool[16];
     /* The S3 location of its objects; empty for its own directory. */
     char store[640];
+    /* It is only a node of a cluster. `grant` is then the directory that `berth cluster node` has made; it is
+     * not saved. */
+    bool joined;
+    struct path grant;
 };
+#define GRANT_ID_FILE "id"
 
 /* Sets `dir`, from the option's value if that is not NULL. The directory need not exist. */
 int stack_locate(struct stack *stack, const char *dir, struct error *err);

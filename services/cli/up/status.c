@@ -61,6 +61,8 @@ static int env(const struct arguments *arguments, struct error *err) {
     if (!report)
         return error_set(err, -ESRCH, "Berth is not running in %s; start it with `berth up --detach`",
                          stack.dir.text);
+    if (stack.joined)
+        return error_set(err, -EINVAL, "%s is only a node of a cluster, and has no API", stack.dir.text);
     /* The variables are for the shell that ran sudo. */
     int64_t reader = 0;
     (void)text_to_int(getenv("SUDO_UID") ?: "", 0, INT32_MAX, &reader);

@@ -87,7 +87,10 @@ static void continue_stopping(void) {
         } else if (child->pid && child->stage == last_stage && child->state != CHILD_STOPPING) {
             set_state(child, CHILD_STOPPING);
             (void)kill(child->pid, child->stop_signal ?: SIGTERM);
-            watch_after(&child->timer, STOP_LIMIT_MS, on_stop_overdue, child);
+            watch_after(&child->timer,
+                        STOP_LIMIT_MS +
+                            (setting_int("edge.drain_delay_s") + setting_int("edge.drain_s")) * SECOND_MS,
+                        on_stop_overdue, child);
         }
     }
     if (last_stage < 0)

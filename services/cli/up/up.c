@@ -27,8 +27,8 @@ static int claim_address(char *url, size_t size, struct error *err) {
     if (fd < 0)
         return error_set(err, fd, "%s; choose another address with --listen", err->message);
     AUTO_FREE char *host = xmemdup(address, strrchr(address, ':') - address);
-    text_format(url, size, "http://%s:%d", streq(host, "0.0.0.0") || streq(host, "[::]") ? "127.0.0.1" : host,
-                sock_port(fd));
+    text_format(url, size, "%s://%s:%d", *setting_text("edge.tls_cert") ? "https" : "http",
+                streq(host, "0.0.0.0") || streq(host, "[::]") ? "127.0.0.1" : host, sock_port(fd));
     return settings_set("edge.listen", PATH("%s:%d", host, sock_port(fd)), err);
 }
 
@@ -43,6 +43,35 @@ static int adopt_preset_key(struct stack *stack, struct error *err) {
     /* Only the edge is to see it. */
     setting_unset("edge.bootstrap_key");
     return stack_save(stack, err);
+}
+
+/* The cluster's bus stands in the place of the API's address. */
+static int take_grant(struct stack *stack, const char *given, char *url, size_t size, struct error *err) {
+    AUTO_FREE char *folder = realpath(given, NULL);
+    AUTO_FREE char *line = folder ? file_read_line(PATH("%s/" GRANT_ID_FILE, folder)) : NULL;
+    const char *id = line ? text_trim(line) : "";
+    if (!node_id_valid(id))
+        return error_set(err, -EINVAL,
+                         "--join needs the directory that `berth cluster node NAME` has made, and %s is none",
+                         given);
+    if (setting_given("node.id") && !streq(id, setting_text("node.id")))
+        return error_set(err, -EINVAL, "%s is for the node %s; remove the setting node.id", given, id);
+    if (!setting_given("bus.url") || !skip_prefix(setting_text("volume.store"), "s3://"))
+        return error_set(err, -EINVAL,
+                         "--join needs the cluster's bus.url, and its volume.store as s3://BUCKET/PREFIX");
+    stack->grant = path_of("%s", folder);
+    stack->joined = true;
+    text_format(url, size, "%s", setting_text("bus.url"));
+    return settings_set("node.id", id, err);
+}
+
+static int check_kind(const struct stack *stack, struct error *err) {
+    if (stack->joined == !!*stack->grant.text)
+        return 0;
+    return error_set(err, -EINVAL,
+                     stack->joined ? "%s is a node of a cluster; give --join"
+                                   : "%s is a whole stack; to join a cluster, name another with --dir",
+                     stack->dir.text);
 }
 
 static int before_stage(const struct supervision *supervision, int stage, struct error *err) {
@@ -67,13 +96,14 @@ static void on_ready(const struct supervision *supervision) {
 
 static int run_children(struct stack *stack, const char *url, struct error *err) {
     static struct child children[SERVICE_COUNT];
-    cli_note("Starting PostgreSQL and NATS in %s", stack->dir.text);
-    if (storage_open(stack, err) < 0 || services_describe(stack, children, err) < 0)
+    size_t count;
+    cli_note("Starting %s in %s", stack->joined ? "a node" : "PostgreSQL and NATS", stack->dir.text);
+    if (storage_open(stack, err) < 0 || services_describe(stack, children, &count, err) < 0)
         return err->code;
     struct supervision supervision = {.stack = stack,
                                       .url = url,
                                       .children = children,
-                                      .child_count = COUNT(children),
+                                      .child_count = count,
                                       .before_stage = before_stage,
                                       .on_ready = on_ready};
     return supervise(&supervision, err);
@@ -81,8 +111,11 @@ static int run_children(struct stack *stack, const char *url, struct error *err)
 
 static int supervise_stack(struct stack *stack, const char *url, struct error *err) {
     umask(022);
-    if (stack_make_directory(stack, err) < 0 || stack_locate(stack, PATH("%s", stack->dir.text), err) < 0 ||
-        stack_lock(stack, err) < 0 || stack_load_or_create(stack, err) < 0 ||
+    struct path grant = stack->grant;
+    if (stack_make_directory(stack, err) < 0 || stack_locate(stack, PATH("%s", stack->dir.text), err) < 0)
+        return err->code;
+    stack->grant = grant;
+    if (stack_lock(stack, err) < 0 || stack_load_or_create(stack, err) < 0 || check_kind(stack, err) < 0 ||
         adopt_preset_key(stack, err) < 0 || dir_make(IN_STACK(stack, "run"), 0755, err) < 0 ||
         services_configure(stack, err) < 0 || dir_make(IN_STACK(stack, "log"), 0700, err) < 0 ||
         chdir("/") < 0)
@@ -153,7 +186,9 @@ static int up(const struct arguments *arguments, struct error *err) {
     int running = join_running(&stack, err);
     if (running != 0)
         return MIN(running, 0);
-    if (checks_require(&stack, err) < 0 || claim_address(url, sizeof url, err) < 0)
+    const char *grant = option(arguments, "join");
+    if ((grant && take_grant(&stack, grant, url, sizeof url, err) < 0) || checks_require(&stack, err) < 0 ||
+        (!grant && claim_address(url, sizeof url, err) < 0))
         return err->code;
     return (option(arguments, "detach") ? detach : supervise_stack)(&stack, url, err);
 }
@@ -165,6 +200,7 @@ const struct command command_up = {
     .options = {OPTION_DIR,
                 {"listen", 0, "HOST:PORT", "Where the API listens (127.0.0.1:7780)"},
                 {"detach", 'd', NULL, "Return when it is ready, and leave it running"},
+                {"join", 0, "DIR", "Run only a node of a cluster, with what `berth cluster node` has made"},
                 OPTIONS_OF_SETTINGS},
     .run = up,
 };

@@ -21,13 +21,16 @@ enum {
     /* The longest that a stalled server can hold up a publish. */
     WRITE_DEADLINE_MS = 2000,
     ACK_WAIT_MS = 2000,
-    UNACKNOWLEDGED_MAX = 256,
+    /* Two of these without an answer, and another server is tried. */
+    PING_MS = 4000,
 };
 
 DEFINE_CLEANUP(natsOptions, natsOptions_Destroy)
 
 struct subscription {
     natsSubscription *handle;
+    struct subject filter;
+    bool in_group;
     bus_fn *fn;
     void *ctx;
     struct subscription *next;
@@ -54,7 +57,6 @@ static struct {
     task_fn *on_connect;
     struct subscription *subscriptions;
     struct request *requests;
-    uint64_t last_serial;
     atomic_size_t backlog;
 } bus;
 
@@ -84,6 +86,20 @@ static size_t weight(natsMsg *message) {
     return natsMsg_GetDataLength(message) + MESSAGE_OVERHEAD;
 }
 
+/*
+ * A client can have JetStream deliver its own events to any subject, past its permissions. They keep the
+ * subject that they were published on, which gives them away.
+ */
+static bool matches(const char *filter, const char *subject) {
+    for (; *filter; filter++) {
+        if (*filter == '*')
+            subject += strcspn(subject, ".");
+        else if (*filter != *subject++)
+            return false;
+    }
+    return !*subject;
+}
+
 static void deliver(void *arg) {
     AUTO_FREE struct delivery *delivery = arg;
     natsMsg *raw = delivery->message;
@@ -92,7 +108,8 @@ static void deliver(void *arg) {
                                   .reply = natsMsg_GetReply(raw) ?: "",
                                   .data = natsMsg_IsNoResponders(raw) ? NULL : natsMsg_GetData(raw) ?: "",
                                   .size = natsMsg_GetDataLength(raw)};
-    if (message.data || delivery->subscription->ctx == &bus)
+    if (matches(delivery->subscription->filter.text, message.subject) &&
+        (message.data || delivery->subscription->ctx == &bus))
         delivery->subscription->fn(delivery->subscription->ctx, &message);
     bus.backlog -= weight(raw);
     natsMsg_Destroy(raw);
@@ -117,9 +134,14 @@ static _Noreturn void on_closed(natsConnection *connection, void *ctx) {
     _exit(EXIT_FAILURE);
 }
 
-int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx, struct error *err) {
+static int subscribe(const char *subject, const char *group, const char *filter, bus_fn *fn, void *ctx,
+                     struct error *err) {
     struct subscription *subscription = NEW(struct subscription);
-    *subscription = (struct subscription){.fn = fn, .ctx = ctx, .next = bus.subscriptions};
+    *subscription = (struct subscription){.filter = subject_of("%s", filter),
+                                          .in_group = group,
+                                          .fn = fn,
+                                          .ctx = ctx,
+                                          .next = bus.subscriptions};
     bus.subscriptions = subscription;
     natsStatus status = group ? natsConnection_QueueSubscribe(&subscription->handle, bus.connection, subject,
                                                               group, on_message_in_thread, subscription)
@@ -132,6 +154,27 @@ int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx,
     (void)natsSubscription_SetPendingLimits(subscription->handle, BACKLOG_BYTES_MAX / MESSAGE_OVERHEAD,
                                             BACKLOG_BYTES_MAX);
     return 0;
+}
+
+int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx, struct error *err) {
+    return subscribe(subject, group, subject, fn, ctx, err);
+}
+
+int bus_consume(const char *deliver_to, const char *name, const char *filter, bus_fn *fn, struct error *err) {
+    return subscribe(deliver_to, name, filter, fn, NULL, err);
+}
+
+void bus_leave_groups(void) {
+    for (struct subscription *at = bus.subscriptions; at; at = at->next)
+        if (at->in_group)
+            (void)natsSubscription_Drain(at->handle);
+}
+
+bool bus_is_quiet(void) {
+    for (struct subscription *at = bus.subscriptions; at; at = at->next)
+        if (at->in_group && bus_connected() && natsSubscription_IsValid(at->handle))
+            return false;
+    return bus.backlog == 0 && (!bus.requests || !bus_connected());
 }
 
 static bool publish(const char *subject, const char *reply, struct bytes payload) {
@@ -180,11 +223,12 @@ static void on_reply(void *ctx, const struct bus_message *message) {
 static void request_bytes(const char *subject, struct bytes payload, int64_t timeout_ms, bus_reply_fn *fn,
                           void *ctx) {
     struct request *request = NEW(struct request);
-    *request = (struct request){
-        .serial = ++bus.last_serial, .failure = "no answer came over the bus", .fn = fn, .ctx = ctx};
+    *request = (struct request){.failure = "no answer came over the bus", .fn = fn, .ctx = ctx};
+    random_fill(&request->serial, sizeof request->serial);
     HASH_ADD(hh, bus.requests, serial, sizeof request->serial, request);
     if (HASH_COUNT(bus.requests) > REQUESTS_MAX ||
-        !publish(subject, SUBJECT("%s.reply.%ju", bus.inbox.text, (uintmax_t)request->serial), payload)) {
+        !publish(subject, SUBJECT(SUBJECT_ANSWER, bus.inbox.text, SUBJECT("%ju", (uintmax_t)request->serial)),
+                 payload)) {
         request->failure = "the bus is down or overloaded";
         timeout_ms = 0;
     }
@@ -242,6 +286,13 @@ static int jetstream_error(natsStatus status, const char *name, struct error *er
 }
 
 int bus_ensure_stream(const struct bus_stream *stream, struct error *err) {
+    /* An operator may have tuned one that exists. */
+    jsStreamInfo *existing = NULL;
+    natsStatus status = js_GetStreamInfo(&existing, bus.jetstream, stream->name, NULL, NULL);
+    jsStreamInfo_Destroy(existing);
+    if (status != NATS_NOT_FOUND)
+        return jetstream_error(status, stream->name, err);
+
     jsStreamConfig config;
     (void)jsStreamConfig_Init(&config);
     config.Name = stream->name;
@@ -251,16 +302,20 @@ int bus_ensure_stream(const struct bus_stream *stream, struct error *err) {
     config.Discard = stream->work_queue ? js_DiscardNew : js_DiscardOld;
     config.MaxAge = stream->max_age_ms * 1000000;
     config.MaxBytes = stream->max_bytes;
-    jsErrCode code = 0;
-    natsStatus status = js_AddStream(NULL, bus.jetstream, &config, NULL, &code);
-    /* An operator may have tuned it. */
-    return code == JSStreamNameExistErr ? 0 : jetstream_error(status, stream->name, err);
+    config.MaxMsgsPerSubject = stream->max_per_subject;
+    config.DiscardNewPerSubject = stream->max_per_subject > 0;
+    config.Replicas = setting_int("bus.replicas");
+    return jetstream_error(js_AddStream(NULL, bus.jetstream, &config, NULL, NULL), stream->name, err);
 }
 
 int bus_ensure_consumer(const char *stream, const char *name, const char *filter, const char *deliver_to,
-                        struct error *err) {
+                        int64_t max_unacknowledged, struct error *err) {
     jsConsumerInfo *existing = NULL;
     natsStatus status = js_GetConsumerInfo(&existing, bus.jetstream, stream, name, NULL, NULL);
+    if (existing && existing->Config->MaxAckPending < max_unacknowledged) {
+        existing->Config->MaxAckPending = max_unacknowledged;
+        status = js_UpdateConsumer(NULL, bus.jetstream, stream, existing->Config, NULL, NULL);
+    }
     jsConsumerInfo_Destroy(existing);
     if (status != NATS_NOT_FOUND)
         return jetstream_error(status, name, err);
@@ -273,7 +328,7 @@ int bus_ensure_consumer(const char *stream, const char *name, const char *filter
     config.FilterSubject = filter;
     config.AckPolicy = js_AckExplicit;
     config.AckWait = (int64_t)ACK_WAIT_MS * 1000000;
-    config.MaxAckPending = UNACKNOWLEDGED_MAX;
+    config.MaxAckPending = max_unacknowledged;
     return jetstream_error(js_AddConsumer(NULL, bus.jetstream, stream, &config, NULL, NULL), name, err);
 }
 
@@ -294,24 +349,40 @@ static void on_error_in_thread(natsConnection *connection, natsSubscription *han
     log_error("bus: %s: %s", natsStatus_GetText(status), text);
 }
 
+static natsStatus set_servers(natsOptions *options) {
+    AUTO(strings_done) struct strings urls = {0};
+    AUTO_FREE char *list = xstrdup(setting_text("bus.url"));
+    const char *roots = setting_text("bus.ca");
+    bool secure = *roots;
+    for (char *rest = list, *url; (url = strsep(&rest, ", "));) {
+        secure |= strncasecmp(url, "tls://", 6) == 0;
+        if (*url)
+            strings_add(&urls, "%s", url);
+    }
+    natsStatus status = natsOptions_SetServers(options, (const char **)urls.items, (int)urls.count);
+    if (status == NATS_OK && secure)
+        status = natsOptions_SetSecure(options, true);
+    return status == NATS_OK && *roots ? natsOptions_LoadCATrustedCertificates(options, roots) : status;
+}
+
 int bus_start(const char *service, task_fn *on_connect, struct error *err) {
     (void)loop_base();
     bus.on_connect = on_connect;
     bus.inbox = subject_of(SUBJECT_INBOX, service, id_new("").text);
-    const char *url = setting_text("bus.url"), *creds = setting_text("bus.creds");
+    const char *creds = setting_text("bus.creds");
 
     AUTO(natsOptions_Destroy_at) natsOptions *options = NULL;
     /* One delivery thread for all subscriptions keeps their messages in the server's order. */
     natsStatus status = natsOptions_Create(&options)
-                            ?: natsOptions_SetURL(options, url)
+                            ?: set_servers(options)
                             ?: natsOptions_SetName(options, service)
-                            ?: natsOptions_SetCustomInboxPrefix(options, SUBJECT("%s.api", bus.inbox.text))
+                            ?: natsOptions_SetCustomInboxPrefix(options, SUBJECT(SUBJECT_WAITING, bus.inbox.text))
                             ?: natsOptions_UseGlobalMessageDelivery(options, true)
                             ?: natsOptions_SetSendAsap(options, true) ?: natsOptions_SetIOBufSize(options, IO_BUFFER_SIZE)
                             ?: natsOptions_SetWriteDeadline(options, WRITE_DEADLINE_MS)
                             ?: natsOptions_SetMaxReconnect(options, -1)
                             ?: natsOptions_SetReconnectWait(options, 100)
-                            ?: natsOptions_SetPingInterval(options, 10000)
+                            ?: natsOptions_SetPingInterval(options, PING_MS)
                             ?: natsOptions_SetRetryOnFailedConnect(options, true, on_connect_in_thread, NULL)
                             ?: natsOptions_SetReconnectedCB(options, on_connect_in_thread, NULL)
                             ?: natsOptions_SetDisconnectedCB(options, on_disconnect_in_thread, NULL)
@@ -325,6 +396,11 @@ int bus_start(const char *service, task_fn *on_connect, struct error *err) {
     if (status == NATS_OK || status == NATS_NOT_YET_CONNECTED)
         status = natsConnection_JetStream(&bus.jetstream, bus.connection, NULL);
     if (status != NATS_OK)
-        return error_set(err, -EINVAL, "cannot use bus.url and bus.creds: %s", natsStatus_GetText(status));
-    return bus_subscribe(SUBJECT("%s.reply.*", bus.inbox.text), NULL, on_reply, &bus, err);
+        return error_set(err, -EINVAL, "cannot use bus.url, bus.ca and bus.creds: %s",
+                         nats_GetLastError(NULL) ?: natsStatus_GetText(status));
+    return bus_subscribe(SUBJECT(SUBJECT_ANSWER, bus.inbox.text, "*"), NULL, on_reply, &bus, err);
+}
+
+int bus_start_on_node(const char *service, task_fn *on_connect, struct error *err) {
+    return bus_start(SUBJECT("%s.%s", service, setting_text("node.id")), on_connect, err);
 }

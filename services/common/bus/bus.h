@@ -26,12 +26,20 @@ const char *subject_tail(const char *subject);
 
 /* Returns at once. `on_connect`, which may be NULL, runs after each connection is made. */
 int bus_start(const char *service, task_fn *on_connect, struct error *err);
+/* The same for one of a node's services. */
+int bus_start_on_node(const char *service, task_fn *on_connect, struct error *err);
 bool bus_connected(void);
 /* Unique to this process; a prefix for subjects that only it receives. */
 const char *bus_inbox(void);
 
 /* For the life of the process. Subscribers with the same `group` share the messages. */
 int bus_subscribe(const char *subject, const char *group, bus_fn *fn, void *ctx, struct error *err);
+/* The same for a consumer's deliveries, which keep the subject that `filter` matches. */
+int bus_consume(const char *deliver, const char *name, const char *filter, bus_fn *fn, struct error *err);
+/* Leaves every group. What is already on its way still arrives. */
+void bus_leave_groups(void);
+/* They have been left, and no message or answer is outstanding. */
+bool bus_is_quiet(void);
 
 /* `reply` may be NULL. False if the message was certainly lost. */
 bool bus_publish(const char *subject, const char *reply, const ProtobufCMessage *message);
@@ -56,8 +64,10 @@ struct bus_stream {
     /* A work queue drops a message once it is acknowledged, and refuses new ones when it is full. */
     bool work_queue;
     int64_t max_age_ms, max_bytes;
+    /* Of a work queue; zero is no limit. */
+    int64_t max_per_subject;
 };
 int bus_ensure_stream(const struct bus_stream *stream, struct error *err);
 /* A durable consumer that delivers to those who subscribe to `deliver` with `name` as their group. */
 int bus_ensure_consumer(const char *stream, const char *name, const char *filter, const char *deliver,
-                        struct error *err);
+                        int64_t max_unacknowledged, struct error *err);

@@ -75,6 +75,9 @@ int request_prepare(struct request *request, const char *method, const char *pat
     (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, request->failure);
     (void)curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     (void)curl_easy_setopt(curl, CURLOPT_WRITEDATA, request);
+    const char *roots = getenv("BERTH_CA_FILE");
+    if (roots && *roots)
+        (void)curl_easy_setopt(curl, CURLOPT_CAINFO, roots);
     /* A company's proxy cannot reach this machine's loopback, and should not see its key. */
     if (strstr(url, "://127.") || strstr(url, "://localhost:") || strstr(url, "://[::1]"))
         (void)curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
@@ -112,8 +115,10 @@ int request_result(struct request *request, CURLcode code, json_t **out, struct 
                          base_url());
     if (code != CURLE_OK && (request_succeeded(request) || status_of(request) < 400))
         return error_set(err,
-                         code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL ? -EINVAL
-                                                                                           : ERR_UNREACHABLE,
+                         code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE ||
+                                 code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL
+                             ? -EINVAL
+                             : ERR_UNREACHABLE,
                          "%s: %s", base_url(), why);
     size_t size = evbuffer_get_length(request->answer);
     AUTO_JSON json_t *answer =
@@ -181,7 +186,7 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
             request_add_header(&request, "Idempotency-Key: %s", key.text);
         int r = request_result(&request, curl_easy_perform(request.curl), out, err);
         first_failure = first_failure ?: clock_monotonic_ms();
-        if ((r != ERR_UNREACHABLE && r != ERR_SERVICE_UNAVAILABLE) ||
+        if ((r != ERR_UNREACHABLE && r != ERR_SERVICE_UNAVAILABLE && r != ERR_RATE_LIMITED) ||
             clock_monotonic_ms() - first_failure > RETRY_FOR_MS)
             return r;
     }

@@ -1,4 +1,4 @@
-/* The HTTP API, at $BERTH_URL with $BERTH_API_KEY. */
+/* The HTTP API, at $BERTH_URL with $BERTH_API_KEY. $BERTH_CA_FILE has the roots to trust there. */
 #pragma once
 
 #include <curl/curl.h>

@@ -5,7 +5,7 @@
 #include "settings/settings.h"
 
 enum {
-    STATEMENTS_MAX = 128,
+    STATEMENTS_MAX = 256,
     PARAMS_MAX = 32,
     WAITING_MAX = 8192,
     RETRY_MS = 200
@@ -56,9 +56,9 @@ static void connect_if_needed(struct db *db, const char *options) {
     PQfinish(db->connection);
     db->prepared_count = 0;
     /* database.url comes last, so that it may override the rest. */
-    const char *keys[] = {"connect_timeout", "tcp_user_timeout", "client_encoding",
-                          "options",         "dbname",           NULL};
-    const char *values[] = {"5", "15000", "UTF8", options, setting_text("database.url"), NULL};
+    const char *keys[] = {"connect_timeout", "tcp_user_timeout", "keepalives_idle", "keepalives_interval",
+                          "client_encoding", "options",          "dbname",          NULL};
+    const char *values[] = {"5", "15000", "5", "5", "UTF8", options, setting_text("database.url"), NULL};
     db->connection = checked(PQconnectdbParams(keys, values, true));
     (void)PQsetNoticeProcessor(db->connection, on_notice, NULL);
     if (PQstatus(db->connection) != CONNECTION_OK)
@@ -120,8 +120,15 @@ static int work_in_thread(void *job, struct error *err) {
     return perform(&db, job, "-c statement_timeout=10s -c idle_in_transaction_session_timeout=10s", err);
 }
 
+static size_t open_jobs;
+
+bool db_is_quiet(void) {
+    return open_jobs == 0;
+}
+
 static void on_done(void *arg, const struct error *err) {
     AUTO_FREE struct job *job = arg;
+    open_jobs--;
     if (job->done)
         job->done(job->ctx, err);
 }
@@ -129,6 +136,7 @@ static void on_done(void *arg, const struct error *err) {
 static void submit(struct job job) {
     static struct workers *workers;
     workers = workers ?: workers_new(setting_int("database.connections"), WAITING_MAX);
+    open_jobs++;
     workers_run(workers, work_in_thread, on_done, xmemdup(&job, sizeof job));
 }
 

@@ -25,6 +25,9 @@ void db_transact_patiently(db_work_fn *work, done_fn *done);
 /* A transaction on this thread, for one-off jobs. It has no time limit. */
 int db_transact_now(db_work_fn *work, void *ctx, struct error *err);
 
+/* No work waits or runs. */
+bool db_is_quiet(void);
+
 /* Fails the work, unless it has failed already. */
 void db_fail(struct db *db, const struct error *err);
 

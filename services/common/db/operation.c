@@ -22,5 +22,7 @@ Berth__Operation *operation_from_row(struct row row) {
     operation.started_at = row_int(row, "started_at");
     operation.completed_at = row_int(row, "completed_at");
     operation.updated_at = row_int(row, "updated_at");
+    AUTO_PB Berth__ExecResult *exec = row_message(row, "exec_result", &berth__exec_result__descriptor);
+    operation.exec_result = exec;
     return pb_copy(&operation.base);
 }

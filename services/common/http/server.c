@@ -5,9 +5,11 @@
 #include <netinet/tcp.h>
 #include <stdarg.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "http/head.h"
+#include "http/tls.h"
 
 enum {
     IDLE_MS = 75000,
@@ -44,6 +46,7 @@ struct http_connection {
     bool started, keep_alive, is_http_1_0;
     int64_t discard_until;
     struct watch deadline, resume;
+    struct http_connection *prev, *next;
 };
 
 static void request_free(struct http_request *request) {
@@ -65,6 +68,7 @@ static void connection_free(void *arg) {
     if (connection->socket)
         bufferevent_free(connection->socket);
     connection->server->connection_count--;
+    DL_DELETE(connection->server->connections, connection);
     free(connection);
     if (!request)
         return;
@@ -116,6 +120,7 @@ static struct http_request *request_new(struct http_connection *connection) {
     request->body = checked(evbuffer_new());
     request->response_headers = checked(evbuffer_new());
     request->body_room = HTTP_BUFFER_FULL;
+    request->is_secure = connection && connection->server->tls;
     return request;
 }
 
@@ -240,7 +245,8 @@ static void advance(void *arg) {
 static void read_rest(struct bufferevent *socket) {
     struct evbuffer *input = bufferevent_get_input(socket);
     struct evbuffer_iovec space;
-    if (evbuffer_get_length(input) < 4 * KIB || evbuffer_unfreeze(input, false) < 0)
+    if (evbuffer_get_length(input) < 4 * KIB || socket_is_secure(socket) ||
+        evbuffer_unfreeze(input, false) < 0)
         return;
     if (evbuffer_reserve_space(input, BULK_READ, &space, 1) == 1) {
         ssize_t got = recv(bufferevent_getfd(socket), space.iov_base, BULK_READ, 0);
@@ -267,20 +273,22 @@ static void on_written(struct bufferevent *socket, void *arg) {
         return;
     }
     if (connection->phase == PHASE_CLOSING)
-        (void)shutdown(bufferevent_getfd(socket), SHUT_WR);
+        socket_end_output(socket);
     watch_after(&connection->deadline, connection->phase == PHASE_CLOSING ? LINGER_MS : IDLE_MS,
                 connection_free, connection);
     advance(connection);
 }
 
 static void on_socket_event(struct bufferevent *socket, short events, void *connection) {
-    connection_free(connection);
+    if (!(events & BEV_EVENT_CONNECTED))
+        connection_free(connection);
 }
 
 void http_server_adopt(struct http_server *server, int fd) {
     struct http_connection *connection = NEW(struct http_connection);
     connection->server = server;
-    connection->socket = checked(bufferevent_socket_new(loop_base(), fd, BEV_OPT_CLOSE_ON_FREE));
+    connection->socket = socket_accept(server->tls, fd);
+    DL_APPEND(server->connections, connection);
     (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     (void)setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     bufferevent_setcb(connection->socket, on_readable, on_written, on_socket_event, connection);
@@ -288,7 +296,12 @@ void http_server_adopt(struct http_server *server, int fd) {
     (void)bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){.tv_sec = WRITE_STALL_S});
     (void)bufferevent_enable(connection->socket, EV_READ);
     await_request(connection);
-    if (++server->connection_count > server->max_connections)
+    if (++server->connection_count <= server->max_connections)
+        return;
+    /* An answer would have to wait for a handshake that may never come. */
+    if (server->tls)
+        connection_free(connection);
+    else
         refuse(connection, 503, "the server has too many open connections");
 }
 
@@ -311,6 +324,30 @@ static void on_incoming(void *arg) {
 void http_server_listen(struct http_server *server, int listener) {
     server->listener = listener;
     watch_fd(&server->accepting, listener, EV_READ, on_incoming, server);
+}
+
+void http_server_close(struct http_server *server) {
+    if (TAKE_AS(server->closing, true) || !watch_active(&server->accepting))
+        return;
+    for (size_t before = SIZE_MAX; before != server->connection_count;) {
+        before = server->connection_count;
+        on_incoming(server);
+    }
+    watch_stop(&server->accepting);
+    close_at(&server->listener);
+}
+
+size_t http_server_shed(struct http_server *server) {
+    struct http_connection *connection, *next;
+    DL_FOREACH_SAFE (server->connections, connection, next) {
+        bool is_idle = connection->phase == PHASE_HEAD && !connection->started &&
+                       evbuffer_get_length(bufferevent_get_input(connection->socket)) == 0 &&
+                       evbuffer_get_length(bufferevent_get_output(connection->socket)) == 0;
+        /* Later, since a handler that is told may end other connections. */
+        if (is_idle || (connection->phase == PHASE_HANDLING && connection->request->is_resumable))
+            watch_after(&connection->deadline, 0, connection_free, connection);
+    }
+    return server->connection_count;
 }
 
 bool http_client_gone(const struct http_request *request) {
@@ -357,7 +394,8 @@ void http_begin(struct http_request *request, int status, const char *type, int6
     request->omit_body |= !has_body;
     request->chunked = length < 0 && has_body && !connection->is_http_1_0;
     /* An endless response to HEAD has nothing else to end it. */
-    if (!request->body_complete || connection->is_http_1_0 || (request->chunked && request->omit_body))
+    if (!request->body_complete || connection->is_http_1_0 || connection->server->closing ||
+        (request->chunked && request->omit_body))
         connection->keep_alive = false;
 
     if (type)

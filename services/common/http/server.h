@@ -8,6 +8,7 @@
 #pragma once
 
 #include <event2/bufferevent.h>
+#include <openssl/types.h>
 #include <sys/uio.h>
 
 #include "base/loop.h"
@@ -43,11 +44,13 @@ struct http_request {
     task_fn *on_body;    /* more of the body, or its end, has arrived */
     task_fn *on_drained; /* all output has been sent */
     task_fn *on_gone;    /* the client has gone */
+    /* Its response has no end of its own, and its client can resume it elsewhere. */
+    bool is_resumable;
 
     /* The server's own. */
     struct http_connection *connection;
     struct evbuffer *response_headers;
-    bool expects_continue, responding, chunked, omit_body, is_local;
+    bool expects_continue, responding, chunked, omit_body, is_local, is_secure;
 };
 
 struct http_server {
@@ -55,13 +58,21 @@ struct http_server {
     /* For a request that cannot be read. Only the functions that respond may be used. */
     void (*on_malformed)(struct http_request *request, int status, const char *why);
     size_t max_connections;
+    /* May be NULL. */
+    SSL_CTX *tls;
 
+    struct http_connection *connections;
+    bool closing;
     size_t connection_count;
     int listener;
     struct watch accepting;
 };
 
 void http_server_listen(struct http_server *server, int listener);
+/* Serves the connections that have arrived, and takes no more. Each ends after its next response. */
+void http_server_close(struct http_server *server);
+/* Ends those that are idle or resumable. Returns how many others there are. */
+size_t http_server_shed(struct http_server *server);
 /* Serves one connected socket, and takes it over. */
 void http_server_adopt(struct http_server *server, int fd);
 

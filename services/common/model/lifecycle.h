@@ -9,6 +9,7 @@
 /* The one failure_code of a sandbox whose node still has its disk. */
 #define FAILURE_CRASHED "vm_crashed"
 #define FAILURE_LOST "vm_lost"
+#define FAILURE_NODE_LOST "node_lost"
 
 enum trigger {
     /* Requests. */

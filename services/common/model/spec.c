@@ -1,5 +1,6 @@
 #include "model/spec.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "model/credential.h"
 #include "model/policy.h"
@@ -115,6 +116,37 @@ static int check_e2b(const char *json, struct error *err) {
                            E2B_JSON_MAX);
 }
 
+static int check_queue_timeout(uint64_t ms, struct error *err) {
+    return ms > QUEUE_TIMEOUT_MS_MAX ? error_set(err, -EINVAL, "queue_timeout must be at most a day") : 0;
+}
+
+static bool has_nul(ProtobufCBinaryData text) {
+    return text.len && memchr(text.data, 0, text.len);
+}
+
+static int check_exec(const Berth__ExecCommand *exec, struct error *err) {
+    size_t size = 0;
+    if (exec->n_command < 1 || exec->n_command > ARGV_COUNT_MAX || exec->command[0].len == 0)
+        return error_set(err, -EINVAL, "command must be 1 to %d words, and begin with a program's name",
+                         ARGV_COUNT_MAX);
+    for (size_t i = 0; i < exec->n_command; i++) {
+        if (has_nul(exec->command[i]))
+            return error_set(err, -EINVAL, "word %zu of command holds a NUL", i);
+        size += exec->command[i].len;
+    }
+    if (size > ARGV_BYTES_MAX)
+        return error_set(err, -EINVAL, "command is larger than %d bytes", ARGV_BYTES_MAX);
+    if (exec->cwd.len > 4095 || has_nul(exec->cwd))
+        return error_set(err, -EINVAL, "cwd must be at most 4095 bytes, without a NUL");
+    if (exec->input.len > EXEC_INPUT_MAX)
+        return error_set(err, -EINVAL, "input is larger than %d bytes", EXEC_INPUT_MAX);
+    if (exec->max_output_bytes > EXEC_OUTPUT_MAX)
+        return error_set(err, -EINVAL, "max_output_bytes must be at most %d", EXEC_OUTPUT_MAX);
+    if (exec->timeout_ms > 3650 * DAY_MS)
+        return error_set(err, -EINVAL, "timeout_ms must be at most ten years");
+    return check_line("user", exec->user, 63, err);
+}
+
 static int check_create(const Berth__CreateSandbox *create, struct error *err) {
     if (*create->snapshot_id && *create->template_)
         return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
@@ -162,9 +194,14 @@ static int check_pool(const Berth__SetPool *pool, struct error *err) {
 int command_check(const Berth__Command *command, struct error *err) {
     switch (command->action_case) {
     case BERTH__COMMAND__ACTION_CREATE:
-        return check_create(command->create, err);
+        return check_create(command->create, err)
+                   ?: check_queue_timeout(command->create->queue_timeout_ms, err);
+    case BERTH__COMMAND__ACTION_WAKE:
+        return check_queue_timeout(command->wake->queue_timeout_ms, err);
+    case BERTH__COMMAND__ACTION_EXEC:
+        return check_exec(command->exec, err);
     case BERTH__COMMAND__ACTION_FORK:
-        return check_fork(command->fork, err);
+        return check_fork(command->fork, err) ?: check_queue_timeout(command->fork->queue_timeout_ms, err);
     case BERTH__COMMAND__ACTION_SNAPSHOT:
         if (command->snapshot->kind != KIND(FULL) && command->snapshot->kind != KIND(DISK))
             return error_set(err, -EINVAL, "kind must be full or disk");

@@ -6,6 +6,8 @@
 
 #define GUEST_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define SNAPSHOT_ID_PREFIX "snap_"
+/* Its admins are the installation's operators. */
+#define DEFAULT_ORGANIZATION "org_default"
 /* Whose data key encrypts the base snapshots of built-in templates. */
 #define SHARED_ORGANIZATION "org_shared"
 
@@ -26,6 +28,12 @@ enum {
     CHILDREN_MAX = 100,
     ENV_COUNT_MAX = 1024,
     ENV_BYTES_MAX = 96 * 1024,
+    ARGV_COUNT_MAX = 8192,
+    ARGV_BYTES_MAX = 120 * 1024,
+    EXEC_INPUT_MAX = 128 * 1024,
+    EXEC_OUTPUT_DEFAULT = 64 * 1024,
+    EXEC_OUTPUT_MAX = 256 * 1024,
+    QUEUE_TIMEOUT_MS_MAX = 24 * 3600 * 1000,
 };
 
 #define KIND(name) BERTH__KIND__KIND_##name

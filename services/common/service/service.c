@@ -85,8 +85,13 @@ static int confine(const struct service *service, bool for_verb, struct error *e
                ?: filter_enter(program, err);
 }
 
-static void on_stop_signal(void *ctx) {
-    loop_stop();
+static void on_stop_signal(void *arg) {
+    static bool draining;
+    const struct service *service = arg;
+    if (service->drain && !TAKE_AS(draining, true))
+        service->drain(NULL);
+    else
+        loop_stop();
 }
 
 int service_main(const struct service *service, int argc, char **argv) {
@@ -120,8 +125,8 @@ int service_main(const struct service *service, int argc, char **argv) {
         return run_verb(service, argc - optind, argv + optind);
 
     static struct watch terminate, interrupt;
-    watch_signal(&terminate, SIGTERM, on_stop_signal, NULL);
-    watch_signal(&interrupt, SIGINT, on_stop_signal, NULL);
+    watch_signal(&terminate, SIGTERM, on_stop_signal, (void *)service);
+    watch_signal(&interrupt, SIGINT, on_stop_signal, (void *)service);
     if (service->start(&err) < 0)
         service_give_up(&err);
     /* Every service is written to survive SIGKILL, so stopping has nothing to put away. */

@@ -1,7 +1,7 @@
 /* The start and end that all services share. */
 #pragma once
 
-#include "base/base.h"
+#include "base/loop.h"
 
 /* A one-off job, run as `berth-NAME VERB ARGUMENTS...` in place of the service. */
 struct service_verb {
@@ -23,6 +23,8 @@ struct service {
     int (*prepare)(struct error *err);
     /* More system calls for it, as in host/filter.h. May be NULL. */
     const char *calls;
+    /* On the first SIGTERM: finishes what is under way, then calls loop_stop(). NULL stops at once. */
+    task_fn *drain;
 };
 
 /* Takes --config FILE and --set KEY=VALUE. Returns the exit status. */

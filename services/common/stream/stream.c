@@ -229,6 +229,11 @@ void stream_table_receive(struct stream_table *table, const Berth__Packet *packe
     }
 }
 
+void *stream_table_link(struct stream_table *table, uint64_t stream_id) {
+    const struct stream *stream = find(table, stream_id);
+    return stream ? stream->link : NULL;
+}
+
 /* Goes by id, because a handler may end any stream. */
 static void for_each(struct stream_table *table, void (*visit)(struct stream *)) {
     size_t count = 0;

@@ -56,6 +56,8 @@ struct stream_table {
 };
 
 void stream_table_receive(struct stream_table *table, const Berth__Packet *packet);
+/* The link of the stream with that id; NULL if there is none. */
+void *stream_table_link(struct stream_table *table, uint64_t stream_id);
 /* The link has room again. */
 void stream_table_flush(struct stream_table *table);
 /* The link broke and is back. */

@@ -62,7 +62,7 @@ static const struct e2b_route CONTROL[] = {
     SCRIPT("POST", "/v2/templates/*/builds/*", e2b_start_build, ROUTE_SECRET),
     {{"GET", "/templates/*/builds", e2b_list_builds}},
     {{"GET", "/templates/*/builds/*/status", e2b_build_status}},
-    {{"GET", "/templates/*/files/*", e2b_offer_upload}},
+    {{"GET", "/templates/*/files/*", e2b_offer_upload, ROUTE_WRITES}},
     {{"PUT", "/template-uploads/*", e2b_take_upload, ROUTE_PUBLIC}},
     {{"GET", "/template-uploads/*/*", e2b_read_upload}},
 
@@ -88,21 +88,21 @@ static const struct e2b_route ENVD[] = {
     {{"GET", "/files", envd_download, ROUTE_ENVD | ROUTE_GUEST | ROUTE_SIGNED}},
     {{"POST", "/files", envd_upload, ROUTE_ENVD | ROUTE_GUEST | ROUTE_SIGNED | ROUTE_RAW_BODY}},
     RPC(PROCESS "Start", envd_start, ROUTE_FRAMED),
-    RPC(PROCESS "Connect", envd_connect, ROUTE_FRAMED),
-    RPC(PROCESS "List", envd_list, 0),
+    RPC(PROCESS "Connect", envd_connect, ROUTE_FRAMED | ROUTE_READS),
+    RPC(PROCESS "List", envd_list, ROUTE_READS),
     RPC(PROCESS "SendInput", envd_input, ROUTE_LARGE_BODY),
     RPC(PROCESS "StreamInput", envd_stream_input, ROUTE_FRAMED | ROUTE_RAW_BODY),
     RPC(PROCESS "CloseStdin", envd_close_stdin, 0),
     RPC(PROCESS "SendSignal", envd_signal, 0),
     RPC(PROCESS "Update", envd_resize, 0),
-    RPC(FILESYSTEM "Stat", envd_stat, 0),
+    RPC(FILESYSTEM "Stat", envd_stat, ROUTE_READS),
     RPC(FILESYSTEM "MakeDir", envd_make_dir, 0),
     RPC(FILESYSTEM "Move", envd_move, 0),
     RPC(FILESYSTEM "Remove", envd_remove, 0),
-    RPC(FILESYSTEM "ListDir", envd_list_dir, 0),
-    RPC(FILESYSTEM "WatchDir", envd_watch, ROUTE_FRAMED),
+    RPC(FILESYSTEM "ListDir", envd_list_dir, ROUTE_READS),
+    RPC(FILESYSTEM "WatchDir", envd_watch, ROUTE_FRAMED | ROUTE_READS),
     RPC(FILESYSTEM "CreateWatcher", envd_create_watcher, 0),
-    RPC(FILESYSTEM "GetWatcherEvents", envd_poll_watcher, 0),
+    RPC(FILESYSTEM "GetWatcherEvents", envd_poll_watcher, ROUTE_READS),
     RPC(FILESYSTEM "RemoveWatcher", envd_remove_watcher, 0),
     UNSUPPORTED("/envs", "envd's /envs"),
 };
@@ -207,8 +207,6 @@ void e2b_fail(struct call *call, const struct error *err) {
     } else if (is_rpc) {
         rpc_fail(call, err);
     } else {
-        if (status == 429 || status == 503)
-            http_add_header(call->http, "Retry-After", "1");
         call_answer(call, status, json_pack("{si so}", "code", status, "message", json_text(err->message)));
     }
 }

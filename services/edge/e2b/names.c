@@ -91,7 +91,7 @@ json_t *e2b_sandbox_json(const struct call *call, const char *sandbox_id, const 
     json_t *sandbox = json_pack("{ss so sO ss ss}", "sandboxID", E2B_ID(sandbox_id), "templateID", name,
                                 "alias", name, "clientID", "berth", "envdVersion", ENVD_VERSION);
     /* Without a domain a client would use E2B's own, and send its tokens there. */
-    if (with_tokens)
+    if (with_tokens && call->role != ROLE_READ_ONLY)
         (void)json_object_update_new(
             sandbox, json_pack("{ss ss so}", "envdAccessToken", sandbox_token(sandbox_id, GRANT_ACCESS).text,
                                "trafficAccessToken", sandbox_token(sandbox_id, GRANT_TRAFFIC).text, "domain",

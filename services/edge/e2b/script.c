@@ -58,6 +58,8 @@ static void start_step(void *arg) {
     step->organization_id = call->organization_id;
     step->project_id = call->project_id;
     step->key_id = call->key_id;
+    step->role = call->role;
+    step->counted = true;
     step->seed = *run->script.seed.text ? run->script.seed : seed_of_step(run);
     step->body = TAKE(run->body) ?: json_object();
     step->fail = on_step_failed;

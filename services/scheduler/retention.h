@@ -1,0 +1,4 @@
+/* Removes the rows that are past the `retention` settings. */
+#pragma once
+
+void retention_start(void);
