@@ -10,7 +10,7 @@
 #include "process.h"
 
 int main(int argc, char **argv) {
-    log_setup("guestd", "info");
+    log_setup("guestd", "info", false);
     /* The kernel runs it as `modprobe -q -- NAME`. */
     if (getpid() != 1 && argc == 4 && streq(argv[2], "--"))
         return modules_load(argv[3], &(struct error){0}) < 0;

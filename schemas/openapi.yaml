@@ -20,6 +20,28 @@ paths:
             application/json:
               schema: {type: object, required: [status], properties: {status: {const: ok}}}
         default: &error {$ref: "#/components/responses/Error"}
+  /readyz:
+    get:
+      operationId: readiness
+      summary: Whether a sandbox of the default size can start now
+      security: []
+      responses:
+        "200":
+          description: This edge is healthy, and a node is heard, open and has room.
+          content:
+            application/json:
+              schema: {type: object, required: [status], properties: {status: {const: ok}}}
+        default: *error
+  /console/{path}:
+    get:
+      operationId: console
+      summary: The web console's files
+      security: []
+      parameters:
+        - {name: path, in: path, required: true, schema: {type: string}, description: Empty for the page itself.}
+      responses:
+        "200": {description: The file., content: {"*/*": {schema: {type: string}}}}
+        default: *error
   /openapi.json:
     get:
       operationId: openapi
@@ -56,6 +78,7 @@ paths:
         - {name: template, in: query, schema: {type: string}}
         - {name: name, in: query, schema: {type: string}}
         - {name: id_prefix, in: query, schema: {type: string}}
+        - {name: parent_id, in: query, schema: {type: string}, description: Only the forks of that sandbox.}
       responses:
         "200":
           description: A page.

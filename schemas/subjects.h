@@ -7,6 +7,13 @@
 #define SUBJECT_ASSIGN "berth.v1.assign.%s"   /* node */
 #define SUBJECT_REPORT "berth.v1.report.%s"   /* node */
 
+/* A team's prefix for the JetStream API, in the place of $JS.API. */
+#define SUBJECT_TEAM_API "berth.v1.api"
+/* The schedulers serve this part of it. */
+#define SUBJECT_TEAM_CONSUMER "berth.v1.api.CONSUMER.CREATE.BERTH_EVENTS.%s.berth.v1.event.%s.*" /* name, organization */
+/* How the reply subject of a team's request begins, in the services' account. */
+#define SUBJECT_OTHER_ACCOUNT "_R_."
+
 /* In the place of the sandbox. */
 #define EVENTS_OF_REFUSALS "refused"
 

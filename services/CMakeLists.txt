@@ -37,6 +37,9 @@ target_include_directories(berth PRIVATE cli)
 file(GLOB migrations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/migrations/*.sql)
 set_source_files_properties(scheduler/migrate.c PROPERTIES OBJECT_DEPENDS "${migrations}")
 set_source_files_properties(edge/meta.c PROPERTIES OBJECT_DEPENDS ${PROJECT_BINARY_DIR}/schemas/openapi.json)
+file(GLOB console CONFIGURE_DEPENDS edge/console/*)
+set_source_files_properties(edge/console.c PROPERTIES OBJECT_DEPENDS "${console}"
+  COMPILE_OPTIONS "-Wa,-I${CMAKE_CURRENT_SOURCE_DIR}/edge;-Wa,-I${PROJECT_SOURCE_DIR}/build/xterm/usr/share/javascript")
 
 # It is loaded into QEMU, which has no sanitizer runtime.
 berth_target(MODULE berth-shim FOLDERS priv/shim)

@@ -15,7 +15,8 @@ extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
 /* clang-format off */
-#define OPTION_ENV {"env", 'e', "NAME[=VALUE]", "Set a variable; without a value, to the one it has here"}
+#define OPTION_ENV {"env", 'e', "NAME[=VALUE]", "Set a variable; without a value, to the one it has here"}, \
+    {"env-file", 0, "FILE", "Set those of a file of NAME=VALUE lines; --env wins"}
 #define OPTIONS_OF_A_SIZE                                                        \
     {"vcpu", 0, "COUNT", "Virtual CPUs (1)"},                                    \
     {"memory", 0, "SIZE", "Memory in MiB, or as 2G (512)"},                      \

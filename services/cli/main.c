@@ -4,9 +4,10 @@
 
 #include "cli.h"
 #include "commands.h"
+#include "generate.h"
 #include "up/commands.h"
 
-static const struct command *const COMMANDS[] = {
+const struct command *const COMMANDS[] = {
     &command_run,      &command_create,    &command_ls,           &command_inspect,
     &command_exec,     &command_shell,     &command_ps,           &command_stats,
     &command_cp,       &command_port,      &command_port_forward, &command_pause,
@@ -16,12 +17,12 @@ static const struct command *const COMMANDS[] = {
     &command_events,   &command_rm,        &command_up,           &command_down,
     &command_status,   &command_env,       &command_doctor,       &command_node,
     &command_org,      &command_project,   &command_key,          &command_audit,
-    &command_cluster,
+    &command_cluster,  &command_logs,      &command_generate,     NULL,
 };
 
 static void print_overview(FILE *to) {
     (void)fputs("Berth gives each task its own microVM.\n\nusage: berth COMMAND [OPTION]...\n\n", to);
-    for (size_t i = 0; i < COUNT(COMMANDS); i++)
+    for (size_t i = 0; COMMANDS[i]; i++)
         (void)fprintf(to, "  %-16s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
     (void)fputs("\nSee `berth COMMAND --help`. A SANDBOX is an id, a unique id prefix or a name.\n"
                 "A SNAPSHOT is an id, a unique id prefix or a label.\n",
@@ -41,7 +42,7 @@ int main(int argc, char **argv) {
 
     const char *name = argv[1 + help];
     const struct command *nearest = COMMANDS[0];
-    for (size_t i = 0; i < COUNT(COMMANDS); i++)
+    for (size_t i = 0; COMMANDS[i]; i++)
         if (text_distance(name, COMMANDS[i]->name) < text_distance(name, nearest->name))
             nearest = COMMANDS[i];
     if (!streq(name, nearest->name)) {

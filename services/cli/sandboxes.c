@@ -2,6 +2,7 @@
 #include "base/fs.h"
 #include "commands.h"
 #include "http/url.h"
+#include "model/env_file.h"
 
 int set_text(json_t *object, const char *key, const char *text, struct error *err) {
     if (text && json_object_set_new(object, key, json_string(text)) < 0)
@@ -9,10 +10,7 @@ int set_text(json_t *object, const char *key, const char *text, struct error *er
     return 0;
 }
 
-int set_pairs(json_t *object, const char *key, const struct arguments *arguments, struct error *err) {
-    const struct strings *values = option_values(arguments, key);
-    json_t *pairs = json_object();
-    (void)json_object_set_new(object, key, pairs);
+static int add_pairs(json_t *pairs, const char *key, const struct strings *values, struct error *err) {
     for (size_t i = 0; i < values->count; i++) {
         AUTO_FREE char *name = xmemdup(values->items[i], strcspn(values->items[i], "="));
         const char *rest = values->items[i] + strlen(name);
@@ -23,6 +21,26 @@ int set_pairs(json_t *object, const char *key, const struct arguments *arguments
             return error_wrap(err, "--%s", key);
     }
     return 0;
+}
+
+static int add_env_file(json_t *pairs, const char *path, struct error *err) {
+    AUTO_BYTES struct bytes content = {0};
+    AUTO(strings_done) struct strings lines = {0};
+    if (read_given_file(path, MIB, &content, err) < 0)
+        return err->code;
+    return env_file_parse(content, &lines, err) < 0 || add_pairs(pairs, "env", &lines, err) < 0
+               ? error_wrap(err, "%s", path)
+               : 0;
+}
+
+int set_pairs(json_t *object, const char *key, const struct arguments *arguments, struct error *err) {
+    const struct strings *files = option_values(arguments, PATH("%s-file", key));
+    json_t *pairs = json_object();
+    (void)json_object_set_new(object, key, pairs);
+    for (size_t i = 0; i < files->count; i++)
+        if (add_env_file(pairs, files->items[i], err) < 0)
+            return err->code;
+    return add_pairs(pairs, key, option_values(arguments, key), err);
 }
 
 static int set_size(json_t *resources, const char *key, const struct arguments *arguments, const char *name,

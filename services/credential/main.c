@@ -12,6 +12,7 @@
 #include "remote.h"
 #include "secrets.h"
 #include "service/drain.h"
+#include "service/monitor.h"
 #include "service/service.h"
 #include "unwrap.h"
 
@@ -75,7 +76,7 @@ static int start(struct error *err) {
     if (master_key_load(err) < 0 || remote_prepare(err) < 0 || secrets_check(err) < 0)
         return err->code;
     db_transact_patiently(authority_load, on_loaded);
-    return 0;
+    return monitor_start(MONITOR_CREDENTIAL, db_probe, err);
 }
 
 int main(int argc, char **argv) {

@@ -4,6 +4,7 @@
 #include "credential.pb-c.h"
 #include "model/spec.h"
 #include "model/wire_error.h"
+#include "service/metrics.h"
 #include "subjects.h"
 
 enum {
@@ -50,6 +51,8 @@ static void on_served(void *arg, const struct error *err) {
     if (err)
         error_set(&job->refusal, err->code, "the database %s",
                   err->code == -EAGAIN ? "is not available" : "failed");
+    metric_add(METRIC_CREDENTIAL_REQUESTS,
+               LABELS("kind", job->kind->type->short_name, "result", RESULT_NAME(job->refusal.code)), 1);
     job->awaited = 1;
     ROW_FOREACH (row, job->request.stale) {
         AUTO(strings_done) struct strings ids = {0};

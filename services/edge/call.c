@@ -2,12 +2,14 @@
 
 #include <stdarg.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "idempotency.h"
 #include "model/policy.h"
 #include "mutations.h"
 #include "place.h"
 #include "routes.h"
+#include "service/metrics.h"
 #include "stream/stream.h"
 
 static const struct {
@@ -41,7 +43,8 @@ struct whereabouts whereabouts_from_row(struct row row) {
 
 struct call *call_new(struct http_request *http) {
     struct call *call = NEW(struct call);
-    *call = (struct call){.http = http, .request_id = id_new("req_"), .seed = id_new("")};
+    *call = (struct call){
+        .http = http, .request_id = id_new("req_"), .seed = id_new(""), .began_at = clock_now()};
     http->ctx = call;
     http_add_header(http, "X-Request-Id", "%s", call->request_id.text);
     return call;
@@ -81,10 +84,24 @@ static void quiesce(struct call *call) {
         call->http->on_body = call->http->on_drained = call->http->on_gone = NULL;
 }
 
+static void observe(const struct call *call) {
+    char route[96] = "none";
+    int64_t took = clock_now() - call->began_at;
+    if (call->route)
+        FORMAT(route, "%s %s", call->route->method, call->route->pattern);
+    metric_add(METRIC_REQUESTS, LABELS("route", route, "result", RESULT_NAME(call->failure)), 1);
+    metric_observe(METRIC_REQUEST_TIME, LABELS("route", route), took);
+    log_request(call->mutation ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG, call->request_id.text,
+                "%s%s%s: %s, in %jd ms", route, *call->sandbox_id.text ? " of " : "", call->sandbox_id.text,
+                RESULT_NAME(call->failure), (intmax_t)(took / 1000));
+}
+
 void call_end(void *arg) {
     struct call *call = arg;
     quiesce(call);
     mutation_end(call);
+    if (!call->maker)
+        observe(call);
     if (call->on_end)
         call->on_end(call);
     if (call->http)
@@ -123,7 +140,7 @@ static void on_db_done(void *arg, const struct error *err) {
     AUTO_FREE struct db_step *step = arg;
     /* What the database says of itself is for the operator. */
     if (err)
-        log_warning("%s: %s", step->call->request_id.text, err->message);
+        log_request(LOG_LEVEL_WARNING, step->call->request_id.text, "%s", err->message);
     if (err)
         call_failf(step->call, err->code, "the database %s",
                    err->code == -EAGAIN ? "is not available" : "failed");
@@ -151,8 +168,6 @@ static void remember_in_thread(struct db *db, void *arg) {
 static void send_answer(void *arg, const struct error *err) {
     AUTO_FREE struct answer *answer = arg;
     struct call *call = answer->call;
-    log_debug("%s: %s %s: %d", call->request_id.text, call->http->method ?: "?", call->http->path ?: "?",
-              call->status);
     http_respond(TAKE(call->http), call->status, "application/json", answer->text, strlen(answer->text));
     free(answer->text);
     call_end(call);
@@ -197,7 +212,7 @@ void call_fail_as(struct call *call, int status, const struct error *err) {
     if (status == 429 || status == 503)
         advise_retry(call);
     if (status == 500)
-        log_warning("%s: %s", call->request_id.text, err->message);
+        log_request(LOG_LEVEL_WARNING, call->request_id.text, "%s", err->message);
     if (call->fail) {
         call->status = status;
         call->fail(call, err);

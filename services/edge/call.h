@@ -49,6 +49,7 @@ struct call {
     /* The key or token that was presented. */
     char *credential;
     struct id request_id;
+    int64_t began_at;
     struct query query;
     /* The request's JSON object; empty if it had no body. */
     json_t *body;

@@ -14,6 +14,8 @@
 #include "idempotency.h"
 #include "launcher.h"
 #include "model/spec.h"
+#include "service/metrics.h"
+#include "service/monitor.h"
 #include "service/service.h"
 #include "settings/settings.h"
 #include "stopping.h"
@@ -49,6 +51,11 @@ static void on_loaded(void *ctx, const struct error *failure) {
     e2b_start_expiry();
 }
 
+static void probe(struct evbuffer *extra, done_fn *done, void *ctx) {
+    metric_set(METRIC_CONNECTIONS, "", (double)server.connection_count);
+    db_probe(extra, done, ctx);
+}
+
 static int start(struct error *err) {
     const char *key = setting_text("edge.bootstrap_key");
     if (*key && api_key_check(key, err) < 0)
@@ -66,7 +73,7 @@ static int start(struct error *err) {
     if (operator_policy_load(err) < 0 || reach_read_list(err) < 0)
         return err->code;
     db_transact_patiently(load, on_loaded);
-    return 0;
+    return monitor_start(MONITOR_EDGE, probe, err);
 }
 
 static void drain(void *unused) {

@@ -3,4 +3,4 @@
 
 #include "call.h"
 
-call_fn serve_health, serve_openapi;
+call_fn serve_health, serve_readiness, serve_openapi;

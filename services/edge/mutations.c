@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "page.h"
+#include "routes.h"
 #include "tenants.h"
 
 enum {
@@ -12,7 +13,9 @@ static json_t *results;
 static struct watch timer;
 
 void mutation_begin(struct db *db, struct call *call) {
-    AUTO_FREE char *action = text_printable(PATH("%s %.300s", call->http->method, call->http->path));
+    /* A WebSocket that sends its token late has left HTTP by now. */
+    AUTO_FREE char *action = text_printable(
+        PATH("%s %.300s", call->route->method, call->http ? call->http->path : call->route->pattern));
     /* Whatever the call then commits flushes this too. */
     AUTO_ROWS PGresult *rows = db_query(
         db,
@@ -56,7 +59,7 @@ void mutation_end(const struct call *call) {
         json_pack("{sI so so ss}", "at", (json_int_t)call->mutation, "sandbox",
                   json_text_or_null(call->sandbox_id.text), "target",
                   json_text_or_null(*call->process_id.text ? call->process_id.text : call->path_id.text),
-                  "outcome", call->failure ? CODE_NAME(wire_code(call->failure)) : "ok"));
+                  "outcome", RESULT_NAME(call->failure)));
 }
 
 static json_t *mutation_json(struct row row) {

@@ -1,11 +1,11 @@
 #include "nodes.h"
 
+#include "db/node.h"
 #include "page.h"
 #include "json/fields.h"
 
-#define IS_SILENT "seen_at < now() - interval '10 s'"
 #define SELECT_NODES                                                                                                               \
-    "SELECT id, position, mode, CASE WHEN lost_at IS NOT NULL THEN 'lost' WHEN " IS_SILENT                                         \
+    "SELECT id, position, mode, CASE WHEN lost_at IS NOT NULL THEN 'lost' WHEN " NODE_IS_SILENT                                    \
     " THEN 'silent' ELSE 'ready' END AS state,"                                                                                    \
     " vmm, kvm, platform, memory_mib, capacity_mib, used_mib, max_sandboxes, used_sandboxes, cardinality(warm) AS warm, pressure," \
     " CASE WHEN mode = 'draining' AND used_sandboxes > 0 THEN obstacle END AS obstacle, micros(seen_at) AS seen_at FROM nodes"

@@ -19,6 +19,8 @@ enum {
 struct place {
     struct id id;
     struct whereabouts at;
+    /* It sleeps only in the record, so nothing excuses a stream's silence. */
+    bool is_lost;
     struct call *calls;
     struct waiter waiter;
     struct watch timer, soon;
@@ -33,6 +35,7 @@ struct place {
     bool looking;
     struct id looked_for;
     struct whereabouts found;
+    bool found_lost;
     Berth__Operation *found_wake;
     UT_hash_handle hh;
 };
@@ -73,9 +76,11 @@ static void look_in_thread(struct db *db, void *arg) {
         !*place->looked_for.text ? NULL
                                  : db_query(db, "SELECT " OPERATION_COLUMNS " FROM operations WHERE id = $1",
                                             DB_TEXT(place->looked_for.text));
-    AUTO_ROWS PGresult *rows = db_query(db, "SELECT " WHEREABOUTS_COLUMNS " FROM sandboxes s WHERE id = $1",
-                                        DB_TEXT(place->id.text));
+    AUTO_ROWS PGresult *rows =
+        db_query(db, "SELECT " WHEREABOUTS_COLUMNS ", lost_state FROM sandboxes s WHERE id = $1",
+                 DB_TEXT(place->id.text));
     place->found_wake = operation_from_row(FIRST_ROW(wake));
+    place->found_lost = !row_is_null(FIRST_ROW(rows), "lost_state");
     place->found = whereabouts_from_row(FIRST_ROW(rows));
 }
 
@@ -84,6 +89,7 @@ static void on_looked(void *arg, const struct error *err) {
     AUTO_PB Berth__Operation *wake = TAKE(place->found_wake);
     place->looking = false;
     if (!err) {
+        place->is_lost = place->found_lost;
         learn(place, &place->found);
         learn_of_wake(place, wake);
     }
@@ -124,7 +130,7 @@ static void on_tick(void *arg) {
     bool doubtful = place->at.state != STATE(RUNNING);
     struct call *call;
     DL_FOREACH2 (place->calls, call, place_next) {
-        if (call->stream && place->at.state != STATE(RUNNING))
+        if (call->stream && place->at.state != STATE(RUNNING) && !place->is_lost)
             stream_excuse(call->stream);
         doubtful |= call->stream && stream_silent(call->stream);
     }

@@ -6,6 +6,7 @@
 #include "build_run.h"
 #include "builds.h"
 #include "command.h"
+#include "console.h"
 #include "credentials.h"
 #include "e2b/front.h"
 #include "encryption_key.h"
@@ -35,7 +36,9 @@
 
 static const struct route ROUTES[] = {
     {"GET", "/healthz", serve_health, ROUTE_PUBLIC},
+    {"GET", "/readyz", serve_readiness, ROUTE_PUBLIC},
     {"GET", "/openapi.json", serve_openapi, ROUTE_PUBLIC},
+    {"GET", "/console*", serve_console, ROUTE_PUBLIC},
 
     {"POST", "/v1/sandboxes", serve_create, 0},
     {"GET", "/v1/sandboxes", serve_list, 0},

@@ -83,14 +83,14 @@ void serve_get(struct call *call) {
     "SELECT " VIEW_COLUMNS " FROM sandboxes WHERE project_id = $1 AND position < $2 AND state " deleted      \
     " AND ($3::text IS NULL OR state = $3) AND ($4::text IS NULL OR name = $4)"                              \
     " AND ($5::text IS NULL OR template = $5 OR substring(template FROM '^[^:@]*') = $5)"                    \
-    " AND ($6::text IS NULL OR starts_with(id, $6)) AND metadata @> $7 ORDER BY position DESC LIMIT $8"
+    " AND ($6::text IS NULL OR starts_with(id, $6)) AND ($9::text IS NULL OR parent_id = $9) AND metadata @> $7 ORDER BY position DESC LIMIT $8"
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
     const struct query *query = &call->query;
     AUTO_JSON json_t *metadata = json_object();
     int64_t limit, cursor;
     if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "state template name id_prefix", metadata, err) < 0)
+        page_check_filters(call, "state template name id_prefix parent_id", metadata, err) < 0)
         return err->code;
     const char *state = query_get(query, "state");
     if (state && state_from_name(state) == STATE(UNKNOWN))
@@ -104,7 +104,8 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
                                       DB_TEXT(query_get(query, "template")),
                                       DB_TEXT(query_get(query, "id_prefix")),
                                       DB_TEXT(wanted),
-                                      DB_INT(limit + 1)};
+                                      DB_INT(limit + 1),
+                                      DB_TEXT(query_get(query, "parent_id"))};
     AUTO_ROWS PGresult *rows = db_query_list(
         db, state && streq(state, "deleted") ? SELECT_PAGE("= 'deleted'") : SELECT_PAGE("<> 'deleted'"),
         params, COUNT(params));

@@ -6,6 +6,7 @@
 #include "channel/message.h"
 #include "crypto/crypto.h"
 #include "network.pb-c.h"
+#include "service/metrics.h"
 #include "settings/settings.h"
 #include "subjects.h"
 
@@ -90,6 +91,7 @@ static bool is_repeat(struct log_budget *budget, const Berth__Decision *decision
 void decision_record(struct log_budget *budget, const char *sandbox_id, const char *host, int port,
                      bool allowed, const char *reason) {
     int64_t now = clock_monotonic_ms(), spent_until = MAX(budget->kinds[allowed].spent_until, now) + COST_MS;
+    metric_add(METRIC_DECISIONS, LABELS("decision", allowed ? "allow" : "deny"), 1);
     char text[640];
     FORMAT(text, "%.512s", reason);
     Berth__Decision decision = BERTH__DECISION__INIT;

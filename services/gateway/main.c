@@ -9,6 +9,7 @@
 #include "network.h"
 #include "nursery.h"
 #include "server.h"
+#include "service/monitor.h"
 #include "service/service.h"
 #include "settings/settings.h"
 #include "subjects.h"
@@ -40,7 +41,8 @@ static void on_connect(void *ctx) {
 
 static int start(struct error *err) {
     nursery_watch();
-    if (resolve_start(err) < 0 || server_start(err) < 0 || bus_start_on_node("gateway", on_connect, err) < 0)
+    if (resolve_start(err) < 0 || server_start(err) < 0 || monitor_start(MONITOR_GATEWAY, NULL, err) < 0 ||
+        bus_start_on_node("gateway", on_connect, err) < 0)
         return err->code;
     return decisions_listen(err)
                ?: bus_subscribe(SUBJECT(SUBJECT_STALE, setting_text("node.id")), NULL, dispatch_credential,

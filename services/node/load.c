@@ -6,6 +6,7 @@
 #include "model/wire_error.h"
 #include "node.h"
 #include "save.h"
+#include "service/metrics.h"
 #include "startup.h"
 #include "upkeep.h"
 #include "warm.h"
@@ -50,6 +51,7 @@ static void find_image(struct work *work) {
         else
             fail_or_reboot(work, &(struct error){-ENOENT, "it has no full snapshot yet"});
     } else if (!*load->image_id || load->stored) {
+        work->want.request_id = work_request_id(work);
         if (want_image(&work->want, load, work_next, work))
             work_next(work, NULL);
     } else {
@@ -169,6 +171,7 @@ static void start_vm(struct work *work) {
         warm_note_create(order(work));
     work->incoming = work->boots ? NULL : warm_claim(image, &OWNER, sandbox);
     work->outcome.from_pool = work->incoming && work->incoming->state == VM_RUNNING;
+    metric_add(METRIC_POOL_CLAIMS, LABELS("result", work->outcome.from_pool ? "hit" : "miss"), 1);
     /* One that replaces another takes no more room than it had. */
     if (!work->incoming && !sandbox->vm && node_check_pressure(&err) < 0) {
         work_next(work, &err);

@@ -7,6 +7,7 @@
 #include "model/spec.h"
 #include "node.h"
 #include "priv_client.h"
+#include "probe.h"
 #include "service/service.h"
 #include "settings/settings.h"
 #include "trust.h"
@@ -69,7 +70,7 @@ static int start(struct error *err) {
         return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
     umask(077);
     priv_call(PRIV_REQUEST(DESCRIBE, describe, PB_EMPTY), NULL, on_described, NULL);
-    return 0;
+    return monitor_start(MONITOR_NODE, probe_node, err);
 }
 
 int main(int argc, char **argv) {

@@ -101,6 +101,7 @@ static void upload(struct work *work) {
         return;
     }
     request.organization_id = work->sandbox->spec->organization_id;
+    request.request_id = work_request_id(work);
     request.directory = work->want.image->name.text;
     request.work_case = BERTH__TRANSFER__WORK_UPLOAD;
     ask_transfer(&work->ask, &request, on_uploaded, work);

@@ -18,6 +18,7 @@ struct supply {
 
     /* Of a fetch. */
     struct id name, organization_id;
+    char request_id[65];
     Berth__Stored *stored;
     Berth__Image *about;
     struct ask *ask;
@@ -57,6 +58,7 @@ static struct supply *join(struct want *want, const char *key, done_fn *done, vo
     if (is_new) {
         supply = NEW(struct supply);
         supply->key = id_from(key);
+        FORMAT(supply->request_id, "%s", want->request_id ?: "");
         DL_APPEND(supplies, supply);
     }
     *want = (struct want){.supply = supply, .done = done, .ctx = ctx};
@@ -108,6 +110,7 @@ static void on_drafted(void *arg, const struct error *err) {
     struct supply *supply = arg;
     Berth__Transfer request = BERTH__TRANSFER__INIT;
     request.organization_id = supply->organization_id.text;
+    request.request_id = supply->request_id;
     request.directory = supply->name.text;
     request.work_case = BERTH__TRANSFER__WORK_FETCH;
     request.fetch = supply->stored;

@@ -8,6 +8,8 @@
 struct want {
     /* The result, which is a hold. */
     struct image *image;
+    /* For the logs. The owner may set it; it is read before want_image() returns. */
+    const char *request_id;
     struct supply *supply;
     done_fn *done;
     void *ctx;

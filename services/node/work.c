@@ -6,6 +6,7 @@
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "save.h"
+#include "service/metrics.h"
 #include "upkeep.h"
 
 enum {
@@ -24,6 +25,7 @@ struct work *work_new(struct sandbox *sandbox, Berth__Assignment *assignment, st
                           .stage = stages,
                           .goal = sandbox->state,
                           .is_first = !sandbox->vm,
+                          .phase_began_at = clock_now(),
                           .outcome = BERTH__OUTCOME__INIT};
     watch_stop(&sandbox->timer);
     return work;
@@ -51,6 +53,21 @@ static void work_free(struct work *work) {
 }
 
 /* ---- The end of all work ---- */
+
+char *work_request_id(const struct work *work) {
+    return work->assignment ? work->assignment->request_id : "";
+}
+
+static void end_phase(struct work *work, const char *phase) {
+    const ProtobufCFieldDescriptor *kind =
+        work->assignment ? protobuf_c_message_descriptor_get_field(&berth__assignment__descriptor,
+                                                                   work->assignment->work_case)
+                         : NULL;
+    int64_t began_at = TAKE_AS(work->phase_began_at, clock_now());
+    if (kind)
+        metric_observe(METRIC_STEP_TIME, LABELS("kind", kind->name, "phase", phase),
+                       work->phase_began_at - began_at);
+}
 
 static void note_outcome(struct work *work) {
     struct sandbox *sandbox = work->sandbox;
@@ -88,8 +105,10 @@ static void on_recorded(void *arg, const struct error *err) {
 static void record(struct work *work) {
     struct sandbox *sandbox = work->sandbox;
     work->left = sandbox->state;
+    end_phase(work, "work");
     if (work->failure.code < 0)
-        log_warning("%s: %s", sandbox->id.text, work->failure.message);
+        log_request(LOG_LEVEL_WARNING, work_request_id(work), "%s: %s", sandbox->id.text,
+                    work->failure.message);
     else
         sandbox->state = work->goal;
     note_outcome(work);
@@ -148,9 +167,10 @@ static void tell(struct work *work) {
     struct sandbox *sandbox = work->sandbox;
     if (sandbox->state == STATE(RUNNING))
         relay_open(&sandbox->vm->relay);
+    end_phase(work, "record");
     if (work->assignment)
-        log_info("%s is %s after step %ju", sandbox->id.text, STATE_NAME(sandbox->state),
-                 (uintmax_t)sandbox->step);
+        log_request(LOG_LEVEL_INFO, work_request_id(work), "%s is %s after step %ju", sandbox->id.text,
+                    STATE_NAME(sandbox->state), (uintmax_t)sandbox->step);
     if (!work->quiet || work->wish)
         sandbox_report(sandbox, work->wish);
     if (sandbox->vm && work->is_first)
@@ -208,6 +228,7 @@ static void on_vm_lost(void *arg, const struct error *err) {
     static stage_fn *const STAGES[] = {halt, NULL};
     struct sandbox *sandbox = arg;
     log_warning("%s has crashed: %s", sandbox->id.text, err->message);
+    metric_add(METRIC_CRASHES, "", 1);
     struct work *work = TAKE(sandbox->work);
     if (work && !work->ending) {
         error_set(&work->failure, ERR_OPERATION_FAILED, "the sandbox crashed: %s", err->message);

@@ -36,6 +36,7 @@ struct work {
     /* The sandbox had nothing on this node. */
     bool is_first;
     Berth__Wish wish;
+    int64_t phase_began_at;
 
     struct ask *ask;
     struct capture *capture;
@@ -61,6 +62,8 @@ struct work *work_new(struct sandbox *sandbox, Berth__Assignment *assignment, st
 /* Both are a done_fn: for the work, and for its sandbox. */
 void work_next(void *work, const struct error *err);
 void work_resume(void *sandbox, const struct error *err);
+/* For the logs; it may be empty. */
+char *work_request_id(const struct work *work);
 /* Leaves the remaining stages out. */
 void work_skip_rest(struct work *work);
 

@@ -7,6 +7,7 @@
 #include "pool/pool.h"
 #include "runtime.h"
 #include "service/local.h"
+#include "service/metrics.h"
 #include "settings/settings.h"
 
 enum {
@@ -39,6 +40,20 @@ static int handle_list(const Berth__Priv__Request *request, const struct sock_fd
     Berth__Priv__Response response = BERTH__PRIV__RESPONSE__INIT;
     response.vm_ids = ids.items;
     response.n_vm_ids = ids.count;
+    local_answer(ticket, &response.base, NULL);
+    return 0;
+}
+
+static int handle_measure(const Berth__Priv__Request *request, const struct sock_fds *fds,
+                          struct local_ticket *ticket, struct error *err) {
+    AUTO(strings_done) struct strings ids = {0};
+    AUTO_BUFFER struct evbuffer *text = checked(evbuffer_new());
+    jails_list(&ids);
+    metric_set(METRIC_JAILS, "", (double)ids.count);
+    metrics_write(text);
+    (void)evbuffer_add(text, "", 1);
+    Berth__Priv__Response response = BERTH__PRIV__RESPONSE__INIT;
+    response.metrics = checked(evbuffer_pullup(text, -1));
     local_answer(ticket, &response.base, NULL);
     return 0;
 }
@@ -107,13 +122,19 @@ static handler_fn *const HANDLERS[] = {
     [BERTH__PRIV__REQUEST__KIND_INSPECT] = handle_inspect,
     [BERTH__PRIV__REQUEST__KIND_SOCKETS] = handle_sockets,
     [BERTH__PRIV__REQUEST__KIND_LISTEN] = handle_listen,
+    [BERTH__PRIV__REQUEST__KIND_MEASURE] = handle_measure,
 };
 
 static int dispatch_node(const ProtobufCMessage *message, struct sock_fds *fds, struct local_ticket *ticket,
                          struct error *err) {
     const Berth__Priv__Request *request = (const Berth__Priv__Request *)message;
     handler_fn *handler = (size_t)request->kind_case < COUNT(HANDLERS) ? HANDLERS[request->kind_case] : NULL;
-    return handler ? handler(request, fds, ticket, err) : error_set(err, -EINVAL, "unknown request");
+    if (!handler)
+        return error_set(err, -EINVAL, "unknown request");
+    const char *kind = protobuf_c_message_descriptor_get_field(message->descriptor, request->kind_case)->name;
+    int r = handler(request, fds, ticket, err);
+    metric_add(METRIC_PRIV_REQUESTS, LABELS("kind", kind, "result", r < 0 ? "refused" : "ok"), 1);
+    return r;
 }
 
 int server_start(struct error *err) {

@@ -85,8 +85,7 @@ static void audit(struct db *db, const char *organization_id, const Berth__Comma
         "INSERT INTO mutations (organization_id, project_id, actor, request_id, action, sandbox_id, target_id, result)"
         " VALUES ($1, $2, 'bus', $3, $4, nullif($5, ''), $6, $7)",
         DB_TEXT(organization_id), DB_TEXT(command->project_id), DB_TEXT(command->request_id), DB_TEXT(action),
-        DB_TEXT(operation ? operation->sandbox_id : ""), DB_TEXT(command->id),
-        DB_TEXT(result < 0 ? CODE_NAME(wire_code(result)) : "ok"));
+        DB_TEXT(operation ? operation->sandbox_id : ""), DB_TEXT(command->id), DB_TEXT(RESULT_NAME(result)));
 }
 
 static int run_first_copy(struct txn *txn, const char *organization_id, const Berth__Command *command,

@@ -33,6 +33,9 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
     const Berth__ForkSandbox *fork = op->command->fork;
     for (size_t i = 0; i < fork->n_children; i++)
         name_lock(txn->db, parent->project_id.text, fork->children[i]->name);
+    /* These may go to several nodes, whose rows two forks could take in opposite orders. */
+    if (!parent->reserved && fork->n_children > 1)
+        db_exec(txn->db, "SELECT pg_advisory_xact_lock(3)");
     Berth__Policy policy = parent->policy;
     policy.ttl_ms = fork->ttl_ms ?: NEVER;
     policy.ttl_scope = fork->ttl_scope ?: policy.ttl_scope;

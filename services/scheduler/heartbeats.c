@@ -8,7 +8,6 @@
 #include "model/spec.h"
 #include "pools.h"
 #include "reports.h"
-#include "strays.h"
 #include "subjects.h"
 #include "topology.h"
 #include "json/json.h"
@@ -69,9 +68,10 @@ static bool compare_inventory(struct txn *txn, const char *node_id, const Berth_
         txn->db,
         "WITH held AS (SELECT * FROM jsonb_to_recordset($2) "
         "  AS h (held_id text, held_generation bigint, held_state text, held_revision bigint))"
-        " SELECT " SANDBOX_COLUMNS ", held.* FROM sandboxes JOIN held ON id = held_id"
+        " SELECT " SANDBOX_COLUMNS
+        ", held.*, id IN (SELECT sandbox_id FROM strays WHERE node_id = $1) AS is_stray FROM sandboxes JOIN held ON id = held_id"
         "  WHERE node_id <> $1 OR generation <> held_generation OR state <> held_state OR revision <> held_revision"
-        " UNION ALL SELECT " SANDBOX_COLUMNS ", NULL, NULL, NULL, NULL FROM sandboxes"
+        " UNION ALL SELECT " SANDBOX_COLUMNS ", NULL, NULL, NULL, NULL, false FROM sandboxes"
         "  WHERE node_id = $1 AND reserved AND id NOT IN (SELECT held_id FROM held)",
         DB_TEXT(node_id), DB_TEXT(json));
     ROW_FOREACH (row, rows) {
@@ -79,8 +79,11 @@ static bool compare_inventory(struct txn *txn, const char *node_id, const Berth_
         (void)sandbox_from_row(row, &sandbox);
         struct standing held = {state_from_name(row_text(row, "held_state")),
                                 row_int(row, "held_generation")};
+        /* As of the same moment as the row, since an adoption changes both. */
+        if (row_bool(row, "is_stray"))
+            continue;
         if (sandbox_verdict(&sandbox, node_id, held) == VERDICT_EVICT)
-            stray_or_evict(txn, &sandbox, node_id, held.generation);
+            sandbox_evict(txn, &sandbox, node_id, held.generation);
         else if (streq(sandbox.node_id.text, node_id) &&
                  (sandbox.reserved || sandbox.state == STATE(FAILED) || sandbox.assignment.size))
             sandbox_ask(txn, &sandbox);

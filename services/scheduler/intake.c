@@ -9,13 +9,16 @@
 #include "commands.h"
 #include "keys.h"
 #include "model/wire_error.h"
+#include "observe.h"
+#include "service/metrics.h"
 #include "settings/settings.h"
 #include "subjects.h"
 #include "topology.h"
 
-/* What is not held is not acknowledged, and JetStream delivers it again. */
 enum {
-    ORGANIZATION_BYTES_MAX = 4 << 20,
+    /* Of a team's that wait. More is refused, which frees the stream that all organizations share. */
+    ORGANIZATION_BYTES_MAX = 8 << 20,
+    /* What is not held is not acknowledged, and JetStream delivers it again. */
     ALL_BYTES_MAX = 128 << 20,
     JOB_OVERHEAD = 2048
 };
@@ -24,6 +27,7 @@ struct job {
     /* Of its organization and its bytes. */
     struct sha256 hash;
     size_t weight;
+    int64_t arrived_at;
     struct id organization_id;
     struct subject ack;
     Berth__Command *command;
@@ -36,7 +40,7 @@ struct job {
 struct line {
     struct id organization_id;
     struct job *jobs;
-    size_t weight;
+    size_t bytes;
     UT_hash_handle hh;
 };
 
@@ -66,6 +70,7 @@ static void announce_refusal(const struct job *job, Berth__Error *refusal) {
 
 static void answer(const struct job *job) {
     const Berth__Command *command = job->command;
+    observe_answer(command, job->operation, &job->refusal, job->arrived_at);
     /* It may quote the command, and a client's protobuf takes only UTF-8. */
     AUTO_FREE char *message = text_printable(job->refusal.message);
     Berth__Error refusal = wire_error(&job->refusal);
@@ -94,6 +99,7 @@ static void answer(const struct job *job) {
 static void handle(struct txn *txn, void *arg) {
     struct job *job = arg;
     struct error err;
+    FORMAT(txn->request_id, "%s", job->command->request_id);
     if (command_decide(txn, job->organization_id.text, job->command, &job->operation, &err) < 0)
         job->refusal = err;
 }
@@ -103,7 +109,8 @@ static void take_turns(void);
 static void on_handled(void *arg, const struct error *err) {
     AUTO_FREE struct job *job = arg;
     if (err) {
-        log_warning("command %s of request %s: %s", job->command->id, job->command->request_id, err->message);
+        log_request(LOG_LEVEL_WARNING, job->command->request_id, "command %s: %s", job->command->id,
+                    err->message);
         pb_free(TAKE(job->operation));
         error_set(&job->refusal, ERR_INTERNAL, "the command could not be recorded");
     }
@@ -123,7 +130,7 @@ static void take_turns(void) {
         struct line *line = lines;
         struct job *job = line->jobs;
         DL_DELETE(line->jobs, job);
-        line->weight -= job->weight;
+        line->bytes -= job->weight - JOB_OVERHEAD;
         HASH_DEL(lines, line);
         if (line->jobs)
             HASH_ADD_STR(lines, organization_id.text, line);
@@ -132,16 +139,23 @@ static void take_turns(void) {
         running++;
         txn_run(handle, on_handled, job);
     }
+    metric_set(METRIC_QUEUE_DEPTH, LABELS("queue", "commands"), HASH_COUNT(held));
 }
 
-/* False if the job is left to be delivered again: it is here already, or there is no room. */
-static bool hold(const struct job *offered) {
+/* False if it is here already, or there is no room. */
+static bool hold(struct job *offered) {
     struct line *line;
     struct job *job;
     HASH_FIND(hh, held, &offered->hash, sizeof offered->hash, job);
     HASH_FIND_STR(lines, offered->organization_id.text, line);
-    if (job || held_weight > ALL_BYTES_MAX || (line && line->weight > ORGANIZATION_BYTES_MAX))
+    if (job || held_weight > ALL_BYTES_MAX)
         return false;
+    if (line && line->bytes > ORGANIZATION_BYTES_MAX && !command_is_vouched(offered->command)) {
+        error_set(&offered->refusal, ERR_RATE_LIMITED, "%d MiB of the organization's commands already wait",
+                  ORGANIZATION_BYTES_MAX >> 20);
+        answer(offered);
+        return false;
+    }
     if (!line) {
         line = NEW(struct line);
         line->organization_id = offered->organization_id;
@@ -150,7 +164,7 @@ static bool hold(const struct job *offered) {
     job = xmemdup(offered, sizeof *job);
     HASH_ADD(hh, held, hash, sizeof job->hash, job);
     DL_APPEND(line->jobs, job);
-    line->weight += job->weight;
+    line->bytes += job->weight - JOB_OVERHEAD;
     held_weight += job->weight;
     return true;
 }
@@ -166,6 +180,7 @@ static void dispatch_client(void *ctx, const struct bus_message *message) {
     struct job job = {.hash =
                           hmac_sha256(organization_id, strlen(organization_id), message->data, message->size),
                       .weight = message->size + JOB_OVERHEAD,
+                      .arrived_at = clock_now(),
                       .organization_id = id_from(organization_id),
                       .ack = subject_of("%s", message->reply),
                       .command = command};

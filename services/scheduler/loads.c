@@ -132,10 +132,12 @@ static int start_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, s
         sandbox_assign(txn, sandbox, ASSIGNMENT(RESUME, resume, PB_EMPTY));
         return OP_GOES_ON;
     }
+    bool boot = sandbox->state == STATE(STOPPED), moves = streq(op->cause, "drain");
+    if (moves && sandbox->lost_state)
+        return error_set(err, ERR_FAILED_PRECONDITION, "its node was lost before it could move");
     AUTO_SNAPSHOT snapshot = {0};
     if (snapshot_find_anchor(txn, sandbox, &snapshot, err) < 0)
         return err->code;
-    bool boot = sandbox->state == STATE(STOPPED), moves = streq(op->cause, "drain");
     struct wish wish = {sandbox->organization_id.text, demand_of(sandbox, &snapshot, boot),
                         op->command ? op->command->wake->queue_timeout_ms
                         : moves     ? MOVE_QUEUE_MS

@@ -6,11 +6,13 @@
 
 #include "base/log.h"
 #include "collect.h"
+#include "consumers.h"
 #include "heartbeats.h"
 #include "intake.h"
 #include "keys.h"
 #include "migrate.h"
 #include "network.h"
+#include "observe.h"
 #include "reconcile.h"
 #include "reports.h"
 #include "retention.h"
@@ -30,7 +32,8 @@ static void on_loaded(void *ctx, const struct error *failure) {
     if (failure)
         service_give_up(failure);
     if (bus_start("scheduler", topology_check, &err) < 0 || intake_listen(&err) < 0 ||
-        reports_listen(&err) < 0 || heartbeats_listen(&err) < 0 || network_listen(&err) < 0)
+        reports_listen(&err) < 0 || heartbeats_listen(&err) < 0 || network_listen(&err) < 0 ||
+        consumers_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();
     collect_start();
@@ -39,7 +42,7 @@ static void on_loaded(void *ctx, const struct error *failure) {
 
 static int start(struct error *err) {
     db_transact_patiently(load, on_loaded);
-    return 0;
+    return monitor_start(MONITOR_SCHEDULER, observe_cluster, err);
 }
 
 static int migrate(char **arguments, struct error *err) {

@@ -1,5 +1,6 @@
 #include "nodes.h"
 
+#include "db/node.h"
 #include "model/wire_error.h"
 #include "queue.h"
 
@@ -68,4 +69,10 @@ void node_release(struct txn *txn, const char *node_id, int64_t memory_mib) {
         DB_TEXT(node_id), DB_INT(memory_mib));
     if (row_bool(FIRST_ROW(rows), "awaited"))
         txn_follow_up(txn, queue_admit, "queue");
+}
+
+bool node_is_heard(struct db *db, const char *node_id) {
+    AUTO_ROWS PGresult *rows =
+        db_query(db, "SELECT FROM nodes WHERE id = $1 AND NOT " NODE_IS_SILENT, DB_TEXT(node_id));
+    return row_exists(FIRST_ROW(rows));
 }

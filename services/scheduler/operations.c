@@ -198,7 +198,8 @@ void operation_enqueue(struct txn *txn, struct sandbox *sandbox, const struct op
 }
 
 /* Borrows from the row. The caller frees *command. */
-static struct op op_from_row(struct row row, Berth__Command **command) {
+static struct op op_from_row(struct txn *txn, struct row row, Berth__Command **command) {
+    FORMAT(txn->request_id, "%s", row_text(row, "request_id"));
     struct op op = {id_from(row_text(row, "id")), .cause = row_text(row, "cause"),
                     .progress = row_text(row, "progress")};
     op.command = *command = row_message(row, "command", &berth__command__descriptor);
@@ -210,11 +211,11 @@ static struct op op_from_row(struct row row, Berth__Command **command) {
 #define MARK_RUNNING                                                                                         \
     "UPDATE operations SET state = 'running', started_at = now(), updated_at = now(), assigned_at = now()"
 
-void operation_proceed(struct txn *txn, struct sandbox *sandbox) {
+Berth__Operation *operation_proceed(struct txn *txn, const struct sandbox *sandbox) {
     AUTO_ROWS PGresult *rows = db_query(txn->db, MARK_RUNNING " WHERE id = $1 RETURNING " OPERATION_COLUMNS,
                                         DB_TEXT(sandbox->operation_id.text));
-    AUTO_PB Berth__Operation *operation = operation_from_row(FIRST_ROW(rows));
-    announce_start(txn, sandbox, &(struct op){0}, operation);
+    FORMAT(txn->request_id, "%s", row_text(FIRST_ROW(rows), "request_id"));
+    return operation_from_row(FIRST_ROW(rows));
 }
 
 void operations_advance(struct txn *txn, struct sandbox *sandbox) {
@@ -229,7 +230,7 @@ void operations_advance(struct txn *txn, struct sandbox *sandbox) {
             DB_TEXT(sandbox->id.text));
         AUTO_PB Berth__Command *command = NULL;
         AUTO_PB Berth__Operation *operation = operation_from_row(FIRST_ROW(rows));
-        struct op op = op_from_row(FIRST_ROW(rows), &command);
+        struct op op = op_from_row(txn, FIRST_ROW(rows), &command);
         struct error err = {ERR_OPERATION_FAILED, "a newer Berth accepted this operation"};
         int r = op.kind ? start(txn, sandbox, &op, &err) : err.code;
         if (op.waits)
@@ -261,11 +262,11 @@ static void fall_back(struct txn *txn, struct sandbox *sandbox, const struct op 
 }
 
 void operation_take_answer(struct txn *txn, struct sandbox *sandbox, const Berth__Report *report) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT id, kind, cause, command, progress FROM operations WHERE id = $1",
-                 DB_TEXT(sandbox->operation_id.text));
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db, "SELECT id, kind, cause, request_id, command, progress FROM operations WHERE id = $1",
+        DB_TEXT(sandbox->operation_id.text));
     AUTO_PB Berth__Command *command = NULL;
-    struct op op = op_from_row(FIRST_ROW(rows), &command);
+    struct op op = op_from_row(txn, FIRST_ROW(rows), &command);
     struct error err = {ERR_OPERATION_FAILED, "a newer Berth accepted this operation"};
     bytes_done(&sandbox->assignment);
     int r = !op.kind                 ? err.code

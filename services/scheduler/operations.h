@@ -70,8 +70,8 @@ void operation_end(struct txn *txn, struct sandbox *sandbox, const char *state, 
                    json_t *result);
 /* Ends one that runs aside. */
 void operation_end_aside(struct txn *txn, struct sandbox *sandbox, struct op *op, const struct error *err);
-/* The one in progress has waited for room, and now has it. */
-void operation_proceed(struct txn *txn, struct sandbox *sandbox);
+/* The one in progress has waited for room, and now has it. The caller frees the result. */
+Berth__Operation *operation_proceed(struct txn *txn, const struct sandbox *sandbox);
 /* Starts those that wait, until one needs its node. */
 void operations_advance(struct txn *txn, struct sandbox *sandbox);
 

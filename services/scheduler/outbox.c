@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "observe.h"
 
 /* Deleting in batches keeps those commits out of the way of the next step of the same request. */
 enum {
@@ -17,6 +18,7 @@ struct letter {
     struct bytes payload;
     /* Of an event. */
     struct id project_id, sandbox_id;
+    Berth__Operation *ended;
     struct letter *prev, *next;
 };
 
@@ -52,6 +54,11 @@ void outbox_add_event(struct txn *txn, const char *subject, const Berth__Event *
     struct letter *letter = carry(txn, 0, subject, pb_pack(&event->base));
     letter->project_id = id_from(event->project_id);
     letter->sandbox_id = id_from(event->sandbox_id);
+    if (event->operation && event->operation->completed_at) {
+        Berth__Operation brief = *event->operation;
+        brief.exec_result = NULL;
+        letter->ended = pb_copy(&brief.base);
+    }
 }
 
 /* After all else, so that whoever holds the lock of event_add() waits for no other. */
@@ -130,6 +137,9 @@ static void wind_up(struct txn *txn, bool sends) {
     struct letter *letter, *next;
     DL_FOREACH_SAFE (txn->letters, letter, next) {
         AUTO_BYTES struct bytes payload = letter->payload;
+        AUTO_PB Berth__Operation *ended = letter->ended;
+        if (sends && ended)
+            observe_end(ended);
         if (sends)
             bus_store(letter->subject.text, payload, on_stored, letter);
         else

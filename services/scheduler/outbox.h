@@ -11,6 +11,8 @@
 
 struct txn {
     struct db *db;
+    /* That of the operation being worked on, for its assignments. */
+    char request_id[65];
     struct letter *letters;
     struct follow_up *follow_ups;
 };

@@ -14,10 +14,14 @@ enum {
     LANES_TRIED = 256
 };
 
+/* A drain's moves wait behind nothing else, and not for the quota. */
+#define MOVE_MARK "move "
+
 static struct path lane_of(const struct wish *wish) {
     const struct demand *demand = &wish->demand;
-    return path_of("%s %jd %d %s %s", wish->organization_id, (intmax_t)demand->memory_mib,
-                   demand->require_kvm, demand->only_there ? demand->node_id : "", demand->platform ?: "");
+    return path_of("%s%s %jd %d %s %s", wish->moves ? MOVE_MARK : "", wish->organization_id,
+                   (intmax_t)demand->memory_mib, demand->require_kvm,
+                   demand->only_there ? demand->node_id : "", demand->platform ?: "");
 }
 
 static int take_room(struct db *db, const struct wish *wish, struct id *node_id, struct error *err) {
@@ -79,7 +83,7 @@ static PGresult *lock_waiter(struct txn *txn, const char *id, struct sandbox *sa
     return sandbox_from_row(FIRST_ROW(rows), sandbox)
                ? db_query(
                      txn->db,
-                     "SELECT boot, snapshot_id, image_id, node_id, platform, manifest_sha256, deadline < now() AS expired"
+                     "SELECT lane, boot, snapshot_id, image_id, node_id, platform, manifest_sha256, deadline < now() AS expired"
                      " FROM waiting WHERE sandbox_id = $1",
                      DB_TEXT(id))
                : NULL;
@@ -99,14 +103,17 @@ static bool admit(struct txn *txn, const char *id) {
     FORMAT(stored.platform, "%s", row_text(row, "platform"));
     const struct snapshot *snapshot = *stored.image_id.text ? &stored : NULL;
     bool boot = row_bool(row, "boot");
-    struct wish wish = {sandbox.organization_id.text, demand_of(&sandbox, snapshot, boot)};
+    struct wish wish = {sandbox.organization_id.text, demand_of(&sandbox, snapshot, boot),
+                        .moves = skip_prefix(row_text(row, "lane"), MOVE_MARK)};
     if (take_room(txn->db, &wish, &sandbox.node_id, &(struct error){0}) < 0)
         return false;
     (void)queue_leave(txn, &sandbox);
     sandbox.reserved = true;
+    AUTO_PB Berth__Operation *operation = operation_proceed(txn, &sandbox);
     load_begin(txn, &sandbox, snapshot, boot);
     sandbox_take_vmm(txn, &sandbox);
-    operation_proceed(txn, &sandbox);
+    if (sandbox.announced != sandbox.state)
+        sandbox_announce(txn, &sandbox, NULL, operation, NULL);
     sandbox_store(txn, &sandbox);
     return true;
 }
@@ -121,8 +128,8 @@ void queue_admit(struct txn *txn, void *unused) {
         "  UNION ALL SELECT w.* FROM heads h, LATERAL (SELECT lane, position, sandbox_id, organization_id FROM waiting"
         "    WHERE lane > h.lane ORDER BY lane, position LIMIT 1) w),"
         " ranked AS (SELECT *, row_number() OVER (PARTITION BY organization_id ORDER BY position) AS rank FROM heads)"
-        " SELECT sandbox_id FROM ranked r WHERE rank <= $1"
-        " ORDER BY (SELECT sum(memory_mib) FROM usage_parts WHERE organization_id = r.organization_id), position LIMIT $2",
+        " SELECT sandbox_id FROM ranked r"
+        " ORDER BY (rank - 1) / $1, (SELECT sum(memory_mib) FROM usage_parts WHERE organization_id = r.organization_id), position LIMIT $2",
         DB_INT(LANES_EACH), DB_INT(LANES_TRIED));
     ROW_FOREACH (row, heads) {
         if (admit(txn, row_text(row, "sandbox_id"))) {

@@ -3,7 +3,7 @@
 #include "model/wire_error.h"
 
 void quota_lock(struct db *db, const char *organization_id) {
-    db_exec(db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 2))", DB_TEXT(organization_id));
+    db_exec(db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 4))", DB_TEXT(organization_id));
 }
 
 static int64_t limit_of(struct row row, const char *column) {

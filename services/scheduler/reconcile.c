@@ -8,6 +8,7 @@
 #include "losses.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
+#include "nodes.h"
 #include "operations.h"
 #include "queue.h"
 #include "revoked.h"
@@ -62,7 +63,7 @@ static bool chase_one_operation(struct txn *txn) {
     } else if (is_abandoned(txn, &sandbox)) {
         loss_apply(txn, &sandbox);
         sandbox_store(txn, &sandbox);
-    } else {
+    } else if (node_is_heard(txn->db, sandbox.node_id.text)) {
         sandbox_ask(txn, &sandbox);
     }
     return true;
@@ -85,12 +86,13 @@ static bool expire_one_sandbox(struct txn *txn) {
     sandbox.expiry_due_at = clock_now() + EXPIRY_RETRY_MS * INT64_C(1000);
     Berth__Fate action = sandbox.policy.ttl_action;
     bool leaving = is_leaving(txn, &sandbox);
+    bool may_yet_run = sandbox.lost_state || *sandbox.operation_id.text;
     bool spared = leaving && sandbox.policy.ttl_scope == SPAN(RUN);
     if (action == FATE(DELETE) && sandbox.state != STATE(DELETING) && !spared)
         operation_enqueue(txn, &sandbox, &OP_DELETE, "ttl");
-    else if (!sandbox.reserved)
+    else if (!sandbox.reserved && !may_yet_run)
         sandbox_set_ttl(&sandbox, NEVER);
-    else if (!leaving)
+    else if (sandbox.reserved && !leaving)
         operation_enqueue(txn, &sandbox, action == FATE(STOP) ? &OP_STOP : &OP_SUSPEND, "ttl");
     sandbox_store(txn, &sandbox);
     return true;

@@ -118,8 +118,8 @@ void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state)
         return;
 
     bool expired = sandbox->expires_at <= clock_now() && sandbox->policy.ttl_action != FATE(DELETE);
-    if (expired || (sandbox->policy.ttl_scope == SPAN(RUN) && state != STATE(FAILED)) ||
-        state == STATE(DELETED))
+    bool run_is_over = sandbox->policy.ttl_scope == SPAN(RUN) && state != STATE(FAILED);
+    if ((expired && !sandbox->lost_state) || run_is_over || state == STATE(DELETED))
         sandbox_set_ttl(sandbox, NEVER);
     /* Or one that never ran would stay for ever. */
     if (state == STATE(FAILED) && old == STATE(CREATING) && sandbox->policy.ttl_scope == SPAN(RUN))
@@ -172,7 +172,8 @@ void sandbox_announce(struct txn *txn, struct sandbox *sandbox, const char *type
     outbox_add_event(txn, SUBJECT(SUBJECT_EVENT, sandbox->organization_id.text, sandbox->id.text), &event);
 }
 
-static void describe(const struct sandbox *sandbox, Berth__Assignment *assignment) {
+static void describe(struct txn *txn, const struct sandbox *sandbox, Berth__Assignment *assignment) {
+    assignment->request_id = txn->request_id;
     assignment->sandbox_id = (char *)sandbox->id.text;
     assignment->generation = sandbox->generation;
     assignment->state = sandbox->state;
@@ -183,7 +184,7 @@ static void describe(const struct sandbox *sandbox, Berth__Assignment *assignmen
 
 void sandbox_assign(struct txn *txn, struct sandbox *sandbox, Berth__Assignment *assignment) {
     sandbox->step++;
-    describe(sandbox, assignment);
+    describe(txn, sandbox, assignment);
     bytes_done(&sandbox->assignment);
     sandbox->assignment = pb_pack(&assignment->base);
     outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, sandbox->node_id.text), &assignment->base);
@@ -199,13 +200,13 @@ void sandbox_ask(struct txn *txn, const struct sandbox *sandbox) {
             ? pb_unpack(&berth__assignment__descriptor, sandbox->assignment.data, sandbox->assignment.size)
             : NULL;
     Berth__Assignment query = BERTH__ASSIGNMENT__INIT;
-    describe(sandbox, &query);
+    describe(txn, sandbox, &query);
     outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, sandbox->node_id.text), open ? &open->base : &query.base);
 }
 
 void sandbox_tell(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation,
                   uint64_t step, Berth__Assignment *assignment) {
-    describe(sandbox, assignment);
+    describe(txn, sandbox, assignment);
     assignment->generation = generation;
     assignment->step = step;
     outbox_add(txn, SUBJECT(SUBJECT_ASSIGN, node_id), &assignment->base);

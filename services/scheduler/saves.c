@@ -64,10 +64,12 @@ static int start_snapshot(struct txn *txn, struct sandbox *sandbox, struct op *o
                          "a sandbox that is %s has no memory; ask for the kind \"disk\"", STATE_NAME(state));
     if (state == STATE(FAILED) && !has_disk)
         return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox has failed, and has no disk");
-    if (op->command && !asked->local &&
+    /* That of one which is put away is durable, whatever was asked. */
+    bool is_away = state == STATE(SUSPENDED) || state == STATE(STOPPED);
+    if (op->command && (!asked->local || is_away) &&
         quota_claim(txn->db, sandbox->organization_id.text, (struct claim){.stores = true}, err) < 0)
         return err->code;
-    if (state != STATE(SUSPENDED) && state != STATE(STOPPED))
+    if (!is_away)
         return assign_save(txn, sandbox, op, asked, op->command ? ORIGIN(REQUEST) : ORIGIN(INTERVAL), state,
                            err);
     op->result = json_pack("{ss}", "snapshot_id", snapshot_repeat(txn, sandbox, asked).text);

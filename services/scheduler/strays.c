@@ -133,12 +133,6 @@ bool stray_take_report(struct txn *txn, struct sandbox *sandbox, const char *nod
     return true;
 }
 
-void stray_or_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id,
-                    uint64_t generation) {
-    if (!find(txn, sandbox, node_id, &(struct stray){0}))
-        sandbox_evict(txn, sandbox, node_id, generation);
-}
-
 /* ---- Adopting one ---- */
 
 static int start_adopt(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {

@@ -16,5 +16,3 @@ bool strays_attend_to_one(struct txn *txn);
 /* False if that node has no stray of the sandbox. The caller stores the sandbox. */
 bool stray_take_report(struct txn *txn, struct sandbox *sandbox, const char *node_id,
                        const Berth__Report *report);
-/* sandbox_evict(), unless that would end a stray. */
-void stray_or_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "model/wire_error.h"
 #include "operations.h"
+#include "quotas.h"
 #include "releases.h"
 #include "revoked.h"
 
@@ -35,7 +36,7 @@ int command_put_template(struct txn *txn, const char *organization_id, const Ber
     if (revoked_check(txn->db, organization_id, err) < 0 || template_ref_parse(put->name, &ref, err) < 0 ||
         (*put->source ? release_hold(txn->db, organization_id, put->source, &release, err)
                       : snapshot_find(txn, command->project_id, put->snapshot_id, &snapshot, err)
-                            ?: release_make(txn, organization_id, &snapshot, put, &release, err)) < 0)
+                            ?: quota_claim(txn->db, organization_id, (struct claim){.stores = true}, err) ?: release_make(txn, organization_id, &snapshot, put, &release, err)) < 0)
         return err->code;
     if (*put->name)
         name_release(txn->db, organization_id, &ref, &release);

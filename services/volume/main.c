@@ -3,6 +3,7 @@
 
 #include "bus/bus.h"
 #include "model/spec.h"
+#include "service/monitor.h"
 #include "service/service.h"
 #include "settings/settings.h"
 #include "store.h"
@@ -18,7 +19,7 @@ static int start(struct error *err) {
     (void)prctl(PR_SET_DUMPABLE, 0);
     if (!node_id_valid(setting_text("node.id")))
         return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
-    return store_open(err) ?: bus_start_on_node("volume", on_connect, err) ?: transfers_listen(err);
+    return store_open(err) ?: monitor_start(MONITOR_VOLUME, NULL, err) ?: bus_start_on_node("volume", on_connect, err) ?: transfers_listen(err);
 }
 
 static int pack(char **arguments, struct error *err) {

@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "crypto/crypto.h"
+#include "s3_keys.h"
 #include "settings/settings.h"
 #include "store.h"
 
@@ -37,8 +38,8 @@ int s3_open(const char *location, struct error *err) {
         return error_set(err, -EINVAL, "volume.s3_region must be letters, digits and hyphens");
     if (*endpoint && !skip_prefix(endpoint, "http://") && !skip_prefix(endpoint, "https://"))
         return error_set(err, -EINVAL, "volume.s3_endpoint must begin with http:// or https://");
-    if (!*setting_text("volume.s3_access_key") || !*setting_text("volume.s3_secret_key"))
-        return error_set(err, -EINVAL, "an S3 store needs volume.s3_access_key and volume.s3_secret_key");
+    if (s3_keys_check_settings(err) < 0)
+        return err->code;
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return error_set(err, -EIO, "cannot start libcurl");
     bucket.url = *endpoint
@@ -112,8 +113,6 @@ static void set_up(CURL *curl, const struct s3_request *request) {
     (void)curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     (void)curl_easy_setopt(curl, CURLOPT_NOBODY, (long)streq(request->method, "HEAD"));
     (void)curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, bucket.signing);
-    (void)curl_easy_setopt(curl, CURLOPT_USERNAME, setting_text("volume.s3_access_key"));
-    (void)curl_easy_setopt(curl, CURLOPT_PASSWORD, setting_text("volume.s3_secret_key"));
     (void)curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     (void)curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     (void)curl_easy_setopt(curl, CURLOPT_USERAGENT, "berth/" BERTH_VERSION);
@@ -185,35 +184,50 @@ static void back_off(int64_t ms) {
         (void)usleep(MIN(left, FIRST_PAUSE_MS) * 1000);
 }
 
+static int try_once(struct attempt *attempt, const char *body_hash, struct error *err) {
+    struct s3_request *request = attempt->request;
+    CURL *curl = attempt->curl;
+    AUTO(s3_keys_done) struct s3_keys keys = {0};
+    if (s3_keys_get(&keys, err) < 0)
+        return err->code;
+    AUTO(curl_slist_free_all_at)
+    struct curl_slist *headers =
+        checked(curl_slist_append(NULL, PATH("x-amz-content-sha256: %s", body_hash)));
+    AUTO_FREE char *token = xasprintf("x-amz-security-token: %s", keys.token);
+    if (*keys.token)
+        headers = checked(curl_slist_append(headers, token));
+    if (request->body)
+        headers = checked(curl_slist_append(headers, "Content-Type: application/octet-stream"));
+
+    char failure[CURL_ERROR_SIZE] = "";
+    set_up(curl, request);
+    (void)curl_easy_setopt(curl, CURLOPT_USERNAME, keys.id);
+    (void)curl_easy_setopt(curl, CURLOPT_PASSWORD, keys.secret);
+    (void)curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    (void)curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
+    (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, failure);
+    if (!attempt->borrowed)
+        bytes_done(&request->answer);
+    request->answer.size = attempt->capacity = attempt->refusal_size = 0;
+    attempt->refusal[0] = '\0';
+    int r = judge(attempt, curl_easy_perform(curl), failure, err);
+    (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
+    if (r == 0)
+        read_headers(curl, request);
+    return r;
+}
+
 int s3_perform(struct s3_request *request, struct error *err) {
     static _Thread_local CURL *curl;
     curl = curl ?: checked(curl_easy_init());
     /* The server checks the body against this hash, so what it confirms is what was sent. */
-    AUTO(curl_slist_free_all_at)
-    struct curl_slist *headers = checked(
-        curl_slist_append(NULL, PATH("x-amz-content-sha256: %s",
-                                     sha256_to_hex(sha256(request->body ?: "", request->body_size)).text)));
-    if (request->body)
-        headers = checked(curl_slist_append(headers, "Content-Type: application/octet-stream"));
-
+    struct sha256_hex body_hash = sha256_to_hex(sha256(request->body ?: "", request->body_size));
     struct attempt attempt = {.request = request, .curl = curl, .borrowed = request->answer.data};
     int64_t pause_ms = FIRST_PAUSE_MS;
     for (int64_t left = setting_int("volume.s3_attempts") - 1;; left--) {
-        char failure[CURL_ERROR_SIZE] = "";
-        set_up(curl, request);
-        (void)curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-        (void)curl_easy_setopt(curl, CURLOPT_WRITEDATA, &attempt);
-        (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, failure);
-        if (!attempt.borrowed)
-            bytes_done(&request->answer);
-        request->answer.size = attempt.capacity = attempt.refusal_size = 0;
-        attempt.refusal[0] = '\0';
-        int r = judge(&attempt, curl_easy_perform(curl), failure, err);
-        (void)curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
-        if (r == 0) {
-            read_headers(curl, request);
+        int r = try_once(&attempt, body_hash.text, err);
+        if (r == 0)
             return 0;
-        }
         if (store_check_wanted(err) < 0)
             return err->code;
         error_wrap(err, "the object store: %s %s", request->method, request->key ?: "of the bucket");

@@ -13,6 +13,7 @@
 #include "model/spec.h"
 #include "model/wire_error.h"
 #include "pool/pool.h"
+#include "service/metrics.h"
 #include "settings/settings.h"
 #include "store.h"
 #include "subjects.h"
@@ -34,6 +35,7 @@ struct transfer {
     struct watch pending, unwanted;
     atomic_bool cancelled;
     bool finished;
+    int64_t began_at;
     struct error failure;
     Berth__Receipt *receipt;
     Berth__Image *image;
@@ -96,16 +98,32 @@ static int transfer_in_thread(void *arg, struct error *err) {
     return r;
 }
 
+static void observe(const struct transfer *transfer) {
+    const Berth__Transfer *request = transfer->request;
+    const char *kind =
+        protobuf_c_message_descriptor_get_field(&berth__transfer__descriptor, request->work_case)->name;
+    int64_t took = clock_now() - transfer->began_at;
+    int result = transfer->failure.code;
+    metric_add(METRIC_TRANSFERS_OPEN, "", -1);
+    metric_add(METRIC_TRANSFERS, LABELS("kind", kind, "result", RESULT_NAME(result)), 1);
+    metric_observe(METRIC_TRANSFER_TIME, LABELS("kind", kind), took);
+    metric_add(METRIC_UPLOADED, "", transfer->receipt ? (double)transfer->receipt->stored_bytes : 0);
+    if (result < 0 || *request->directory)
+        log_request(result < 0 ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, request->request_id,
+                    "%s %s, after %jd ms: %s", kind, request->directory, (intmax_t)(took / 1000),
+                    result < 0 ? transfer->failure.message : "ok");
+}
+
 static void on_transferred(void *arg, const struct error *err) {
     struct transfer *transfer = arg;
     transfer->finished = true;
     if (err) {
-        log_warning("%s", err->message);
         transfer->failure = *err;
         transfer->failure.code = err->code == -EAGAIN || err->code == ERR_FORBIDDEN ? err->code
                                  : err->code == -ENOSPC                             ? ERR_CAPACITY_UNAVAILABLE
                                                                                     : ERR_OPERATION_FAILED;
     }
+    observe(transfer);
     answer(transfer);
     watch_after(&transfer->unwanted, UNWANTED_MS, on_unwanted, transfer);
 }
@@ -151,6 +169,8 @@ static void dispatch_node(void *ctx, const struct bus_message *message) {
             cancel_uploads(request->upload->image_id);
         transfer = NEW(struct transfer);
         transfer->request = TAKE(request);
+        transfer->began_at = clock_now();
+        metric_add(METRIC_TRANSFERS_OPEN, "", 1);
         HASH_ADD_KEYPTR(hh, transfers, transfer->request->id, strlen(transfer->request->id), transfer);
         workers_run(is_upload                                                     ? outbound
                     : transfer->request->work_case == BERTH__TRANSFER__WORK_FETCH ? inbound

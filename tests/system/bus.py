@@ -78,7 +78,7 @@ class Team:
             inbox_prefix=f"_INBOX.{self.organization}",
             **self.options,
         )
-        self.stream, self.token = self.bus.jetstream(timeout=30), uuid.uuid4().hex
+        self.stream, self.token = self.bus.jetstream(prefix="berth.v1.api", timeout=30), uuid.uuid4().hex
         await self.bus.subscribe(f"berth.v1.reply.{self.organization}.{self.token}", cb=on_reply)
         return self
 

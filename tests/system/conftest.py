@@ -14,6 +14,7 @@ from stack import Stack, read_if_there
 # These take about as long as the rest.
 SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
 SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates", "cluster", "tls"}
+SECOND_LANE |= {"console"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -54,7 +55,7 @@ shared_scratch = pytest.fixture(scratch_directory, name="shared_scratch", scope=
 
 @pytest.fixture(scope="session")
 def shared_stack(shared_scratch):
-    with Stack(shared_scratch / "stack") as stack:
+    with Stack(shared_scratch / "stack", "monitor.listen=127.0.0.1:7790") as stack:
         yield stack
 
 

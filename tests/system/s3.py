@@ -108,6 +108,24 @@ class S3:
         command = ["curl", "--silent", "--fail", "--request", method, *signed, f"http://{self.address}/{BUCKET}{rest}"]
         return subprocess.run(command, capture_output=True, text=True)
 
+    def assume_role(self):
+        """Temporary keys, which work only with their token."""
+        signed = ["--aws-sigv4", "aws:amz:us-east-1:sts", "--user", f"{ACCESS_KEY}:{SECRET_KEY}", "--noproxy", "*"]
+        command = [
+            "curl",
+            "--silent",
+            *signed,
+            "--data",
+            "Action=AssumeRole&Version=2011-06-15",
+            f"http://{self.address}/",
+        ]
+        keys = dict(
+            re.findall(
+                r"<(AccessKeyId|SecretAccessKey|SessionToken)>([^<]+)", subprocess.check_output(command, text=True)
+            )
+        )
+        return {"Token": keys.pop("SessionToken"), **keys}
+
     def snapshot_ids(self):
         listing = self.curl("GET", "?list-type=2&prefix=a%2Fprefix%2Fsnapshots%2F")
         assert listing.returncode == 0

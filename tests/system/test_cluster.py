@@ -258,6 +258,9 @@ def test_a_team_reaches_the_cluster_over_tls_and_nothing_trusts_another_certific
 
     assert asyncio.run(scenario()) == b"over tls\n"
     other, _ = make_certificate(scratch, f"IP:{HOST}", stem="other")
-    with pytest.raises(subprocess.TimeoutExpired) as waited:
-        subprocess.run(cluster.program("scheduler", f"bus.ca={other}"), env=CLEAN_ENV, capture_output=True, timeout=5)
-    assert b"connected to the bus" not in (waited.value.stderr or b"")
+    refused = subprocess.run(
+        cluster.program("scheduler", f"bus.ca={other}"), env=CLEAN_ENV, capture_output=True, timeout=60
+    )
+    assert (refused.returncode, b"SSL" in refused.stderr, b"connected" in refused.stderr) == (78, True, False), (
+        refused.stderr
+    )

@@ -72,7 +72,8 @@ def test_the_openapi_document_has_exactly_the_edge_s_routes(api):
         .replace(" S,", ' "/v1/sandboxes/{}",')
     )
     served = {
-        (method, re.sub(r"\{\w*\}", "{}", path)) for method, path in re.findall(r'\{"([A-Z]+)", "([^"]+)"', table)
+        (method, re.sub(r"\{\w*\}", "{}", path.replace("*", "/{}")))
+        for method, path in re.findall(r'\{"([A-Z]+)", "([^"]+)"', table)
     }
     described = {
         (method.upper(), re.sub(r"\{\w+\}", "{}", path))

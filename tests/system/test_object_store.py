@@ -1,10 +1,14 @@
 """The object store fails, is damaged and is collected; and data keys are withheld."""
 
+import json
 import os
 import signal
+import threading
 import time
 import uuid
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from api import wait_until
@@ -323,3 +327,37 @@ def test_the_node_s_caches_are_bounded_and_the_store_cannot_change(scratch):
         assert [sandbox.sh("cat /dev/shm/note") for sandbox in sandboxes] == ["0\n", "1\n", "2\n"]
         assert stack.admin("down").returncode == 0
         assert "its own directory" in stack.admin("up", "--listen=127.0.0.1:0", "--set=volume.store=s3://bucket").err
+
+
+@pytest.mark.full
+def test_a_role_s_temporary_keys_are_fetched_and_renewed(remote, scratch):
+    asked = []
+
+    class Agent(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.headers["Authorization"])
+            expiration = (datetime.now(UTC) + timedelta(seconds=4)).isoformat()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({**remote.s3.assume_role(), "Expiration": expiration}).encode())
+
+    token = scratch / "token"
+    token.write_text("first\n")
+    with HTTPServer(("127.0.0.1", 0), Agent) as agent:
+        threading.Thread(target=agent.serve_forever, daemon=True).start()
+        settings = [
+            "volume.store=s3://berth/role",
+            remote.s3.settings()[1],
+            f"volume.s3_role_url=http://127.0.0.1:{agent.server_port}/",
+            f"volume.s3_role_token_file={token}",
+            "node.pool_size=0",
+        ]
+        with Stack(scratch / "stack", *settings) as stack:
+            sandbox = busy_sandbox(stack)
+            token.write_text("second")
+            time.sleep(2)
+            sandbox.do("suspend")
+            stack.wipe()
+            assert_whole(sandbox)
+        agent.shutdown()
+    assert (asked[0], asked[-1]) == ("first", "second")

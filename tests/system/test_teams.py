@@ -116,9 +116,9 @@ def test_credentials_speak_only_for_their_team_or_node_until_they_are_revoked(sc
                     "berth.v1.command.org_default",
                     f"berth.v1.event.{team.organization}.x",
                     "$JS.API.STREAM.MSG.GET.BERTH_EVENTS",
-                    f"$JS.API.CONSUMER.MSG.NEXT.{events}",
-                    f"$JS.API.CONSUMER.CREATE.{own}",
-                    f"$JS.API.CONSUMER.CREATE.{own}.berth.v1.event.org_default.*",
+                    f"berth.v1.api.CONSUMER.MSG.NEXT.{events}",
+                    f"berth.v1.api.CONSUMER.CREATE.{own}",
+                    f"berth.v1.api.CONSUMER.CREATE.{own}.berth.v1.event.org_default.*",
                 ],
                 [
                     "berth.v1.event.org_default.*",
@@ -136,9 +136,42 @@ def test_credentials_speak_only_for_their_team_or_node_until_they_are_revoked(sc
                 },
             }
             answer = await team.bus.request(
-                f"$JS.API.CONSUMER.CREATE.{own}.berth.v1.event.{team.organization}.*", json.dumps(wider).encode(), 30
+                f"berth.v1.api.CONSUMER.CREATE.{own}.berth.v1.event.{team.organization}.*",
+                json.dumps(wider).encode(),
+                30,
             )
             assert "did not match" in json.loads(answer.data)["error"]["description"]
+
+            pushing = {
+                **wider["config"],
+                "filter_subject": f"berth.v1.event.{team.organization}.*",
+                "deliver_subject": "elsewhere",
+            }
+            answer = await team.bus.request(
+                f"berth.v1.api.CONSUMER.CREATE.{own}.{pushing['filter_subject']}",
+                json.dumps({**wider, "config": pushing}).encode(),
+                30,
+            )
+            assert "deliver_subject" not in json.loads(answer.data)["config"]
+            await other.ask(create={"resources": {"vcpu": 99}})
+            theirs = await other.stream.pull_subscribe(
+                f"berth.v1.event.{other.organization}.*", f"{other.organization}-other", "BERTH_EVENTS"
+            )
+            mine = await team.stream.pull_subscribe(
+                f"berth.v1.event.{team.organization}.*", f"{team.organization}-team", "BERTH_EVENTS"
+            )
+            await (await mine.fetch(1))[0].ack_sync()
+            for prefix in ["$JS.API", "berth.v1.api"]:
+                for target in [
+                    "STREAM.DELETE.BERTH_EVENTS",
+                    "STREAM.PURGE.BERTH_EVENTS",
+                    f"CONSUMER.DELETE.BERTH_EVENTS.{other.organization}-other",
+                ]:
+                    await team.bus.publish(
+                        f"berth.v1.api.CONSUMER.MSG.NEXT.{own}", b'{"batch":1,"no_wait":true}', f"{prefix}.{target}"
+                    )
+            await asyncio.sleep(1)
+            assert len(await theirs.fetch(1)) == 1, "the server's answer to a team has been obeyed"
 
             assert stack.admin("cluster", "team", "--revoke", team.organization, "team").returncode == 0
             with pytest.raises(nats.errors.Error, match="Authorization"):

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "http/url.h"
+#include "model/env_file.h"
 #include "model/template.h"
 #include "json/json.h"
 
@@ -25,6 +26,32 @@ static void times_stay_in_their_format(void **state) {
     assert_string_equal(clock_format(INT64_C(1700000000000123)).text, "2023-11-14T22:13:20.000123Z");
     assert_string_equal(clock_format(INT64_MAX).text, "9999-12-31T23:59:59.999999Z");
     assert_string_equal(clock_format(INT64_MIN).text, "1970-01-01T00:00:00.000000Z");
+}
+
+static void env_files_read_the_same_however_they_are_saved(void **state) {
+    static const char *const ENDS[] = {"\n", "\r\n", "\r", " \r\n\r\n", "\n# A=comment\n"},
+                             *const QUOTES[] = {"", "\"", "'"};
+    for (int round = 0; round < 2000; round++) {
+        AUTO(strings_done) struct strings wanted = {0};
+        AUTO(strings_done) struct strings read = {0};
+        char file[1024] = "";
+        FORMAT(file, "%s", draw_below(2) ? UTF8_BOM : "");
+        for (size_t line = draw_below(6); line > 0; line--) {
+            const char *quote = QUOTES[draw_below(COUNT(QUOTES))];
+            char value[8] = "";
+            for (size_t at = draw_below(sizeof value); at-- > 0;)
+                value[at] = "a=#$\\ '\""[draw_below(*quote ? 8 : 5)];
+            strings_add(&wanted, "V%zu=%s", line, value);
+            text_format(file + strlen(file), sizeof file - strlen(file), "%sV%zu%s%s%s%s%s",
+                        draw_below(2) ? "export " : "", line, draw_below(2) ? " = " : "=", quote, value,
+                        quote, line > 1 || draw_below(2) ? ENDS[draw_below(COUNT(ENDS))] : "");
+        }
+        assert_int_equal(
+            env_file_parse((struct bytes){(uint8_t *)file, strlen(file)}, &read, &(struct error){0}), 0);
+        assert_int_equal(read.count, wanted.count);
+        for (size_t i = 0; i < read.count; i++)
+            assert_string_equal(read.items[i], wanted.items[i]);
+    }
 }
 
 static void whole_numbers(void **state) {
@@ -139,6 +166,7 @@ int main(void) {
         cmocka_unit_test(durations),
         cmocka_unit_test(redirects_stay_beneath_the_root),
         cmocka_unit_test(times_stay_in_their_format),
+        cmocka_unit_test(env_files_read_the_same_however_they_are_saved),
         cmocka_unit_test(whole_numbers),
         cmocka_unit_test(utf8_agrees_with_jansson),
         cmocka_unit_test(queries_round_trip),

@@ -6,7 +6,8 @@
 #include "subjects.h"
 
 #define JETSTREAM_ACK "$JS.ACK.%s.%s.>"
-#define JETSTREAM_CONSUMER "$JS.API.CONSUMER.%s." STREAM_EVENTS ".%s"
+#define CONSUMER_API ".CONSUMER.%s." STREAM_EVENTS ".%s"
+#define JETSTREAM_CONSUMER SUBJECT_TEAM_API CONSUMER_API
 #define REVOKED_FILE "revoked.json"
 
 enum {
@@ -43,7 +44,8 @@ static void control_rights(const char *service, struct strings *publish, struct 
         strings_add(subscribe, SUBJECT_REPLY, "*", "*");
         strings_add(subscribe, SUBJECT_EVENT, "*", "*");
     } else if (streq(service, "scheduler")) {
-        strings_add_words(publish, "$JS.API.> " SUBJECT_COLLECT);
+        strings_add_words(publish, "$JS.API.> " SUBJECT_OTHER_ACCOUNT "> " SUBJECT_COLLECT);
+        strings_add(subscribe, SUBJECT_TEAM_CONSUMER, "*", "*");
         strings_add(publish, JETSTREAM_ACK, STREAM_COMMANDS, "*");
         strings_add(publish, JETSTREAM_ACK, STREAM_REPORTS, "*");
         strings_add(publish, SUBJECT_ASSIGN, "*");
@@ -108,9 +110,8 @@ static void team_rights(const char *organization, const char *team, struct strin
                         struct strings *subscribe) {
     struct path consumer = path_of("%s-%s", organization, team);
     strings_add(publish, SUBJECT_COMMAND, organization);
-    strings_add(publish, JETSTREAM_CONSUMER "." SUBJECT_EVENT, "CREATE", consumer.text, organization, "*");
+    strings_add(publish, SUBJECT_TEAM_CONSUMER, consumer.text, organization);
     strings_add(publish, JETSTREAM_CONSUMER, "INFO", consumer.text);
-    strings_add(publish, JETSTREAM_CONSUMER, "DELETE", consumer.text);
     strings_add(publish, JETSTREAM_CONSUMER, "MSG.NEXT", consumer.text);
     strings_add(publish, JETSTREAM_ACK, STREAM_EVENTS, consumer.text);
     strings_add(subscribe, SUBJECT_INBOX, organization, ">");
@@ -132,12 +133,12 @@ static json_t *allow(const struct strings *subjects) {
 
 char *bus_user_creds(const struct stack *stack, struct bus_user user, int64_t expires_at) {
     AUTO(rights_done) struct rights rights = {0};
+    bool is_team = skip_prefix(user.kind, "org_");
     if (!user.name)
         control_rights(user.kind, &rights.publish, &rights.subscribe);
     else
-        (skip_prefix(user.kind, "org_") ? team_rights : node_rights)(user.kind, user.name, &rights.publish,
-                                                                     &rights.subscribe);
-    struct nkey account = key_of(stack, NKEY_ACCOUNT, "account"),
+        (is_team ? team_rights : node_rights)(user.kind, user.name, &rights.publish, &rights.subscribe);
+    struct nkey account = key_of(stack, NKEY_ACCOUNT, is_team ? "teams" : "account"),
                 key = key_of(stack, NKEY_USER, name_of(user).text);
     AUTO_FREE char *jwt =
         nats_jwt(&account, &key, name_of(user).text, expires_at,
@@ -170,25 +171,65 @@ int bus_user_revoke(const struct stack *stack, struct bus_user user, struct erro
     return file_replace(IN_STACK(stack, REVOKED_FILE), text, strlen(text), 0600, true, err);
 }
 
+/*
+ * The server answers to any reply subject, past the asker's permissions, and its own API obeys such an
+ * answer. So teams have an account without JetStream, into which only these are let. None of them destroys
+ * anything.
+ */
+static void share_with_teams(const struct nkey *account, json_t *exports, json_t *imports) {
+#define SHARED_API(verb, rest)                                                                               \
+    {PATH("$JS.API" CONSUMER_API, verb, rest), "service", PATH(JETSTREAM_CONSUMER, verb, rest)}
+    const struct {
+        const char *subject, *type, *local;
+    } shared[] = {{PATH(SUBJECT_COMMAND, "*"), "service"},
+                  {PATH(JETSTREAM_ACK, STREAM_EVENTS, "*"), "service"},
+                  {PATH(SUBJECT_TEAM_CONSUMER, "*", "*"), "service"},
+                  SHARED_API("INFO", "*"),
+                  SHARED_API("MSG.NEXT", "*"),
+                  {PATH(SUBJECT_REPLY, "*", "*"), "stream"},
+                  {PATH(SUBJECT_EVENT, "*", "*"), "stream"}};
+    for (size_t i = 0; i < COUNT(shared); i++) {
+        (void)json_array_append_new(
+            exports, json_pack("{ss ss ss*}", "subject", shared[i].subject, "type", shared[i].type,
+                               "response_type", strstr(shared[i].subject, ".NEXT.") ? "Stream" : NULL));
+        (void)json_array_append_new(imports, json_pack("{ss ss ss ss*}", "subject", shared[i].subject, "type",
+                                                       shared[i].type, "account", account->public_text,
+                                                       "local_subject", shared[i].local));
+    }
+}
+
+/* A limit that is left out is zero. */
+static json_t *unlimited(const char *more) {
+    AUTO(strings_done) struct strings names = {0};
+    json_t *limits = json_pack("{sb}", "wildcards", true);
+    strings_add_words(&names, PATH("subs data payload conn %s", more));
+    for (size_t i = 0; i < names.count; i++)
+        (void)json_object_set_new(limits, names.items[i], json_integer(-1));
+    return limits;
+}
+
 int bus_authorization(const struct stack *stack, char **out, struct error *err) {
-    json_t *revoked = NULL;
+    AUTO_JSON json_t *revoked = NULL;
     if (read_revoked(stack, &revoked, err) < 0)
         return err->code;
     struct nkey operator_key = key_of(stack, NKEY_OPERATOR, "operator"),
                 system = key_of(stack, NKEY_ACCOUNT, "system"),
-                account = key_of(stack, NKEY_ACCOUNT, "account");
-    /* A limit that is left out is zero. */
-    json_t *limits = json_object();
-    static const char *const UNLIMITED[] = {"subs",         "data",    "payload", "conn",
-                                            "disk_storage", "streams", "consumer"};
-    for (size_t i = 0; i < COUNT(UNLIMITED); i++)
-        (void)json_object_set_new(limits, UNLIMITED[i], json_integer(-1));
+                account = key_of(stack, NKEY_ACCOUNT, "account"),
+                teams = key_of(stack, NKEY_ACCOUNT, "teams");
+    json_t *exports = json_array(), *imports = json_array();
+    share_with_teams(&account, exports, imports);
     AUTO_FREE char *operator_jwt = nats_jwt(&operator_key, &operator_key, "berth", 0, json_object());
     AUTO_FREE char *system_jwt = nats_jwt(&operator_key, &system, "system", 0, json_object());
-    AUTO_FREE char *account_jwt = nats_jwt(&operator_key, &account, "berth", 0,
-                                           json_pack("{so so}", "limits", limits, "revocations", revoked));
+    AUTO_FREE char *account_jwt =
+        nats_jwt(&operator_key, &account, "berth", 0,
+                 json_pack("{so so sO}", "limits", unlimited("exports disk_storage streams consumer"),
+                           "exports", exports, "revocations", revoked));
+    AUTO_FREE char *teams_jwt = nats_jwt(
+        &operator_key, &teams, "teams", 0,
+        json_pack("{so so sO}", "limits", unlimited("imports"), "imports", imports, "revocations", revoked));
     *out = xasprintf(
-        "operator: \"%s\"\nsystem_account: \"%s\"\nresolver: MEMORY\nresolver_preload { %s: \"%s\", %s: \"%s\" }\n",
-        operator_jwt, system.public_text, system.public_text, system_jwt, account.public_text, account_jwt);
+        "operator: \"%s\"\nsystem_account: \"%s\"\nresolver: MEMORY\nresolver_preload { %s: \"%s\", %s: \"%s\", %s: \"%s\" }\n",
+        operator_jwt, system.public_text, system.public_text, system_jwt, account.public_text, account_jwt,
+        teams.public_text, teams_jwt);
     return 0;
 }

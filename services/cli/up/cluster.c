@@ -47,7 +47,12 @@ static int write_authorization(const struct stack *stack, struct error *err) {
 
 static int init(struct stack *stack, struct error *err) {
     struct sha256 random;
+    const char *preset = getenv("BERTH_CLUSTER_SECRET") ?: "";
     random_fill(&random, sizeof random);
+    if (*preset && hex_decode(preset, &random, sizeof random) != sizeof random)
+        return error_set(
+            err, -EINVAL,
+            "$BERTH_CLUSTER_SECRET must be 64 lower-case hex digits, as from `openssl rand -hex 32`");
     if (access(IN_STACK(stack, "stack.json"), F_OK) == 0)
         return error_set(err, -EEXIST, "%s holds a stack; name another directory with --dir",
                          stack->dir.text);
@@ -59,7 +64,14 @@ static int init(struct stack *stack, struct error *err) {
                 err) < 0)
             return err->code;
     }
-    if (load(stack, err) < 0 || write_authorization(stack, err) < 0 ||
+    if (load(stack, err) < 0)
+        return err->code;
+    if (*preset && !streq(preset, stack->secret.text))
+        return error_set(
+            err, -EEXIST,
+            "%s has another secret than $BERTH_CLUSTER_SECRET, and what is stored needs that one",
+            stack->dir.text);
+    if (write_authorization(stack, err) < 0 ||
         write_secret(IN_STACK(stack, "master.key"),
                      xstrdup(sha256_to_hex(stack_derive(stack, "master key", "1")).text), err) < 0)
         return err->code;

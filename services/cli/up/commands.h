@@ -3,8 +3,8 @@
 
 #include "cli.h"
 
-extern const struct command command_up, command_down, command_status, command_env, command_doctor,
-    command_cluster;
+extern const struct command command_up, command_down, command_logs, command_status, command_env,
+    command_doctor, command_cluster;
 
 /* clang-format off */
 #define OPTION_DIR {"dir", 0, "DIR", "The stack's directory ($BERTH_DIR, or /var/lib/berth)"}

@@ -60,8 +60,10 @@ int nats_configure(const struct stack *stack, struct error *err) {
     AUTO_FREE char *authorization = NULL;
     if (bus_authorization(stack, &authorization, err) < 0)
         return err->code;
-    AUTO_FREE char *text = xasprintf("listen: \"127.0.0.1:%jd\"\njetstream { max_memory_store: 0 }\n%s",
-                                     (intmax_t)stack->nats_port, authorization);
+    /* With the directory on its command line, it would refuse to reload this. */
+    AUTO_FREE char *text =
+        xasprintf("listen: \"127.0.0.1:%jd\"\njetstream { store_dir: \"../nats\", max_memory_store: 0 }\n%s",
+                  (intmax_t)stack->nats_port, authorization);
     return stack_own_file(IN_STACK(stack, "run/nats.conf"), text, stack_uid(stack, USER_NATS), err);
 }
 
@@ -72,11 +74,10 @@ int nats_prepare(struct stack *stack, struct launch *server, struct error *err) 
         stack_own_directory(IN_STACK(stack, "nats"), server->uid, 0700, err) < 0)
         return err->code;
     strings_add(&server->argv, "%s", program);
-    strings_add_words(&server->argv, "--config nats.conf --store_dir");
-    strings_add(&server->argv, "%s", IN_STACK(stack, "nats"));
+    strings_add_words(&server->argv, "--config nats.conf");
     /* Bulk streams make it collect garbage all the time, on every core that it may use: the guests' cores. */
     strings_add(&server->env, "GOMAXPROCS=%ld", (sysconf(_SC_NPROCESSORS_ONLN) + 3) / 4);
-    strings_add(&server->env, "GOGC=150");
+    strings_add_words(&server->env, "GOGC=150 TZ=UTC");
     return nats_configure(stack, err);
 }
 

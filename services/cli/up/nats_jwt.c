@@ -3,7 +3,6 @@
 #include <openssl/evp.h>
 
 #include "base/clock.h"
-#include "base/id.h"
 #include "base/text.h"
 
 DEFINE_CLEANUP(EVP_PKEY, EVP_PKEY_free)
@@ -62,9 +61,11 @@ char *nats_jwt(const struct nkey *issuer, const struct nkey *subject, const char
                        : subject->kind == NKEY_ACCOUNT ? "account"
                                                        : "operator";
     (void)json_object_update_new(claims, json_pack("{ss si}", "type", type, "version", 2));
+    /* The operator's is the same each time, or the server would refuse to reload its settings. */
+    json_int_t issued_at = subject->kind == NKEY_OPERATOR ? 1 : clock_now() / 1000000;
     AUTO_JSON json_t *payload =
-        json_pack("{ss sI ss ss ss so}", "jti", id_new("").text, "iat", (json_int_t)(clock_now() / 1000000),
-                  "iss", issuer->public_text, "sub", subject->public_text, "name", name, "nats", claims);
+        json_pack("{ss sI ss ss ss so}", "jti", subject->public_text, "iat", issued_at, "iss",
+                  issuer->public_text, "sub", subject->public_text, "name", name, "nats", claims);
     if (expires_at)
         (void)json_object_set_new(payload, "exp", json_integer(expires_at / 1000000));
     AUTO_FREE char *payload_text = json_line(payload);

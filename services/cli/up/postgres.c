@@ -78,7 +78,7 @@ int postgres_prepare(const struct stack *stack, struct launch *server, struct er
     strings_add_words(
         &server->argv,
         "--listen_addresses= --port=5432 --unix_socket_directories=../run/postgres "
-        "--dynamic_shared_memory_type=mmap --shared_buffers=32MB --jit=off "
+        "--dynamic_shared_memory_type=mmap --shared_buffers=32MB --jit=off --log_timezone=UTC "
         "--max_wal_size=256MB --log_checkpoints=off --max_wal_senders=0 --max_worker_processes=0 "
         "--max_parallel_workers=0 --max_logical_replication_workers=0");
     return 0;

@@ -122,7 +122,10 @@ static int make_pool(struct stack *stack, struct error *err) {
 }
 
 int storage_open(struct stack *stack, struct error *err) {
-    if (dir_make(IN_STACK(stack, "pool"), 0755, err) < 0 || (!*stack->pool && make_pool(stack, err) < 0) ||
+    /* A backup leaves the pool out. */
+    bool is_missing = !*stack->pool || (streq(stack->pool, "btrfs") &&
+                                        access(IN_STACK(stack, "pool.img"), F_OK) < 0 && errno == ENOENT);
+    if (dir_make(IN_STACK(stack, "pool"), 0755, err) < 0 || (is_missing && make_pool(stack, err) < 0) ||
         (streq(stack->pool, "btrfs") && mount_pool(stack, err) < 0))
         return err->code;
     uid_t node = stack_uid(stack, USER_NODE), volume = stack_uid(stack, USER_VOLUME);

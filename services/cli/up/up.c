@@ -6,6 +6,7 @@
 #include "checks.h"
 #include "commands.h"
 #include "model/spec.h"
+#include "service/service.h"
 #include "services.h"
 #include "settings/settings.h"
 #include "storage.h"
@@ -81,6 +82,7 @@ static int before_stage(const struct supervision *supervision, int stage, struct
 
 static void on_ready(const struct supervision *supervision) {
     cli_note("Berth is ready at %s%s", supervision->url, ready_fd < 0 ? "; Ctrl-C stops it" : "");
+    service_notify("READY", "1");
     if (ready_fd < 0)
         return;
     /* Whoever reads the output of `berth up` is waiting for its end. */

@@ -11,8 +11,11 @@ enum log_level {
 };
 
 /* `program` must outlive the process. `level` is a level's name in lower case. */
-void log_setup(const char *program, const char *level);
-void log_at(enum log_level level, const char *format, ...) PRINTF(2, 3);
+void log_setup(const char *program, const char *level, bool json);
+/* `request_id` is that of the API call or bus command which the message is about; it may be empty. */
+void log_request(enum log_level level, const char *request_id, const char *format, ...) PRINTF(3, 4);
+
+#define log_at(level, ...) log_request(level, "", __VA_ARGS__)
 
 #define log_debug(...) log_at(LOG_LEVEL_DEBUG, __VA_ARGS__)
 #define log_info(...) log_at(LOG_LEVEL_INFO, __VA_ARGS__)

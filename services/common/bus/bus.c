@@ -86,10 +86,8 @@ static size_t weight(natsMsg *message) {
     return natsMsg_GetDataLength(message) + MESSAGE_OVERHEAD;
 }
 
-/*
- * A client can have JetStream deliver its own events to any subject, past its permissions. They keep the
- * subject that they were published on, which gives them away.
- */
+/* JetStream delivers to whatever subject it is told. Its messages keep the subject that they were published
+ * on. */
 static bool matches(const char *filter, const char *subject) {
     for (; *filter; filter++) {
         if (*filter == '*')
@@ -220,8 +218,8 @@ static void on_reply(void *ctx, const struct bus_message *message) {
     request_end(request, message->data ? message : NULL);
 }
 
-static void request_bytes(const char *subject, struct bytes payload, int64_t timeout_ms, bus_reply_fn *fn,
-                          void *ctx) {
+void bus_request_bytes(const char *subject, struct bytes payload, int64_t timeout_ms, bus_reply_fn *fn,
+                       void *ctx) {
     struct request *request = NEW(struct request);
     *request = (struct request){.failure = "no answer came over the bus", .fn = fn, .ctx = ctx};
     random_fill(&request->serial, sizeof request->serial);
@@ -238,7 +236,7 @@ static void request_bytes(const char *subject, struct bytes payload, int64_t tim
 void bus_request(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms, bus_reply_fn *fn,
                  void *ctx) {
     AUTO_BYTES struct bytes payload = pb_pack(message);
-    request_bytes(subject, payload, timeout_ms, fn, ctx);
+    bus_request_bytes(subject, payload, timeout_ms, fn, ctx);
 }
 
 int bus_request_now(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms,
@@ -272,8 +270,8 @@ static void on_stored(void *arg, const struct bus_message *reply, const struct e
 
 void bus_store(const char *subject, struct bytes payload, done_fn *done, void *ctx) {
     if (done)
-        request_bytes(subject, payload, STORE_TIMEOUT_MS, on_stored,
-                      xmemdup(&(struct store){done, ctx}, sizeof(struct store)));
+        bus_request_bytes(subject, payload, STORE_TIMEOUT_MS, on_stored,
+                          xmemdup(&(struct store){done, ctx}, sizeof(struct store)));
     else
         (void)publish(subject, NULL, payload);
 }

@@ -48,6 +48,8 @@ bool bus_publish(const char *subject, const char *reply, const ProtobufCMessage 
 typedef void bus_reply_fn(void *ctx, const struct bus_message *reply, const struct error *err);
 void bus_request(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms, bus_reply_fn *fn,
                  void *ctx);
+void bus_request_bytes(const char *subject, struct bytes payload, int64_t timeout_ms, bus_reply_fn *fn,
+                       void *ctx);
 
 /* Publishes to JetStream; `done`, which may be NULL, says whether a stream took it. */
 void bus_store(const char *subject, struct bytes payload, done_fn *done, void *ctx);

@@ -148,6 +148,14 @@ void db_transact(db_work_fn *work, done_fn *done, void *ctx) {
     submit((struct job){work, done, ctx, true});
 }
 
+static void do_nothing(struct db *db, void *ctx) {
+    db_exec(db, "SELECT 1");
+}
+
+void db_probe(struct evbuffer *unused, done_fn *done, void *ctx) {
+    db_run(do_nothing, done, ctx);
+}
+
 static struct job patient;
 static done_fn on_patient_done;
 

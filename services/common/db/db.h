@@ -27,6 +27,8 @@ int db_transact_now(db_work_fn *work, void *ctx, struct error *err);
 
 /* No work waits or runs. */
 bool db_is_quiet(void);
+/* A probe_fn of service/monitor.h: whether the database answers. */
+void db_probe(struct evbuffer *unused, done_fn *done, void *ctx);
 
 /* Fails the work, unless it has failed already. */
 void db_fail(struct db *db, const struct error *err);

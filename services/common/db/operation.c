@@ -16,6 +16,7 @@ Berth__Operation *operation_from_row(struct row row) {
     operation.sandbox_id = row_text(row, "sandbox_id");
     operation.snapshot_id = row_text(row, "snapshot_id");
     operation.cause = row_text(row, "cause");
+    operation.request_id = row_text(row, "request_id");
     operation.error = row_is_null(row, "error_code") ? NULL : &error;
     operation.result_json = row_text(row, "result");
     operation.created_at = row_int(row, "created_at");

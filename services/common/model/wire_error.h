@@ -21,6 +21,8 @@
 #define ERR_SERVICE_UNAVAILABLE (-EAGAIN)
 #define ERR_INTERNAL (-EIO)
 
+/* "ok", or the name of that result's code. */
+#define RESULT_NAME(result) ((result) < 0 ? CODE_NAME(wire_code(result)) : "ok")
 #define CODE_NAME(code) (pb_enum_name(&berth__code__descriptor, code).text)
 
 /* Any errno that is not listed above is CODE_INTERNAL. */

@@ -12,7 +12,13 @@
 #include "host/filter.h"
 #include "settings/settings.h"
 
-static void notify(const char *key, const char *value) {
+static enum service_phase phase;
+
+enum service_phase service_phase(void) {
+    return phase;
+}
+
+void service_notify(const char *key, const char *value) {
     const char *path = getenv("NOTIFY_SOCKET");
     struct error ignored;
     AUTO_CLOSE int fd = path ? sock_connect(path, SOCK_DGRAM, &ignored) : -1;
@@ -22,12 +28,11 @@ static void notify(const char *key, const char *value) {
 }
 
 void service_ready(void) {
-    static bool told;
-    if (told)
+    if (phase != SERVICE_STARTING)
         return;
-    told = true;
+    phase = SERVICE_READY;
     log_info("ready");
-    notify("READY", "1");
+    service_notify("READY", "1");
 }
 
 void service_progress(const char *format, ...) {
@@ -37,12 +42,12 @@ void service_progress(const char *format, ...) {
     (void)vsnprintf(text, sizeof text, format, args);
     va_end(args);
     log_info("%s", text);
-    notify("STATUS", text);
+    service_notify("STATUS", text);
 }
 
 void service_trouble(const struct error *err) {
     log_error("%s", err->message);
-    notify("ERROR", err->message);
+    service_notify("ERROR", err->message);
 }
 
 void service_give_up(const struct error *err) {
@@ -55,6 +60,16 @@ static int usage(const struct service *service, FILE *to) {
     for (const struct service_verb *verb = service->verbs; verb && verb->name; verb++)
         (void)fprintf(to, "       berth-%s %s %s\n", service->name, verb->name, verb->usage);
     return to == stdout ? 0 : 2;
+}
+
+/* getopt has named it. */
+static int refuse_option(const struct service *service, const struct option *options, const char *word) {
+    AUTO_FREE char *name = xmemdup(word + strspn(word, "-"), strcspn(word + strspn(word, "-"), "="));
+    const struct option *nearest = options;
+    for (; options->name; options++)
+        nearest = text_distance(name, options->name) < text_distance(name, nearest->name) ? options : nearest;
+    (void)fprintf(stderr, "the nearest is --%s\n", nearest->name);
+    return usage(service, stderr);
 }
 
 static int run_verb(const struct service *service, int count, char **words) {
@@ -86,9 +101,8 @@ static int confine(const struct service *service, bool for_verb, struct error *e
 }
 
 static void on_stop_signal(void *arg) {
-    static bool draining;
     const struct service *service = arg;
-    if (service->drain && !TAKE_AS(draining, true))
+    if (service->drain && TAKE_AS(phase, SERVICE_STOPPING) != SERVICE_STOPPING)
         service->drain(NULL);
     else
         loop_stop();
@@ -107,13 +121,13 @@ int service_main(const struct service *service, int argc, char **argv) {
         else if (option == 's')
             strings_add(&overrides, "%s", optarg);
         else
-            return usage(service, option == 'h' ? stdout : stderr);
+            return option == 'h' ? usage(service, stdout) : refuse_option(service, OPTIONS, argv[optind - 1]);
     }
 
     struct error err;
     if (settings_load(file, &overrides, &err) < 0)
         service_give_up(&err);
-    log_setup(service->name, setting_text("log.level"));
+    log_setup(service->name, setting_text("log.level"), streq(setting_text("log.format"), "json"));
     (void)signal(SIGPIPE, SIG_IGN);
     allocator_tune();
     struct rlimit files;

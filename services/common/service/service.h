@@ -30,7 +30,15 @@ struct service {
 /* Takes --config FILE and --set KEY=VALUE. Returns the exit status. */
 int service_main(const struct service *service, int argc, char **argv);
 
+enum service_phase {
+    SERVICE_STARTING,
+    SERVICE_READY,
+    SERVICE_STOPPING
+};
+enum service_phase service_phase(void);
+
 /* Tell the supervisor, `berth up` or systemd, through $NOTIFY_SOCKET. */
+void service_notify(const char *key, const char *value);
 void service_ready(void);
 void service_progress(const char *format, ...) PRINTF(1, 2);
 /* A fault that keeps the service from becoming ready. It is logged too. */

@@ -8,7 +8,8 @@
 #define DEFAULT_FILE "/etc/berth/berth.ini"
 enum {
     FILE_MAX = 256 * 1024,
-    LINE_LENGTH_MAX = 8192
+    LINE_LENGTH_MAX = 8192,
+    TYPO_EDITS_MAX = 2
 };
 
 enum type {
@@ -158,17 +159,40 @@ char *setting_as_variable(const char *key, const char *value) {
     return variable;
 }
 
+static char *variable_of(const char *key) {
+    char *name = setting_as_variable(key, "");
+    name[strlen(name) - 1] = '\0';
+    return name;
+}
+
+/* Other variables begin with BERTH_ too, so only one that is nearly a setting's is taken for a mistake. */
+static int refuse_mistyped_variables(struct error *err) {
+    for (char **at = environ; *at; at++) {
+        if (!skip_prefix(*at, "BERTH_"))
+            continue;
+        AUTO_FREE char *given = xmemdup(*at, strcspn(*at, "="));
+        AUTO_FREE char *nearest = NULL;
+        for (size_t i = 0; i < COUNT(settings); i++) {
+            AUTO_FREE char *name = variable_of(settings[i].key);
+            if (!nearest || text_distance(given, name) < text_distance(given, nearest))
+                free(TAKE_AS(nearest, xstrdup(name)));
+        }
+        if (!streq(given, nearest) && text_distance(given, nearest) <= TYPO_EDITS_MAX)
+            return error_set(err, -EINVAL, "there is no setting $%s; the nearest is $%s", given, nearest);
+    }
+    return 0;
+}
+
 int settings_load(const char *file, const struct strings *overrides, struct error *err) {
     file = file ?: getenv("BERTH_CONFIG") ?: access(DEFAULT_FILE, F_OK) == 0 ? DEFAULT_FILE : "";
-    if (*file && load_file(file, err) < 0)
+    if ((*file && load_file(file, err) < 0) || refuse_mistyped_variables(err) < 0)
         return err->code;
 
     for (size_t i = 0; i < COUNT(settings); i++) {
         const char *fallback = settings[i].fallback;
         if (settings[i].type == CHOICE)
             FORMAT(choice_defaults[i], "%.*s", (int)strcspn(fallback, "|"), fallback);
-        AUTO_FREE char *name = setting_as_variable(settings[i].key, "");
-        name[strlen(name) - 1] = '\0';
+        AUTO_FREE char *name = variable_of(settings[i].key);
         const char *value = getenv(name);
         if (value && settings_set(settings[i].key, value, err) < 0)
             return error_wrap(err, "$%s", name);
