@@ -110,6 +110,7 @@ class Floor:
 @contextmanager
 def running(*settings: str) -> Iterator[tuple[Stack, Floor]]:
     parent = Path(tempfile.mkdtemp(prefix="berth-load-", dir="/var/tmp"))
+    parent.chmod(0o755)
     directory = parent / "stack"
     try:
         options = [f"--set={setting}" for setting in ["node.demand_window_s=0", *settings]]

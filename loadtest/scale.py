@@ -19,6 +19,12 @@ POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"))
 
 
 def _start_nodes(stack: Stack, undo: ExitStack, numbers: range) -> None:
+    def start(command: list[str]) -> "subprocess.Popen[bytes]":
+        process = undo.enter_context(subprocess.Popen(command))
+        undo.callback(process.kill)
+        return process
+
+    nodes = []
     for number in numbers:
         name = f"simulated-{number}"
         grant = subprocess.check_output([BERTH, "cluster", "node", "--dir", stack.directory, name], text=True).strip()
@@ -33,12 +39,14 @@ def _start_nodes(stack: Stack, undo: ExitStack, numbers: range) -> None:
             "--set=log.level=error",
             *(f"--set={one}" for one in settings),
         ]
-        undo.callback(undo.enter_context(subprocess.Popen(command)).kill)
+        nodes.append((command, start(command)))
     stack.connection = stack.connect()
     deadline = time.monotonic() + 120
     while len(stack.call("GET", "/v1/nodes?limit=1000")["data"]) <= numbers.stop:
         if time.monotonic() > deadline:
             raise RuntimeError("the simulated nodes have not registered")
+        # As a supervisor would: NATS now and then refuses a good client.
+        nodes = [(command, process if process.poll() is None else start(command)) for command, process in nodes]
         time.sleep(0.5)
 
 

@@ -9,6 +9,7 @@
 #include "bus/bus.h"
 #include "crypto/crypto.h"
 #include "model/lifecycle.h"
+#include "model/platform.h"
 #include "model/pulse.h"
 #include "node.pb-c.h"
 #include "service/service.h"
@@ -112,7 +113,8 @@ static void beat(void *ctx) {
         (uint64_t)((double)heartbeat.memory_mib * setting_number("node.memory_overcommit"));
     heartbeat.max_sandboxes = setting_int("node.max_sandboxes");
     heartbeat.vmm = "qemu";
-    heartbeat.platform = "simulated";
+    __auto_type platform = platform_describe(&(struct platform){"qemu", .major = 1});
+    heartbeat.platform = platform.text;
     heartbeat.public_key = pb_bytes(key.public_key, SEAL_KEY_SIZE);
     bus_request(SUBJECT(SUBJECT_HEARTBEAT, node_id), &heartbeat.base, PULSE_MS, on_answer, NULL);
 }

@@ -12,8 +12,9 @@ enum {
 };
 
 struct letter {
-    /* 0 until it has a row. */
+    /* A new one has no id until its transaction has ended; `row` then has it. */
     int64_t id;
+    PGresult *row;
     struct subject subject;
     struct bytes payload;
     /* Of an event. */
@@ -67,13 +68,12 @@ static void write_letters(struct txn *txn, bool will_send) {
     DL_FOREACH (txn->letters, letter) {
         if (letter->id)
             continue;
-        AUTO_ROWS PGresult *rows = db_query(
-            txn->db,
+        db_query_later(
+            txn->db, &letter->row,
             "INSERT INTO outbox (subject, payload, sent_at) VALUES ($1, $2, CASE WHEN $5 THEN now() ELSE '-infinity' END)"
             " RETURNING id, CASE WHEN $3 <> '' THEN event_add($3, $4, $2) END",
             DB_TEXT(letter->subject.text), DB_BYTES(letter->payload.data, letter->payload.size),
             DB_TEXT(letter->project_id.text), DB_TEXT(letter->sandbox_id.text), DB_BOOL(will_send));
-        letter->id = row_int(FIRST_ROW(rows), "id");
     }
 }
 
@@ -94,7 +94,8 @@ void outbox_retry(struct txn *txn) {
 
 static void delete_rows(struct db *db, void *ids) {
     /* Losing this commit would only repeat the messages. */
-    db_script(db, "SET LOCAL synchronous_commit = off");
+    db_batch(db);
+    db_exec(db, "SET LOCAL synchronous_commit = off");
     db_exec(db, "DELETE FROM outbox WHERE id = ANY ($1::bigint[])", DB_TEXT(ids));
 }
 
@@ -123,6 +124,7 @@ static void on_stored(void *arg, const struct error *err) {
 static void work_in_transaction(struct db *db, void *arg) {
     struct job *job = arg;
     job->txn.db = db;
+    db_batch(db);
     job->work(&job->txn, job->ctx);
     write_letters(&job->txn, job->done);
 }
@@ -138,6 +140,8 @@ static void wind_up(struct txn *txn, bool sends) {
     DL_FOREACH_SAFE (txn->letters, letter, next) {
         AUTO_BYTES struct bytes payload = letter->payload;
         AUTO_PB Berth__Operation *ended = letter->ended;
+        AUTO_ROWS PGresult *row = letter->row;
+        letter->id = letter->id ?: row_int(FIRST_ROW(row), "id");
         if (sends && ended)
             observe_end(ended);
         if (sends)

@@ -324,6 +324,16 @@ static char *images_json(Berth__Image *const *images, size_t count) {
  */
 void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth__Image *const *images,
                           size_t count) {
+    /* Most sandboxes have none, and the statement below costs much even to start. */
+    AUTO_ROWS PGresult *known =
+        count
+            ? NULL
+            : db_query(
+                  txn->db,
+                  "SELECT FROM snapshots WHERE sandbox_id = $1 AND state <> 'pending' AND manifest_sha256 IS NULL LIMIT 1",
+                  DB_TEXT(sandbox->id.text));
+    if (!count && !row_exists(FIRST_ROW(known)))
+        return;
     AUTO_FREE char *listed = images_json(images, count);
     AUTO_ROWS PGresult *unwanted = db_query(
         txn->db,

@@ -38,6 +38,10 @@ class Server:
                 **{"env": CLEAN_ENV, **self.options},
             )
 
+    def lives(self):
+        assert self.process.poll() is None, read_if_there(self.log)[-3000:]
+        return True
+
     def stop(self, number=signal.SIGKILL):
         if self.process and self.process.poll() is None:
             self.process.send_signal(number)
@@ -261,7 +265,7 @@ class Cluster:
             server = self.servers[name]
 
             def is_ready(server=server):
-                assert server.process.poll() is None, read_if_there(server.log)
+                server.lives()
                 return read_if_there(server.log).rstrip().rpartition("stopping")[2].count(": ready") > 0
 
             wait_until(is_ready, f"{name} is ready", 120)

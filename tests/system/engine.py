@@ -36,7 +36,10 @@ class Engine:
         )
         self.server.start()
         try:
-            wait_until(lambda: self.run("docker", "info", check=False).returncode == 0, "the engine answers")
+            wait_until(
+                lambda: self.server.lives() and self.run("docker", "info", check=False).returncode == 0,
+                "the engine answers",
+            )
         except BaseException as failure:
             failure.add_note(read_if_there(self.server.log))
             self.__exit__()

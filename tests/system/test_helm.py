@@ -82,7 +82,7 @@ def kubernetes(folder):
             f"--tls-private-key-file={cluster.key}",
             f"--token-auth-file={folder}/tokens",
             "--service-account-issuer=https://example.com",
-            f"--service-account-key-file={cluster.key}",
+            f"--service-account-key-file={cluster.roots}",
             f"--service-account-signing-key-file={cluster.key}",
             "--service-cluster-ip-range=198.51.100.0/24",
             "--allow-privileged",
@@ -91,7 +91,9 @@ def kubernetes(folder):
     try:
         for server in servers:
             server.start()
-        wait_until(lambda: cluster.request("/readyz") == "ok", "the API server is ready", 180)
+        wait_until(
+            lambda: all(map(Server.lives, servers)) and cluster.request("/readyz") == "ok", "the API server is ready"
+        )
         yield cluster
     finally:
         for server in servers:

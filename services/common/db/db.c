@@ -7,6 +7,8 @@
 enum {
     STATEMENTS_MAX = 256,
     PARAMS_MAX = 32,
+    NAME_SIZE = 24,
+    PENDING_MAX = 64,
     WAITING_MAX = 8192,
     RETRY_MS = 200
 };
@@ -15,6 +17,10 @@ struct db {
     PGconn *connection;
     const char *prepared[STATEMENTS_MAX];
     size_t prepared_count;
+    /* Where the results go of the statements in libpq's pipeline. */
+    PGresult **pending[PENDING_MAX];
+    size_t pending_count;
+    bool batches;
     struct error err;
 };
 
@@ -65,51 +71,102 @@ static void connect_if_needed(struct db *db, const char *options) {
         (void)check(db, NULL);
 }
 
+static void settle(struct db *db) {
+    size_t count = TAKE_AS(db->pending_count, 0);
+    if (!count)
+        return;
+    (void)PQpipelineSync(db->connection);
+    for (size_t i = 0; i < count; i++) {
+        AUTO_ROWS PGresult *result = PQgetResult(db->connection);
+        /* Those after a failure were passed over. */
+        if (db->err.code == 0 && (result = check(db, TAKE(result))) && db->pending[i])
+            *db->pending[i] = TAKE(result);
+        PQclear(PQgetResult(db->connection));
+    }
+    PQclear(PQgetResult(db->connection));
+    if (!PQexitPipelineMode(db->connection)) {
+        db_fail(db, &(struct error){-EAGAIN, "database: the connection has broken"});
+        PQfinish(TAKE(db->connection));
+    }
+}
+
 void db_script(struct db *db, const char *sql) {
+    settle(db);
     if (db->err.code == 0)
         PQclear(check(db, PQexec(db->connection, sql)));
 }
 
-PGresult *db_query_list(struct db *db, const char *sql, const struct db_param *params, size_t count) {
-    assert(count <= PARAMS_MAX);
+static void prepare(struct db *db, const char *sql, char name[NAME_SIZE]) {
     size_t index = 0;
     while (index < db->prepared_count && db->prepared[index] != sql)
         index++;
     assert(index < STATEMENTS_MAX);
-    char name[24];
-    FORMAT(name, "s%zu", index);
-    if (db->err.code == 0 && index == db->prepared_count) {
-        AUTO_ROWS PGresult *prepared = check(db, PQprepare(db->connection, name, sql, 0, NULL));
-        if (prepared)
-            db->prepared[db->prepared_count++] = sql;
-    }
-    if (db->err.code < 0)
-        return NULL;
+    text_format(name, NAME_SIZE, "s%zu", index);
+    if (index < db->prepared_count)
+        return;
+    settle(db);
+    AUTO_ROWS PGresult *prepared =
+        db->err.code == 0 ? check(db, PQprepare(db->connection, name, sql, 0, NULL)) : NULL;
+    if (prepared)
+        db->prepared[db->prepared_count++] = sql;
+}
 
-    char numbers[PARAMS_MAX][24];
+static void enqueue(struct db *db, PGresult **result, const char *sql, const struct db_param *params,
+                    size_t count) {
+    assert(count <= PARAMS_MAX);
+    char name[NAME_SIZE], numbers[PARAMS_MAX][24];
+    if (db->pending_count == PENDING_MAX)
+        settle(db);
+    prepare(db, sql, name);
+    if (db->err.code < 0)
+        return;
     const char *values[PARAMS_MAX];
     int sizes[PARAMS_MAX], binary[PARAMS_MAX];
     for (size_t i = 0; i < count; i++) {
-        FORMAT(numbers[i], "%jd", (intmax_t)params[i].number);
+        if (params[i].is_number)
+            FORMAT(numbers[i], "%jd", (intmax_t)params[i].number);
         values[i] = params[i].is_number ? numbers[i] : params[i].data;
         sizes[i] = (int)params[i].size;
         binary[i] = params[i].is_binary;
     }
-    return check(db, PQexecPrepared(db->connection, name, (int)count, values, sizes, binary, 0));
+    db->pending[db->pending_count++] = result;
+    if (!PQenterPipelineMode(db->connection) ||
+        !PQsendQueryPrepared(db->connection, name, (int)count, values, sizes, binary, 0))
+        (void)check(db, NULL);
+}
+
+void db_batch(struct db *db) {
+    db->batches = true;
+}
+
+void db_query_later_list(struct db *db, PGresult **result, const char *sql, const struct db_param *params,
+                         size_t count) {
+    enqueue(db, result, sql, params, count);
+    if (!db->batches)
+        settle(db);
+}
+
+PGresult *db_query_list(struct db *db, const char *sql, const struct db_param *params, size_t count) {
+    PGresult *result = NULL;
+    enqueue(db, &result, sql, params, count);
+    settle(db);
+    return result;
 }
 
 static int perform(struct db *db, const struct job *job, const char *options, struct error *err) {
     db->err.code = 0;
+    db->batches = false;
     connect_if_needed(db, options);
     if (job->transaction)
-        db_script(db, "BEGIN");
+        enqueue(db, NULL, "BEGIN", NULL, 0);
     if (db->err.code == 0)
         job->work(db, job->ctx);
     if (job->transaction)
-        db_script(db, "COMMIT");
+        enqueue(db, NULL, "COMMIT", NULL, 0);
+    settle(db);
     if (db->err.code == 0)
         return 0;
-    if (PQtransactionStatus(db->connection) != PQTRANS_IDLE)
+    if (db->connection && PQtransactionStatus(db->connection) != PQTRANS_IDLE)
         PQclear(PQexec(db->connection, "ROLLBACK"));
     *err = db->err;
     return err->code;
@@ -117,7 +174,8 @@ static int perform(struct db *db, const struct job *job, const char *options, st
 
 static int work_in_thread(void *job, struct error *err) {
     static _Thread_local struct db db;
-    return perform(&db, job, "-c statement_timeout=10s -c idle_in_transaction_session_timeout=10s", err);
+    /* A plan is kept, and one that was made while a table was small would go on reading all of it. */
+    return perform(&db, job, "-c statement_timeout=10s -c idle_in_transaction_session_timeout=10s -c enable_seqscan=off -c jit=off", err);
 }
 
 static size_t open_jobs;

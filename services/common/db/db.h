@@ -45,11 +45,22 @@ struct db_param {
 #define DB_BYTES(bytes, count) ((struct db_param){.data = (bytes), .size = (count), .is_binary = true})
 
 /* `sql` must be a literal: it is prepared once per connection, and known by its address. */
-#define db_query(db, sql, ...)                                                                               \
-    db_query_list(db, "" sql, (struct db_param[]){{0}, __VA_ARGS__} + 1,                                     \
-                  COUNT(((struct db_param[]){{0}, __VA_ARGS__})) - 1)
-#define db_exec(...) PQclear(db_query(__VA_ARGS__))
+#define DB_PARAMS(...)                                                                                       \
+    (struct db_param[]){{0}, __VA_ARGS__} + 1, COUNT(((struct db_param[]){{0}, __VA_ARGS__})) - 1
+#define db_query(db, sql, ...) db_query_list(db, "" sql, DB_PARAMS(__VA_ARGS__))
 PGresult *db_query_list(struct db *db, const char *sql, const struct db_param *params, size_t count);
+/* These may be put off until the next query or the commit: see db_batch(). *result is set by then, unless the
+ * work fails. */
+#define db_query_later(db, result, sql, ...) db_query_later_list(db, result, "" sql, DB_PARAMS(__VA_ARGS__))
+#define db_exec(db, ...) db_query_later(db, NULL, __VA_ARGS__)
+void db_query_later_list(struct db *db, PGresult **result, const char *sql, const struct db_param *params,
+                         size_t count);
+/*
+ * For the rest of this transaction, statements whose result is not awaited travel with the next one that is,
+ * which saves a round trip each. They still run in order. Not for work that takes a lock in order to do
+ * something outside the database.
+ */
+void db_batch(struct db *db);
 /* Any number of statements, with no parameters. */
 void db_script(struct db *db, const char *sql);
 
