@@ -157,10 +157,10 @@ void execs_review(struct txn *txn, struct sandbox *sandbox) {
 bool execs_chase_one(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "SELECT " SANDBOX_COLUMNS " FROM sandboxes JOIN (SELECT sandbox_id FROM operations WHERE" STARTED
-        " AND " UNANSWERED
-        ") o ON id = sandbox_id WHERE execs > 0 AND (NOT reserved OR node_id IN (SELECT id FROM nodes WHERE NOT " NODE_IS_SILENT
-        ")) LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
+        "SELECT s.* FROM (SELECT sandbox_id FROM operations WHERE" STARTED " AND " UNANSWERED
+        ") o, " LOCK_ITS_SANDBOX(
+            "execs > 0 AND (NOT reserved OR EXISTS (SELECT FROM nodes WHERE id = node_id AND NOT " NODE_IS_SILENT
+            "))"));
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return false;

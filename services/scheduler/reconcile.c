@@ -45,10 +45,9 @@ static bool is_abandoned(struct txn *txn, const struct sandbox *sandbox) {
 static bool chase_one_operation(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "SELECT " SANDBOX_COLUMNS ", overdue FROM sandboxes JOIN ("
-        "  SELECT id AS open_id, sandbox_id, started_at < now() - interval '10 min' AS overdue FROM operations"
+        "SELECT s.*, overdue FROM (SELECT id AS open_id, sandbox_id, started_at < now() - interval '10 min' AS overdue FROM operations"
         "  WHERE completed_at IS NULL AND state = 'running' AND " UNANSWERED
-        ") o ON id = sandbox_id AND operation_id = open_id LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
+        ") o, " LOCK_ITS_SANDBOX("operation_id = open_id"));
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return false;

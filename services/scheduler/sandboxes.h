@@ -74,3 +74,12 @@ void sandbox_tell(struct txn *txn, const struct sandbox *sandbox, const char *no
                   uint64_t step, Berth__Assignment *assignment);
 /* Has a node end a run that the record does not want. */
 void sandbox_evict(struct txn *txn, const struct sandbox *sandbox, const char *node_id, uint64_t generation);
+
+/*
+ * Ends a FROM that has rows `o` with a sandbox_id: takes, as `s`, one of their sandboxes that meets the
+ * condition and is not locked. With a plain join the planner may go through all sandboxes, hoping for an
+ * early match.
+ */
+#define LOCK_ITS_SANDBOX(condition)                                                                          \
+    "LATERAL (SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE id = o.sandbox_id AND " condition              \
+    " FOR UPDATE SKIP LOCKED) s LIMIT 1"

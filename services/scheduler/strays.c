@@ -173,10 +173,9 @@ static void adopt(struct txn *txn, struct sandbox *sandbox, const struct stray *
 bool strays_attend_to_one(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "SELECT " SANDBOX_COLUMNS
-        ", stray_node FROM sandboxes JOIN (SELECT sandbox_id, node_id AS stray_node FROM strays"
-        "  WHERE due_at <= now() AND node_id = ANY (ARRAY(SELECT id FROM nodes WHERE lost_at IS NULL))) due ON id = sandbox_id"
-        " LIMIT 1 FOR UPDATE OF sandboxes SKIP LOCKED");
+        "SELECT s.*, stray_node FROM (SELECT sandbox_id, node_id AS stray_node FROM strays"
+        "  WHERE due_at <= now() AND node_id = ANY (ARRAY(SELECT id FROM nodes WHERE lost_at IS NULL))) o, " LOCK_ITS_SANDBOX(
+            "true"));
     AUTO_SANDBOX sandbox = {0};
     struct stray stray;
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox) ||

@@ -107,6 +107,7 @@ def test_steps_run_under_the_build_s_network_policy(api, internet):
     assert (sandbox.get()["credentials"], sandbox.exec("curl", "https://api.example.com")["exit_code"]) == ([], 6)
 
 
+@pytest.mark.full
 def test_a_build_that_is_cancelled_or_loses_its_edge_leaves_nothing(stack, api, scratch):
     (scratch / "Dockerfile").write_text("FROM base\nRUN printf 'wait\\033]0;x\\a\\n'; sleep 1000\n")
 

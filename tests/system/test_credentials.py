@@ -110,6 +110,7 @@ def test_git_pushes_with_a_password_that_it_does_not_have(api, internet, scratch
     assert expected[6:] not in fetch(sandbox, f"https://{API}")
 
 
+@pytest.mark.full
 def test_a_query_parameter_and_a_form_field(api, internet):
     add_credential(api, "query", SECRET, inject={"query": "key"}, path_prefix="/q")
     add_credential(api, "login", SECRET, inject={"form_field": "password"}, hosts=[API, H2])
@@ -210,6 +211,7 @@ def test_changes_take_effect_on_open_connections(stack, api, internet):
     wait_until(lambda: stack.sql("SELECT count(*) FROM secrets") == "2", "the old values are gone")
 
 
+@pytest.mark.full
 def test_a_request_is_never_sent_without_its_credential(stack, api, internet):
     def refusal(name):
         (answer,) = talk(sandbox, https(request(f"{name}.example.com"), f"{name}.example.com"))
@@ -259,11 +261,11 @@ def test_a_gateway_gets_only_what_a_sandbox_on_its_node_names(stack, api):
 
     def lease(credential, host=API):
         async def ask():
-            options = {"user_credentials": str(stack.dir / "run/gateway.creds"), "inbox_prefix": "_INBOX.gateway"}
-            async with await nats.connect(stack.env["BERTH_NATS_URL"], **options) as bus:
-                return (
-                    await bus.request("berth.v1.lease.local", protoc("encode", "LeaseRequest", text.encode()), 30)
-                ).data
+            creds, reply = str(stack.dir / "run/gateway.creds"), "_INBOX.gateway.local.test.reply.1"
+            async with await nats.connect(stack.env["BERTH_NATS_URL"], user_credentials=creds) as bus:
+                answers = await bus.subscribe(reply)
+                await bus.publish("berth.v1.lease.local", protoc("encode", "LeaseRequest", text.encode()), reply)
+                return (await answers.next_msg(30)).data
 
         text = f'sandbox_id: "{sandbox.id}" credential_id: "{credential["id"]}" host: "{host}" public_key: "{"k" * 32}"'
         return protoc("decode", "Lease", asyncio.run(ask())).decode()

@@ -326,6 +326,7 @@ def test_the_policy_lives_outside_the_guest(api, internet):
     assert reaches(child) == reaches(api.create(snapshot_id=snapshot)) == ["api"]
 
 
+@pytest.mark.full
 def test_restarts_and_crashes_cost_only_open_connections(stack, api, internet):
     victim, bystander = [api.create(network_policy=policy(domain("api"))) for _ in range(2)]
     victim.set_policy(domain("other"))
@@ -462,6 +463,7 @@ def test_the_command_line(stack, api, internet, scratch):
     assert {tuple(line.split()[1:4]) for line in lines} == {("deny", "other.example.com", "53")}
 
 
+@pytest.mark.full
 def test_a_company_s_proxy_a_bandwidth_limit_and_a_wake_on_another_node(scratch, internet):
     proxy = f"gateway.upstream_proxy=http://user:p%40ss@{SECOND}:{PROXY_PORT}"
     with Stack(scratch / "stack", *internet.settings, proxy, "gateway.kib_per_s=256", "node.pool_size=0") as stack:
@@ -497,6 +499,7 @@ def test_a_company_s_proxy_a_bandwidth_limit_and_a_wake_on_another_node(scratch,
         assert sandbox.get()["node_id"] == "second"
 
 
+@pytest.mark.full
 def test_bad_settings_are_refused_by_name(scratch):
     (scratch / "bad.json").write_text('{"deny": [{"domain": "a b"}]}')
     cases = {"policy_file": (scratch / "bad.json", "deny[0].domain"), "upstream_ca": (scratch / "bad.json", "PEM")}

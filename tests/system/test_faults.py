@@ -50,6 +50,7 @@ def assert_holds_only(stack, sandbox_ids):
     wait_until(lambda: stack.sql(unfinished) == "0", "the outbox is empty")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("victim", SERVICES)
 def test_killing_a_service_during_creates_loses_and_doubles_nothing(stack, api, victim):
     elder = api.create()
@@ -84,6 +85,7 @@ def test_killing_a_service_during_creates_loses_and_doubles_nothing(stack, api, 
     assert_holds_only(stack, [elder.id, *(answer["sandbox_id"] for answer, _ in accepted)])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("victim", ["node", "priv", "volume"])
 def test_killing_a_service_during_a_first_boot(stack, api, victim):
     size = {"disk_mib": 5000 + SERVICES.index(victim)}
@@ -107,6 +109,7 @@ def test_work_goes_on_after_jetstream_has_lost_everything(stack, api, sandbox):
     assert_holds_only(stack, [sandbox.id, accepted["sandbox_id"]])
 
 
+@pytest.mark.full
 def test_a_command_that_timed_out_never_runs(stack, api):
     scheduler = stack.service("scheduler")["pid"]
     os.kill(scheduler, signal.SIGSTOP)

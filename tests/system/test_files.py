@@ -46,6 +46,7 @@ def test_a_file_goes_up_and_comes_down_the_same(sandbox, size):
     assert (read.body == data, read.headers["Content-Length"]) == (True, str(size))
 
 
+@pytest.mark.full
 def test_a_file_larger_than_the_guest_s_memory_passes_in_flat_memory(stack, api):
     sandbox = api.create(resources={"memory_mib": 128, "disk_mib": 768})
     block, sent, received, before = os.urandom(MIB), hashlib.sha256(), hashlib.sha256(), stack.memory_mib()

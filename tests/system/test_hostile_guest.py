@@ -147,6 +147,7 @@ def test_a_guest_that_stops_reading_holds_up_only_its_own_callers(hostile):
         assert set(uploads) <= {404, None}
 
 
+@pytest.mark.full
 def test_answers_that_break_the_protocol_fail_only_their_call(hostile):
     sandbox, guest = hostile
 

@@ -67,6 +67,7 @@ def test_stop_keeps_the_disk_and_ends_the_processes(api, before):
     assert sandbox.count() is None
 
 
+@pytest.mark.full
 def test_a_stopped_sandbox_can_be_resized_and_then_suspended(stack, sandbox):
     bigger = {"vcpu": 2, "memory_mib": 640, "disk_mib": 6000}
     sandbox.sh("echo kept > /file")

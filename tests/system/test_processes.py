@@ -74,6 +74,7 @@ def written_total(process):
     return int([event["_id"] for event in process.all_events() if event["_id"]][-1])
 
 
+@pytest.mark.full
 def test_a_command_follows_its_fastest_reader_and_the_slow_one_is_told_what_it_lost(sandbox):
     process = sandbox.start(f"read; head -c {90 * MIB} /dev/zero", stdin=True)
     with process.events() as slow, process.events() as fast:
@@ -269,6 +270,7 @@ def test_the_websocket_needs_this_process_s_token(sandbox):
             assert [(e["type"], e.get("code")) for e in socket] == [("error", "unauthorized"), ("closed", None)]
 
 
+@pytest.mark.full
 def test_many_streams_at_once_all_finish_whole(api):
     sandboxes = [api.create() for _ in range(2)]
     expected = "".join(f"{i}\n" for i in range(1, 20001)).encode()
@@ -277,6 +279,7 @@ def test_many_streams_at_once_all_finish_whole(api):
         assert [output == expected for output in outputs] == [True] * 40
 
 
+@pytest.mark.full
 def test_stats_show_use_and_a_busy_guest_reports_activity(api, sandbox):
     def stats():
         return api.get(f"{sandbox.path}/stats")

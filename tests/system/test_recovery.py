@@ -149,6 +149,7 @@ def test_after_a_reboot_of_the_host_every_sandbox_comes_back(scratch):
         assert len(rebooted.snapshots()) == (not was_unflushed)
 
 
+@pytest.mark.full
 def test_what_counts_as_activity(api):
     """Each case has a sandbox of its own, and all wait at once."""
 
@@ -182,6 +183,7 @@ def test_what_counts_as_activity(api):
         list(pool.map(stays_awake_and_then_sleeps, [attached_command, busy_guest, port_traffic]))
 
 
+@pytest.mark.full
 def test_idle_and_ttl_actions(api):
     pauses, deletes = (
         api.create(idle_timeout="2s", idle_action="pause"),

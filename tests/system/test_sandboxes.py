@@ -7,9 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from api import Api, Sandbox, wait_until
-from egress import add_credential
 from stack import VMM
-from templates import attempt
 
 
 @pytest.mark.core
@@ -76,6 +74,7 @@ def test_sandboxes_share_no_files(api):
     assert api.create().exec("cat", "/root/mine")["exit_code"] == 1
 
 
+@pytest.mark.full
 def test_resources_size_the_guest_and_one_boot_serves_all_who_wait(stack, api):
     size = {"vcpu": 2, "memory_mib": 1024, "disk_mib": 10240}
     with ThreadPoolExecutor(3) as pool:
@@ -93,6 +92,7 @@ def test_the_smallest_sandbox_works(api):
     assert sandbox.sh("python3 -c 'print(6*7)'") == "42\n"
 
 
+@pytest.mark.full
 def test_the_base_template_has_its_tools(sandbox):
     sandbox.sh("for tool in bash python python3 pip git curl sudo ip ps; do command -v $tool || exit 1; done")
     result = sandbox.exec("sudo", "-n", "id", "-un", user="user")
@@ -230,31 +230,21 @@ def test_keys_are_required_and_stored_hashed(stack, api):
     assert hashlib.sha256(api.key.encode()).hexdigest() in keys
 
 
-def test_another_organization_sees_nothing_on_any_route(stack, api):
+def test_another_organization_sees_no_snapshot_and_no_event(stack, api):
+    """test_tenants.py walks the routes."""
     key = "e2b_" + "7" * 40
     stack.sql(f"""
         INSERT INTO organizations VALUES ('org_other', 'other');
         INSERT INTO projects VALUES ('prj_other', 'org_other', 'default');
         INSERT INTO api_keys VALUES ('key_other', 'prj_other', sha256('{key}'), 'admin')""")
     other = Api(stack.env["BERTH_URL"], key)
-    accepted = api.operate("POST", "/v1/sandboxes")
-    sandbox = Sandbox(api, accepted["sandbox_id"])
-    process = sandbox.start("sleep 100")
-    ids = {"sandboxes": sandbox.id, "operations": accepted["operation_id"], "sessions": process.id}
-    ids["snapshots"] = sandbox.snapshot()
-    ids["credentials"] = add_credential(api, "seen-by-one", "token", scope={"level": "organization"})["id"]
-    ids["builds"] = attempt(api, name="unmade", **{"from": "absent"})["id"]
-    for template, item in api.document["paths"].items():
-        for method in set(item) - {"parameters"} if "{id}" in template else []:
-            path = template.format(id=ids[template.split("/")[2]], process_id=process.id, port=80, path="x")
-            assert "no route" not in other.request(method.upper(), path).refused(404, "not_found")["message"]
-    other.request("POST", "/v1/sandboxes", {"snapshot_id": ids["snapshots"]}).refused(404, "not_found")
+    snapshot = api.create().snapshot()
+    other.request("POST", "/v1/sandboxes", {"snapshot_id": snapshot}).refused(404, "not_found")
     own = other.create()
-    own.post(":rollback", {"snapshot_id": ids["snapshots"]}).refused(404, "not_found")
+    own.post(":rollback", {"snapshot_id": snapshot}).refused(404, "not_found")
     own.delete()
     with other.events("/v1/events", {"Last-Event-ID": "0"}) as events:
         assert next(iter(events))["sandbox_id"] == own.id
     assert other.ids() == other.get("/v1/snapshots")["data"] == []
-    assert process.get()["state"] == "running"
     stack.sql("UPDATE api_keys SET revoked_at = now() WHERE id = 'key_other'")
     other.request("GET", "/v1/sandboxes").refused(401, "unauthorized", "revoked")

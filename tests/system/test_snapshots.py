@@ -133,6 +133,7 @@ def test_a_sleeping_sandbox_is_snapshotted_forked_and_rolled_back_where_it_lies(
     assert (sandbox.count(), api.create(snapshot_id=copy).count()) == (0, 2)
 
 
+@pytest.mark.full
 def test_fork_twenty_gives_each_its_own_identity(stack, api):
     parent = api.create(env={"SHARED": "yes"}, metadata={"team": "a"}, idle_timeout="2h", ttl="1h")
     parent.start_counter()
@@ -204,6 +205,7 @@ def test_a_clone_that_rewrites_its_memory_changes_no_other(stack, api, sandbox):
     assert sibling.sh("md5sum /dev/shm/data") == sandbox.sh("md5sum /dev/shm/data") == digest
 
 
+@pytest.mark.full
 def test_children_and_sleepers_outlive_their_parent_and_template(stack, api):
     stack.sql("""
         INSERT INTO templates (name) VALUES ('doomed');
@@ -328,6 +330,7 @@ def test_a_sandbox_that_ran_one_echo_stores_little_and_nothing_twice(api, sandbo
     assert max(stored_mib(api, each.do("suspend")["snapshot_id"]) for each in [sandbox, child]) < 12
 
 
+@pytest.mark.full
 def test_rolling_snapshots_follow_change_thin_out_and_leave_with_the_sandbox(stack, api):
     def rolling(kind):
         return [snapshot["id"] for snapshot in sandbox.snapshots(f"origin=rolling&kind={kind}")]

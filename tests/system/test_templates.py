@@ -47,6 +47,7 @@ def create(api, **body):
     return Sandbox(api, answer["sandbox_id"]), answer["operation"]["result"]["from_pool"]
 
 
+@pytest.mark.full
 def test_tags_move_and_a_release_lasts_as_long_as_something_needs_it(stack, api, sandbox):
     expected = sandbox.sh("head -c 8M /dev/urandom > /data; echo one > /note; sha256sum /data")
     first = cli(stack, "import", "mine", "--sandbox", sandbox.id, "-e", "A=b", "--memory=256")
@@ -103,6 +104,7 @@ def test_tags_move_and_a_release_lasts_as_long_as_something_needs_it(stack, api,
     assert len(list(stack.dir.glob("objects/snapshots/*/data"))) == int(stack.sql("SELECT count(*) FROM snapshots"))
 
 
+@pytest.mark.full
 def test_a_sandbox_is_created_with_its_server_listening_and_a_burst_boots_once(stack, api):
     cli(stack, "import", "web", "base", "--start", SERVER, "--ready-port=8000", "--ready", "test -s /tmp/boot")
 
@@ -180,6 +182,7 @@ def test_pools_that_are_set_share_the_budget_and_wait_frozen(stack, api):
     wait_until(lambda: ready() == [] and not stack.vmms(), "the other too")
 
 
+@pytest.mark.full
 def test_a_pool_follows_demand(stack):
     assert stack.admin("down").returncode == 0
     stack.settings += ("node.demand_window_s=12",)

@@ -79,7 +79,7 @@ def test_every_route_keeps_out_another_tenant_a_reader_s_changes_and_no_key(stac
         if "(operator)" in operation.get("summary", ""):
             assert status == 403, where
         elif "{" in template or body:
-            assert status == 404, (where, text)
+            assert status == 404 and "no route" not in text, (where, text)
         else:
             assert status < 500 and not any(
                 mark in text for mark in [*ids.values(), owner.project] if mark != "local"

@@ -40,6 +40,7 @@ def stored(stack):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in stack.dir.glob("objects/snapshots/*/*")}
 
 
+@pytest.mark.full
 def test_each_value_stays_in_the_vault_that_it_was_put_in(stack, servers, internet):
     names = ["builtin", "vault", "aws"]
     for name in names:
@@ -67,6 +68,7 @@ def test_each_value_stays_in_the_vault_that_it_was_put_in(stack, servers, intern
     restart(stack, "credential.vault=builtin")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["vault", "aws"])
 def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, api, servers, internet, name):
     server = servers[name]

@@ -67,6 +67,7 @@ def test_quickstart_refuses_a_firecracker_that_it_cannot_use(scratch):
         assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
 
 
+@pytest.mark.full
 def test_a_snapshot_that_no_node_can_load_says_so_and_still_boots(stack, api, sandbox):
     sandbox.start_counter()
     sandbox.sh("echo kept > /file; sync")
