@@ -91,6 +91,7 @@ def test_a_dockerfile_builds_and_only_what_changed_is_repeated(stack, api, scrat
     assert "line 31: RUN sleep 1000" in stack.berth("template", "logs", "app").out
 
 
+@pytest.mark.full
 def test_steps_run_under_the_build_s_network_policy(api, internet):
     add_credential(api, "token", "token-1234")
     dockerfile = "FROM base\nCOPY . /\nRUN curl -fsS https://api.example.com/$(cat /note) > /dev/null"

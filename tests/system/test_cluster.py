@@ -261,6 +261,6 @@ def test_a_team_reaches_the_cluster_over_tls_and_nothing_trusts_another_certific
     refused = subprocess.run(
         cluster.program("scheduler", f"bus.ca={other}"), env=CLEAN_ENV, capture_output=True, timeout=60
     )
-    assert (refused.returncode, b"SSL" in refused.stderr, b"connected" in refused.stderr) == (78, True, False), (
+    assert (refused.returncode, b"bus.ca" in refused.stderr, b"connected" in refused.stderr) == (1, True, False), (
         refused.stderr
     )

@@ -291,6 +291,7 @@ def test_narrowing_closes_what_it_forbids_and_nothing_else(api, internet):
     assert statuses(talk(sandbox, https(request("other.example.com"), "other.example.com"))[0]) == [403]
 
 
+@pytest.mark.full
 def test_a_stuck_worker_cannot_keep_an_old_policy(stack, api, internet):
     sandbox = api.create(network_policy=policy(domain("api")))
     fetch(sandbox, f"http://{API}")

@@ -174,6 +174,7 @@ def test_git_and_python_need_no_flags(sandbox, internet):
     assert sandbox.exec("python3", "-c", script)["stdout"] == "b'cloned\\n'\n"
 
 
+@pytest.mark.full
 def test_pip_needs_no_flags(sandbox, internet):
     folder, wheel = internet.files / "simple/demo", "demo-1.0-py3-none-any.whl"
     folder.mkdir(parents=True)
@@ -186,6 +187,7 @@ def test_pip_needs_no_flags(sandbox, internet):
     assert sandbox.sh(f"pip install -q --index-url {FILES}/simple demo && python3 -m demo") == "installed\n"
 
 
+@pytest.mark.full
 def test_apt_needs_no_flags(sandbox, internet, scratch):
     control = "Package: demo\nVersion: 1\nArchitecture: all\nMaintainer: test <test@example.com>\nDescription: demo\n"
     (scratch / "DEBIAN").mkdir()

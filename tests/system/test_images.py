@@ -199,6 +199,7 @@ def test_an_image_with_no_shell_and_no_accounts_comes_by_token_in_zstd_and_serve
     assert PASSWORD not in stack.logs() + stack.sql("SELECT builds::text FROM builds")
 
 
+@pytest.mark.full
 def test_archives_of_both_kinds_import(stack, musl, scratch):
     layout = Layout(scratch / "layout")
     source = layout.finish(layout.image([musl, tar(("note", "archived"))]))

@@ -157,7 +157,7 @@ class Run:
         action(sandbox_id, self.guests.get(sandbox_id))
 
 
-@pytest.mark.parametrize("steps", [70, pytest.param(600, marks=pytest.mark.full)])
+@pytest.mark.parametrize("steps", [35, pytest.param(600, marks=pytest.mark.full)])
 def test_random_operations_agree_with_the_model(stack, steps):
     run = Run(stack, f"{os.environ.get('TEST_SEED', '1')} {steps}")
     for _ in range(steps):

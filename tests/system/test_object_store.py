@@ -189,6 +189,7 @@ def test_s3_passing_failures_are_retried(remote):
     assert ("get data", "lost") in failed
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("broken", ["part", "complete", "put manifest"])
 def test_s3_fails_during_suspend_and_the_sandbox_runs_on(remote, broken):
     remote.api.create().snapshot()
@@ -281,6 +282,7 @@ def test_s3_no_snapshot_loads_without_a_recent_unwrap(remote):
     sandbox.do("rollback", snapshot_id=local)
 
 
+@pytest.mark.full
 def test_s3_a_guest_that_cannot_flush_delays_a_snapshot_only_until_the_deadline(remote):
     sandbox = remote.api.create()
     sandbox.sh("echo synced > /file; sync")

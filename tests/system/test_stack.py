@@ -71,6 +71,7 @@ def test_down_keeps_data_and_purge_leaves_nothing(scratch):
         assert traces(stack, pids) == []
 
 
+@pytest.mark.full
 def test_sandboxes_outlive_the_supervisor(scratch):
     def kill_supervisor():
         pids = processes_of(stack)
@@ -144,6 +145,7 @@ def test_a_small_node_on_a_plain_directory_under_a_private_home(scratch, stack):
         assert (sandbox.count(3), sandbox.sh("cat /file")) == (3, "kept\n")
 
 
+@pytest.mark.full
 def test_a_damaged_template_stops_up_with_the_reason(scratch):
     with Stack(scratch / "stack", "node.pool_size=0", "up.pool=directory") as stack:
         assert stack.admin("down").returncode == 0

@@ -128,7 +128,11 @@ static void on_message_in_thread(natsConnection *connection, natsSubscription *h
  * and then does to the first clients of an account. Only a new process gets a new connection.
  */
 static _Noreturn void on_closed(natsConnection *connection, void *ctx) {
-    log_error("the bus has refused this service's credentials, or closed its connection for good");
+    const char *cause = "";
+    (void)natsConnection_GetLastError(connection ?: bus.connection, &cause);
+    log_error(
+        "the bus has refused this service's credentials, has a certificate that bus.ca does not vouch for, or has closed the connection for good: %s",
+        cause);
     _exit(EXIT_FAILURE);
 }
 
