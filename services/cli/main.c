@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
         return puts("berth " BERTH_VERSION) < 0;
 
     const char *name = argv[1 + help];
-    const struct command *nearest = COMMANDS[0];
+    const struct command *nearest = &command_run;
     for (size_t i = 0; COMMANDS[i]; i++)
         if (text_distance(name, COMMANDS[i]->name) < text_distance(name, nearest->name))
             nearest = COMMANDS[i];

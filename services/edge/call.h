@@ -48,8 +48,8 @@ struct call {
     const struct route *route;
     /* The key or token that was presented. */
     char *credential;
-    struct id request_id;
     int64_t began_at;
+    struct id request_id;
     struct query query;
     /* The request's JSON object; empty if it had no body. */
     json_t *body;
@@ -59,10 +59,10 @@ struct call {
     /* The part of that which the guest knows. */
     struct id guest_id;
     int port;
-    /* What follows the part of the path that the route names. */
-    const char *path_rest;
     /* The sandbox and port come from the Host header instead. */
     bool by_host;
+    /* What follows the part of the path that the route names. */
+    const char *path_rest;
     /* Of an E2B route: what its pattern's stars stand for, decoded. */
     struct strings parts;
 
@@ -71,9 +71,9 @@ struct call {
     enum role role;
     /* It is part of a request that has been counted against the organization's rate. */
     bool counted;
-    /* Its row in the audit log, or 0; and the code that it has failed with, or 0. */
-    int64_t mutation;
+    /* The code that it has failed with, or 0; and its row in the audit log, or 0. */
     int failure;
+    int64_t mutation;
 
     /* Where the sandbox was when the call looked, or where its place last had it. */
     struct whereabouts sandbox;
