@@ -175,7 +175,10 @@ static int perform(struct db *db, const struct job *job, const char *options, st
 static int work_in_thread(void *job, struct error *err) {
     static _Thread_local struct db db;
     /* A plan is kept, and one that was made while a table was small would go on reading all of it. */
-    return perform(&db, job, "-c statement_timeout=10s -c idle_in_transaction_session_timeout=10s -c enable_seqscan=off -c jit=off", err);
+    return perform(
+        &db, job,
+        "-c statement_timeout=10s -c idle_in_transaction_session_timeout=10s -c enable_seqscan=off -c jit=off",
+        err);
 }
 
 static size_t open_jobs;
