@@ -40,6 +40,9 @@ static void on_event(struct bufferevent *socket, short events, void *arg) {
     closing->peer_ended = true;
     if (!(events & BEV_EVENT_EOF) || evbuffer_get_length(bufferevent_get_output(socket)) == 0)
         closing_free(closing);
+    else
+        /* With TLS, libevent has stopped both directions. */
+        (void)bufferevent_enable(socket, EV_WRITE);
 }
 
 void socket_close_gently(struct bufferevent *socket) {

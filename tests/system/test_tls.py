@@ -6,6 +6,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -68,6 +69,8 @@ def test_requests_streams_and_tunnels_go_over_tls(secure):
             with socket.create_connection(("127.0.0.1", port), timeout=100) as connection:
                 connection.sendall(data)
                 connection.shutdown(socket.SHUT_WR)
+                # So that the tunnel ends at the edge while that still has output.
+                time.sleep(3)
                 assert connection.makefile("rb").read() == data
         finally:
             forward.terminate()
