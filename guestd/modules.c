@@ -34,6 +34,16 @@ static bool is_named(const char *line, const char *name) {
     return !*name && skip_prefix(file, ".ko");
 }
 
+/* Debian's releases differ in which drivers they build into the kernel. */
+static bool is_built_in(const char *name) {
+    AUTO_BYTES struct bytes table = {0};
+    (void)file_read(MODULES "/modules.builtin", FILE_MAX, &table, &(struct error){0});
+    for (char *rest = (char *)table.data, *line; (line = strsep(&rest, "\n"));)
+        if (is_named(line, name))
+            return true;
+    return false;
+}
+
 /* A line of modules.dep is "FILE: FILE...", to be loaded from the right. */
 static int load_named(const char *name, struct error *err) {
     AUTO_BYTES struct bytes table = {0};
@@ -70,7 +80,7 @@ int modules_start(struct error *err) {
     if (mkdir(MODULES, 0755) < 0 || mount("/modules", MODULES, NULL, MS_BIND, NULL) < 0)
         return error_errno(err, "cannot mount the modules");
     for (size_t i = 0; i < COUNT(DRIVERS); i++)
-        if (load_named(DRIVERS[i], err) < 0)
+        if (load_named(DRIVERS[i], err) < 0 && !is_built_in(DRIVERS[i]))
             return err->code;
     return file_put("/proc/sys/kernel/modprobe", "/proc/1/exe", err);
 }
