@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 
 void text_format(char *out, size_t size, const char *format, ...) {
@@ -164,4 +165,29 @@ char *text_trim(char *text) {
     for (size_t length = strlen(text); length && strchr(SPACES, text[length - 1]);)
         text[--length] = '\0';
     return text + strspn(text, SPACES);
+}
+
+bool words_have(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words; *(at += strspn(at, " ")); at += strcspn(at, " "))
+        if (strcspn(at, " ") == length && memcmp(at, word, length) == 0)
+            return true;
+    return false;
+}
+
+char *text_lower(char *text) {
+    for (char *c = text; *c; c++)
+        *c = (char)tolower((uint8_t)*c);
+    return text;
+}
+
+const char *path_last(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+int hex_pair(const char *at) {
+    if (!isxdigit((uint8_t)at[0]) || !isxdigit((uint8_t)at[1]))
+        return -1;
+    return (int)strtol((char[]){at[0], at[1], '\0'}, NULL, 16);
 }

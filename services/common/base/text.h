@@ -59,3 +59,13 @@ void strings_add(struct strings *list, const char *format, ...) PRINTF(2, 3);
 /* Adds each space-separated word. */
 void strings_add_words(struct strings *list, const char *words);
 void strings_done(struct strings *list);
+
+/* Whether the space-separated list has that word. */
+bool words_have(const char *words, const char *word);
+/* In place, and of ASCII alone. Returns the text. */
+char *text_lower(char *text);
+/* What follows the last slash, or all of it. */
+const char *path_last(const char *path);
+/* The byte that two hex digits stand for, or -1. It reads no further than a character that is no such digit.
+ */
+int hex_pair(const char *at);
