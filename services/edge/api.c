@@ -1,6 +1,7 @@
 #include "api.h"
 
 #include "auth.h"
+#include "base/clock.h"
 #include "e2b/admit.h"
 #include "e2b/rpc.h"
 #include "idempotency.h"
@@ -13,6 +14,14 @@ enum {
     JSON_MARKS_MAX = 50000,
     /* All the bodies that are being read. */
     BODIES_MAX = 512 << 20,
+    /* A body has so long, and a millisecond more for so many bytes that have come. */
+    BODY_MS = 60000,
+    BODY_BYTES_PER_MS = 4,
+};
+
+struct reading {
+    size_t counted;
+    int64_t began_at;
 };
 
 static size_t bodies_size;
@@ -63,16 +72,16 @@ static size_t body_limit(const struct call *call) {
     return call->route->flags & ROUTE_LARGE_BODY ? LARGE_BODY_MAX : BODY_MAX;
 }
 
-static void release_body_room(void *counted) {
-    bodies_size -= *(size_t *)counted;
+static void release_body_room(void *reading) {
+    bodies_size -= ((struct reading *)reading)->counted;
 }
 
 static void on_body(void *arg) {
     struct call *call = arg;
     struct http_request *http = call->http;
-    size_t size = evbuffer_get_length(http->body), *counted = call->state;
-    bodies_size += size - *counted;
-    *counted = size;
+    struct reading *reading = call->state;
+    size_t size = evbuffer_get_length(http->body);
+    bodies_size += size - TAKE_AS(reading->counted, size);
 
     struct error err;
     if (MAX((int64_t)size, http->content_length) > (int64_t)body_limit(call)) {
@@ -83,6 +92,9 @@ static void on_body(void *arg) {
         call_failf(call, ERR_SERVICE_UNAVAILABLE, "too many large bodies are arriving at once");
     } else if (!http->body_complete && http_client_gone(http)) {
         call_end(call);
+    } else if (!http->body_complete &&
+               clock_monotonic_ms() - reading->began_at > BODY_MS + (int64_t)size / BODY_BYTES_PER_MS) {
+        call_fail_as(call, 408, &(struct error){ERR_INVALID_REQUEST, "the body is arriving too slowly"});
     } else if (!http->body_complete) {
         if (!http->on_body)
             http_read_more(http);
@@ -101,7 +113,8 @@ static void on_authenticated(struct call *call) {
         check_idempotency(call);
         return;
     }
-    (void)call_state(call, sizeof(size_t), release_body_room);
+    struct reading *reading = call_state(call, sizeof *reading, release_body_room);
+    reading->began_at = clock_monotonic_ms();
     call->http->body_room = body_limit(call) + 1;
     on_body(call);
 }

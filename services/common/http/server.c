@@ -23,6 +23,8 @@ enum {
     /* Many clients read no answer until they have sent their whole body. */
     DISCARD_MS = 120000,
     BULK_READ = 224 * 1024,
+    /* Of the requests behind the one that is being answered. */
+    READ_AHEAD = 8 * 1024,
     ACCEPT_BATCH = 64,
     ACCEPT_PAUSE_MS = 100,
 };
@@ -147,6 +149,8 @@ static void await_request(struct http_connection *connection) {
     http_head_done(&connection->head);
     connection->phase = PHASE_HEAD;
     connection->started = false;
+    DL_DELETE(connection->server->connections, connection);
+    DL_APPEND(connection->server->connections, connection);
     connection->request = request_new(connection);
     watch_after(&connection->deadline, IDLE_MS, connection_free, connection);
 }
@@ -163,10 +167,23 @@ static void on_head_deadline(void *connection) {
 }
 
 /* A watermark will not do: libevent calls back without end for as long as the input is above one. */
-void http_pace_reading(struct bufferevent *socket) {
-    bool wanted = evbuffer_get_length(bufferevent_get_input(socket)) < HTTP_BUFFER_FULL;
+static void read_up_to(struct bufferevent *socket, size_t limit) {
+    bool wanted = evbuffer_get_length(bufferevent_get_input(socket)) < limit;
     if (wanted != !!(bufferevent_get_enabled(socket) & EV_READ))
         (void)(wanted ? bufferevent_enable : bufferevent_disable)(socket, EV_READ);
+}
+
+void http_pace_reading(struct bufferevent *socket) {
+    read_up_to(socket, HTTP_BUFFER_FULL);
+}
+
+static bool takes_bulk(const struct http_connection *connection) {
+    return connection->phase == PHASE_CLOSING ||
+           (connection->phase == PHASE_HANDLING && !connection->request->body_complete);
+}
+
+static void pace(const struct http_connection *connection) {
+    read_up_to(connection->socket, takes_bulk(connection) ? HTTP_BUFFER_FULL : READ_AHEAD);
 }
 
 /* Feeds the parser what there is room for. False if the input is not HTTP. */
@@ -186,7 +203,7 @@ static bool parse(struct http_connection *connection) {
             return false;
         (void)evbuffer_drain(input, size);
     }
-    http_pace_reading(connection->socket);
+    pace(connection);
     return true;
 }
 
@@ -224,7 +241,7 @@ static void advance_body(struct http_connection *connection) {
 
 static void discard(struct http_connection *connection) {
     (void)evbuffer_drain(bufferevent_get_input(connection->socket), SIZE_MAX);
-    http_pace_reading(connection->socket);
+    pace(connection);
     if (watch_active(&connection->deadline) && clock_monotonic_ms() < connection->discard_until)
         watch_after(&connection->deadline, LINGER_MS, connection_free, connection);
 }
@@ -258,8 +275,9 @@ static void read_rest(struct bufferevent *socket) {
 
 static void on_readable(struct bufferevent *socket, void *arg) {
     struct http_connection *connection = arg;
-    read_rest(socket);
-    http_pace_reading(socket);
+    if (takes_bulk(connection))
+        read_rest(socket);
+    pace(connection);
     /* A client that sends requests and reads no answers waits until it does. */
     if (connection->phase != PHASE_HEAD || evbuffer_get_length(bufferevent_get_output(socket)) == 0)
         advance(connection);
@@ -284,6 +302,23 @@ static void on_socket_event(struct bufferevent *socket, short events, void *conn
         connection_free(connection);
 }
 
+static bool is_idle(const struct http_connection *connection) {
+    return connection->phase == PHASE_HEAD && !connection->started &&
+           evbuffer_get_length(bufferevent_get_input(connection->socket)) == 0 &&
+           evbuffer_get_length(bufferevent_get_output(connection->socket)) == 0;
+}
+
+/* Connections are listed in the order in which they began to wait for a request. */
+static bool close_longest_idle(const struct http_connection *newest) {
+    for (struct http_connection *other = newest->server->connections; other != newest; other = other->next) {
+        if (is_idle(other)) {
+            connection_free(other);
+            return true;
+        }
+    }
+    return false;
+}
+
 void http_server_adopt(struct http_server *server, int fd) {
     struct http_connection *connection = NEW(struct http_connection);
     connection->server = server;
@@ -296,7 +331,7 @@ void http_server_adopt(struct http_server *server, int fd) {
     (void)bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){.tv_sec = WRITE_STALL_S});
     (void)bufferevent_enable(connection->socket, EV_READ);
     await_request(connection);
-    if (++server->connection_count <= server->max_connections)
+    if (++server->connection_count <= server->max_connections || close_longest_idle(connection))
         return;
     /* An answer would have to wait for a handshake that may never come. */
     if (server->tls)
@@ -340,11 +375,8 @@ void http_server_close(struct http_server *server) {
 size_t http_server_shed(struct http_server *server) {
     struct http_connection *connection, *next;
     DL_FOREACH_SAFE (server->connections, connection, next) {
-        bool is_idle = connection->phase == PHASE_HEAD && !connection->started &&
-                       evbuffer_get_length(bufferevent_get_input(connection->socket)) == 0 &&
-                       evbuffer_get_length(bufferevent_get_output(connection->socket)) == 0;
         /* Later, since a handler that is told may end other connections. */
-        if (is_idle || (connection->phase == PHASE_HANDLING && connection->request->is_resumable))
+        if (is_idle(connection) || (connection->phase == PHASE_HANDLING && connection->request->is_resumable))
             watch_after(&connection->deadline, 0, connection_free, connection);
     }
     return server->connection_count;
@@ -477,6 +509,7 @@ struct bufferevent *http_upgrade(struct http_request *request, const char *proto
         write_head(request, 101);
         socket = TAKE(request->connection->socket);
         bufferevent_setcb(socket, NULL, NULL, NULL, NULL);
+        http_pace_reading(socket);
     }
     http_abort(request);
     return socket;
