@@ -89,6 +89,23 @@ debian_root() {
     "${private[@]}" mmdebstrap --mode=root --aptopt="$1/apt.conf" --keyring="$DEBIAN_KEYS" "${@:3}" "$SUITE" "$2" "$1/sources.list"
 }
 
+# make_image NAME VARIANT PACKAGES: a Debian root file system as build/images/NAME.tar, since the tests have no network.
+make_image() {
+    local file=$BUILD/images/$1.tar
+    [[ ! -f $file ]] || return 0
+    say "Making the image $1"
+    mkdir -p "$BUILD/images"
+    refresh_package_lists
+    logged "image-$1" debian_root "$BUILD/images" "$file.new" --format=tar --variant="$2" --include="$3"
+    mv "$file.new" "$file"
+}
+
+install_docker() {
+    "$ROOT/deploy/install-packages" docker.io iptables
+    # Debian 13 has the client in a package of its own.
+    command -v docker >/dev/null || "$ROOT/deploy/install-packages" docker-cli
+}
+
 # refuse_option WORD NAME...: ends the script, naming the option that has the most pairs of letters in common.
 refuse_option() {
     local name nearest best=-1 shared at

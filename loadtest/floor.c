@@ -6,7 +6,10 @@
  *   exec WORD...    run a command straight down the guest channel, and drop its output
  *   read PATH       read a file the same way, and drop it
  *   write PATH MIB  write that many MiB
+ *   stat PATH       ask about a file the same way
  *   end             end that QEMU
+ *   bus URL         send a request through that NATS server, and get its reply
+ *   ready           nothing
  *
  * usage: berth-floor BASE_DIRECTORY SCRATCH_DIRECTORY kvm|emulation
  */
@@ -28,7 +31,10 @@
 #include "model/spec.h"
 #include "pool/pool.h"
 #include "qemu_command.h"
+#include "round_trip.h"
 #include "settings/settings.h"
+
+#define ACTION(name) BERTH__GUEST__ACTION__ACTION_##name
 
 enum {
     LIMIT_MS = 300000
@@ -46,6 +52,7 @@ static struct {
     struct stream_table streams;
     struct stream *call;
     uint64_t left_to_write;
+    bool ends_with_answer;
     struct watch deadline;
     struct error err;
 } bare = {.streams.transmit = transmit};
@@ -139,7 +146,7 @@ static void on_message(void *ctx, const void *data, size_t size) {
         fail(response->error->message);
     if (exited && response->exited->exit_code != 0)
         fail("the command failed");
-    if (exited || response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE) {
+    if (exited || bare.ends_with_answer || response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE) {
         stream_close(TAKE(bare.call));
         loop_stop();
     }
@@ -163,6 +170,8 @@ static void on_writable(void *ctx) {
 
 static void call(const Berth__Guest__Request *request) {
     static const struct stream_handler HANDLER = {on_message, on_writable, on_closed};
+    bare.ends_with_answer =
+        request->kind_case == BERTH__GUEST__REQUEST__KIND_FILE && request->file->action == ACTION(STAT);
     bare.call = stream_open(&bare.streams, NULL, &HANDLER, NULL);
     stream_send(bare.call, &request->base);
     on_writable(NULL);
@@ -181,11 +190,11 @@ static void exec(const struct strings *words) {
     call(GUEST_REQUEST(START, start, &start));
 }
 
-static void transfer(const char *path, const char *mib_to_write) {
+static void use_file(Berth__Guest__Action action, const char *path, const char *mib_to_write) {
     Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
-    file.action = mib_to_write ? BERTH__GUEST__ACTION__ACTION_WRITE : BERTH__GUEST__ACTION__ACTION_READ;
+    file.action = action;
     file.path = pb_bytes(path, strlen(path));
-    bare.left_to_write = strtoull(mib_to_write ?: "0", NULL, 10) * MIB;
+    bare.left_to_write = strtoull(mib_to_write, NULL, 10) * MIB;
     call(GUEST_REQUEST(FILE, file, &file));
 }
 
@@ -200,9 +209,11 @@ int main(int argc, char **argv) {
     if (!(bare.qemu = program_find(setting_text("priv.qemu"))))
         fail("there is no QEMU");
     /* One tap, made outside the timing, serves every restore. */
+    AUTO_CLOSE int home = must(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC));
     must(unshare(CLONE_NEWNET));
     bare.tap = must(open("/dev/net/tun", O_RDWR | O_CLOEXEC));
     must(ioctl(bare.tap, TUNSETIFF, &(struct ifreq){.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR}));
+    must(setns(home, CLONE_NEWNET));
 
     for (char line[1024]; fgets(line, sizeof line, stdin);) {
         AUTO(strings_done) struct strings words = {0};
@@ -214,16 +225,22 @@ int main(int argc, char **argv) {
             restore();
         else if (streq(order, "exec") && bare.link)
             exec(&words);
-        else if (bare.link && words.count == (streq(order, "read")    ? 2
-                                              : streq(order, "write") ? 3
-                                                                      : SIZE_MAX))
-            transfer(words.items[1], words.items[2]);
+        else if (streq(order, "read") && bare.link && words.count == 2)
+            use_file(ACTION(READ), words.items[1], "0");
+        else if (streq(order, "stat") && bare.link && words.count == 2)
+            use_file(ACTION(STAT), words.items[1], "0");
+        else if (streq(order, "write") && bare.link && words.count == 3)
+            use_file(ACTION(WRITE), words.items[1], words.items[2]);
+        else if (streq(order, "bus") && words.count == 2)
+            must(round_trip(words.items[1], &bare.err));
         else if (streq(order, "end") && bare.link)
             end();
-        else
+        else if (!streq(order, "ready"))
             fail("unknown or untimely order");
         printf("%.3f\n", (double)(clock_now() - started) / 1000);
         (void)fflush(stdout);
     }
+    if (bare.link)
+        end();
     return 0;
 }

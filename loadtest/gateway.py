@@ -1,14 +1,12 @@
 """The gateway's worker beside one nginx worker, each ending TLS from wrk and making new TLS to the same origin."""
 
-import json
 import re
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from harness import BUILD, Stack, percentile, report, running
+from harness import BUILD, Stack, background, children, running
+from results import at_most, report, report_rate
 
 NAME, ORIGIN, NGINX, GATEWAY = "origin.example.com", "127.0.0.2", "127.0.0.3", "169.254.0.1"
 SAMPLES, SECONDS, BULK_MIB = 7, 3, 64
@@ -25,15 +23,6 @@ while True:
 """
 
 
-@contextmanager
-def _process(*command: str | Path) -> Iterator[None]:
-    with subprocess.Popen(command) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-
-
 def _nginx(folder: Path, name: str, address: str, location: str, more: str = "") -> list[str | Path]:
     temporary = " ".join(f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     (folder / f"{name}.conf").write_text(f"""
@@ -45,20 +34,13 @@ def _nginx(folder: Path, name: str, address: str, location: str, more: str = "")
     return [folder.parent / "usr/sbin/nginx", "-e", "stderr", "-p", folder, "-c", f"{name}.conf"]
 
 
-def _children(pid: int) -> list[int]:
-    return [int(child) for child in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
-
-
 def _workers(stack: Stack) -> list[int]:
-    return _children(_children(stack.pids()["gateway"])[0])
+    return children(children(stack.pids()["gateway"])[0])
 
 
 def _jail_namespace(stack: Stack) -> str:
     """Of the only VM. Its loopback leads to the gateway's socket, with no guest on the way."""
-    cgroup = json.loads((stack.directory / "stack.json").read_text())["id"]
-    root = Path("/sys/fs/cgroup")
-    procs = [*root.glob(f"{cgroup}/vm_*/cgroup.procs"), *root.glob(f"*/{cgroup}/vm_*/cgroup.procs")]
-    namespace = f"--net=/proc/{procs[0].read_text().split()[0]}/ns/net"
+    namespace = f"--net=/proc/{stack.vmms()[0]}/ns/net"
     subprocess.run(["nsenter", namespace, "ip", "link", "set", "lo", "up"], check=True)
     return namespace
 
@@ -92,10 +74,7 @@ def _measure_injection(stack: Stack, sandbox: str, folder: Path, namespace: str)
         rates[injects].append(_rate(folder, namespace, GATEWAY, "/small", 16))
     if not any(record["action"] == "use" for record in stack.call("GET", "/v1/audit")["data"]):
         raise RuntimeError("the credential was not used")
-    value, baseline = percentile(rates[True], 0.5), percentile(rates[False], 0.5)
-    verdict = f"at least 0.9: {'met' if value >= 0.9 * baseline else 'MISSED'}"
-    measure = "Gateway, requests with a credential, against those without, p50"
-    report(measure, f"{value:.0f} /s", f"{baseline:.0f} /s", f"{value / baseline:.2f}", verdict)
+    report_rate("Gateway, requests with a credential, against those without", rates[True], rates[False], "/s", 0.9)
 
 
 def _measure(stack: Stack, folder: Path) -> None:
@@ -115,14 +94,12 @@ def _measure(stack: Stack, folder: Path) -> None:
         for _ in range(SAMPLES):
             theirs.append(scale * _rate(folder, "--net=/proc/self/ns/net", NGINX, path, connections))
             ours.append(scale * _rate(folder, namespace, GATEWAY, path, connections))
-        value, baseline = percentile(ours, 0.5), percentile(theirs, 0.5)
-        verdict = f"at least 0.8: {'met' if value >= 0.8 * baseline else 'MISSED'}"
-        report(f"{name}, p50", f"{value:.0f} {unit}", f"{baseline:.0f} {unit}", f"{value / baseline:.2f}", verdict)
+        report_rate(name, ours, theirs, unit, 1)
         time.sleep(7)
         sizes.append(_private_mib(worker))
     _measure_injection(stack, sandbox, folder, namespace)
-    verdict = f"at most 3 MiB: {'met' if max(sizes) <= 3 else 'MISSED'}"
-    report("Private memory of a worker, idle after those loads", f"{max(sizes):.1f} MiB", target=verdict)
+    most = max(sizes)
+    report("Private memory of a worker, idle after those loads", f"{most:.1f} MiB", target=at_most(3, most, " MiB"))
 
 
 def gateway() -> None:
@@ -141,9 +118,9 @@ def gateway() -> None:
         proxy_ssl_verify on; proxy_ssl_name {NAME}; proxy_ssl_trusted_certificate origin.pem;"""
     settings = [f"resolver={ORIGIN}:53", f"upstream_ca={folder}/origin.pem", f"allow_private={ORIGIN}/32"]
     with (
-        _process("/usr/bin/python3", "-c", RESOLVER),
-        _process(*_nginx(folder, "origin", ORIGIN, "root .;")),
-        _process(*_nginx(folder, "proxy", NGINX, proxy, upstream)),
+        background("/usr/bin/python3", "-c", RESOLVER),
+        background(*_nginx(folder, "origin", ORIGIN, "root .;")),
+        background(*_nginx(folder, "proxy", NGINX, proxy, upstream)),
         running("node.pool_size=0", *(f"gateway.{setting}" for setting in settings)) as (stack, _),
     ):
         _measure(stack, folder)

@@ -1,45 +1,36 @@
-"""A stack to measure, the bare VMM beside it, and the table of results."""
+"""A stack to measure, and the bare VMM beside it."""
 
+import copy
 import http.client
 import json
-import math
 import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from results import Sample, timed
+
 BUILD = Path(__file__).resolve().parent.parent / "build"
 BERTH = str(BUILD / "bin/berth")
+STAT_PATH = "/etc/passwd"
+MONITOR_PORT, MONITORED = 7790, ["edge", "scheduler", "credential", "node", "volume", "gateway"]
 
 
-def percentile(samples: list[float], share: float) -> float:
-    """The nearest-rank percentile."""
-    return sorted(samples)[math.ceil(share * len(samples)) - 1]
+def children(pid: int) -> list[int]:
+    return [int(child) for child in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
 
 
-def timed(action: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    """Milliseconds, and the result."""
-    started = time.perf_counter()
-    result = action(*arguments)
-    return (time.perf_counter() - started) * 1000, result
-
-
-def report(measure: str, value: str, baseline: str = "", ratio: str = "", target: str = "") -> None:
-    print(f"| {measure} | {value} | {baseline} | {ratio} | {target} |", flush=True)
-
-
-def report_latency(measure: str, ours: list[float], bare: list[float], targets: dict[int, float | None]) -> None:
-    """Each percentile of ours against the baseline's median."""
-    baseline = percentile(bare, 0.5)
-    for rank, target in targets.items():
-        value = percentile(ours, rank / 100)
-        ratio = value / baseline
-        verdict = "" if target is None else f"at most {target}: {'met' if ratio <= target else 'MISSED'}"
-        report(f"{measure}, p{rank}", f"{value:.1f} ms", f"{baseline:.1f} ms", f"{ratio:.2f}", verdict)
+@contextmanager
+def background(*command: str | Path) -> Iterator[int]:
+    with subprocess.Popen(command) as process:
+        try:
+            yield process.pid
+        finally:
+            process.terminate()
 
 
 class Stack:
@@ -52,6 +43,12 @@ class Stack:
 
     def connect(self) -> http.client.HTTPConnection:
         return http.client.HTTPConnection(self.env["BERTH_URL"].removeprefix("http://"), timeout=600, blocksize=1 << 18)
+
+    def another_client(self) -> "Stack":
+        other = copy.copy(self)
+        other.connection = self.connect()
+        other.connection.connect()
+        return other
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
@@ -67,6 +64,27 @@ class Stack:
         answer = self.call("POST", "/v1/sandboxes", {"resources": resources})
         return f"/v1/sandboxes/{answer['sandbox_id']}", answer["operation"]["result"]["from_pool"]
 
+    def timed_create(self) -> tuple[Sample, str]:
+        took, (sandbox, from_pool) = timed(self.create)
+        return Sample(took, from_pool), sandbox
+
+    def metrics(self, service: str) -> dict[str, float]:
+        """Each series, by its name and labels."""
+        connection = http.client.HTTPConnection("127.0.0.1", MONITOR_PORT + MONITORED.index(service))
+        connection.request("GET", "/metrics")
+        lines = [line.rpartition(" ") for line in connection.getresponse().read().decode().splitlines()]
+        return {name: float(value) for name, _, value in lines if not name.startswith("#")}
+
+    def timed_from_pool(self, action: Callable[..., Any], *arguments: Any) -> tuple[Sample, Any]:
+        """For what does not itself say where its VMs came from. It is a hit if none missed."""
+        misses = 'berth_node_pool_claims_total{result="miss"}'
+        before = self.metrics("node").get(misses)
+        took, result = timed(action, *arguments)
+        return Sample(took, self.metrics("node").get(misses) == before), result
+
+    def stat(self, sandbox: str) -> None:
+        self.call("POST", f"{sandbox}/files:stat", {"path": STAT_PATH})
+
     def operate(self, sandbox: str, verb: str, **body: object) -> Any:
         return self.call("POST", f"{sandbox}:{verb}", body)["operation"]["result"]
 
@@ -76,9 +94,18 @@ class Stack:
             raise RuntimeError(f"{command}: {answer}")
         return str(answer["stdout"])
 
+    def status(self) -> Any:
+        return json.loads(subprocess.check_output([BERTH, "status", "--dir", self.directory, "--json"]))
+
     def pids(self) -> dict[str, int]:
-        status = json.loads(subprocess.check_output([BERTH, "status", "--dir", self.directory, "--json"]))
-        return {service["name"]: service["pid"] for service in status["services"]}
+        return {service["name"]: service["pid"] for service in self.status()["services"]}
+
+    def vmms(self) -> list[int]:
+        """Those of the warm pool too."""
+        cgroup = json.loads((self.directory / "stack.json").read_text())["id"]
+        root = Path("/sys/fs/cgroup")
+        lists = [*root.glob(f"{cgroup}/vm_*/cgroup.procs"), *root.glob(f"pids/{cgroup}/vm_*/cgroup.procs")]
+        return [int(pid) for each in lists for pid in each.read_text().split()]
 
     def memory_mib(self, field: str) -> dict[str, float]:
         """A field of each service's /proc/PID/status."""
@@ -98,13 +125,34 @@ class Stack:
 class Floor:
     """Orders for berth-floor, on the stack's own base snapshot and file system."""
 
-    def __init__(self, process: "subprocess.Popen[str]") -> None:
-        self.process = process
+    def __init__(self, base: Path, accelerator: str) -> None:
+        self.base, self.accelerator = base, accelerator
+
+    def __enter__(self) -> "Floor":
+        self.scratch = tempfile.mkdtemp(prefix="floor", dir=self.base.parent.parent)
+        command = [str(BUILD / "loadtest/berth-floor"), str(self.base), self.scratch, self.accelerator]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.order("ready")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+        shutil.rmtree(self.scratch)
 
     def order(self, line: str) -> float:
         assert self.process.stdin and self.process.stdout
         print(line, file=self.process.stdin, flush=True)
         return float(self.process.stdout.readline())
+
+    def restore_once(self) -> float:
+        took = self.order("restore")
+        self.order("end")
+        return took
+
+    @contextmanager
+    def many(self, count: int) -> Iterator[list["Floor"]]:
+        with ExitStack() as floors:
+            yield [floors.enter_context(Floor(self.base, self.accelerator)) for _ in range(count)]
 
 
 @contextmanager
@@ -113,7 +161,8 @@ def running(*settings: str) -> Iterator[tuple[Stack, Floor]]:
     parent.chmod(0o755)
     directory = parent / "stack"
     try:
-        options = [f"--set={setting}" for setting in ["node.demand_window_s=0", *settings]]
+        always = ["node.demand_window_s=0", f"monitor.listen=127.0.0.1:{MONITOR_PORT}"]
+        options = [f"--set={setting}" for setting in [*always, *settings]]
         up = [BERTH, "up", "--detach", f"--dir={directory}", "--listen=127.0.0.1:0", *options]
         subprocess.run(up, check=True, stderr=subprocess.DEVNULL)
         stack = Stack(directory)
@@ -121,11 +170,8 @@ def running(*settings: str) -> Iterator[tuple[Stack, Floor]]:
         accelerator = stack.call("GET", sandbox)["accelerator"]
         stack.call("DELETE", sandbox)
         (base,) = directory.glob("pool/images/base_*")
-        scratch = directory / "pool/floor"
-        scratch.mkdir()
-        command = [BUILD / "loadtest/berth-floor", base, scratch, accelerator]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-            yield stack, Floor(process)
+        with Floor(base, accelerator) as floor:
+            yield stack, floor
     finally:
         subprocess.run([BERTH, "down", "--purge", "--dir", directory], check=True, stderr=subprocess.DEVNULL)
         shutil.rmtree(parent)

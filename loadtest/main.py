@@ -1,27 +1,38 @@
-"""Prints the results as a Markdown table."""
+"""Prints the results as a Markdown table, and leaves the samples and their picture in build/results."""
 
 import sys
 from collections.abc import Callable
 
+import crowd
+import docker
 import gateway
 import lifecycle
+import phases
+import plots
 import scale
 import snapshots
 import streams
 import templates
-from harness import report
+from harness import BUILD
+from results import LATENCIES, report
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "create": lifecycle.create_from_pool,
     "create-cold": lifecycle.create_without_pool,
     "create-e2b": lifecycle.create_for_e2b,
-    "exec": lifecycle.execute,
+    "exec": lifecycle.calls,
+    "run": docker.run_beside_docker,
+    "phases": phases.phases,
+    "burst": crowd.burst,
+    "density": crowd.density,
+    "growth": crowd.growth,
     "throughput": streams.throughput,
     "memory": streams.memory,
     "concurrency": streams.concurrency,
     "freeze": snapshots.freeze,
     "fork": snapshots.fork_and_rollback,
     "suspend": snapshots.suspend_and_wake,
+    "suspend-again": snapshots.suspend_again,
     "gateway": gateway.gateway,
     "templates": templates.templates,
     "scale": scale.scale,
@@ -35,6 +46,7 @@ def main(names: list[str]) -> None:
     print("|---|---|---|---|---|")
     for name in names or BENCHMARKS:
         BENCHMARKS[name]()
+        plots.save(LATENCIES, BUILD / "results")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import BERTH, BUILD, Stack, percentile, report, report_latency, running, timed
+from harness import BERTH, BUILD, Stack, running
+from results import report, report_latency, report_rate, timed
 
 NODES, FEW, MANY = 200, 10_000, 100_000
 CLIENTS, SAMPLES, LOAD_S, IDLE_S = 32, 500, 10, 20
@@ -121,15 +122,7 @@ def _throughput(stack: Stack) -> None:
         theirs.append(
             float(re.findall(r"tps = ([\d.]+)", _postgres(stack, "pgbench", "-N", "-c4", "-j2", f"-T{LOAD_S}"))[0])
         )
-    value, baseline = percentile(ours, 0.5), percentile(theirs, 0.5)
-    verdict = f"at least 0.1: {'met' if value >= 0.1 * baseline else 'MISSED'}"
-    report(
-        "Simulated nodes: lifecycle operations, against `pgbench -N`, p50",
-        f"{value:.0f} /s",
-        f"{baseline:.0f} /s",
-        f"{value / baseline:.2f}",
-        verdict,
-    )
+    report_rate("Simulated nodes: lifecycle operations, against `pgbench -N`", ours, theirs, "/s", 0.1)
 
 
 def _database_bytes(stack: Stack) -> int:

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, Floor, Stack, percentile, report, report_latency, running, timed
+from harness import BUILD, Floor, Stack, running
+from results import at_most, median, report, report_latency, timed
 
 SAMPLES = 20
 LARGE_SAMPLES = 7
@@ -14,8 +15,7 @@ NEW_BYTES = 256 << 20
 
 def _restore(stack: Stack, floor: Floor) -> float:
     stack.wait_until_quiet()
-    took = floor.order("restore")
-    floor.order("end")
+    took = floor.restore_once()
     stack.wait_until_quiet()
     return took
 
@@ -44,11 +44,11 @@ def fork_and_rollback() -> None:
     with running() as (stack, floor):
         parent, _ = stack.create()
         _dirty(stack, parent)
-        for count, samples, target in [(1, SAMPLES, 3), (20, LARGE_SAMPLES, 20)]:
+        for count, samples, target in [(1, SAMPLES, 2), (20, LARGE_SAMPLES, 20)]:
             forks, restores = [], []
             for _ in range(samples):
                 restores.append(_restore(stack, floor))
-                took, result = timed(lambda count=count: stack.operate(parent, "fork", count=count))
+                took, result = stack.timed_from_pool(lambda count=count: stack.operate(parent, "fork", count=count))
                 forks.append(took)
                 if len(result["sandbox_ids"]) != count:
                     raise RuntimeError(f"a child failed: {result}")
@@ -61,7 +61,9 @@ def fork_and_rollback() -> None:
             snapshot = stack.operate(parent, "snapshot", durable=False)["snapshot_id"]
             _dirty(stack, parent)
             restores.append(_restore(stack, floor))
-            rollbacks.append(timed(lambda to=snapshot: stack.operate(parent, "rollback", snapshot_id=to))[0])
+            rollbacks.append(
+                stack.timed_from_pool(lambda to=snapshot: stack.operate(parent, "rollback", snapshot_id=to))[0]
+            )
             stack.call("DELETE", f"/v1/snapshots/{snapshot}")
         report_latency("Roll back", rollbacks, restores, {50: 3})
 
@@ -79,6 +81,18 @@ def _evict(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def _fill(stack: Stack, sandbox: str, data: bytes) -> None:
+    stack.connection.request("PUT", f"{sandbox}/files?path=/dev/shm/data", data, stack.headers)
+    if b'"size_bytes":%d' % len(data) not in (answer := stack.connection.getresponse().read()):
+        raise RuntimeError(answer)
+
+
+def _suspend_mib(stack: Stack, sandbox: str) -> float:
+    """What its suspend adds to the store."""
+    snapshot = stack.operate(sandbox, "suspend")["snapshot_id"]
+    return sum(path.stat().st_size for path in stack.directory.glob(f"objects/snapshots/{snapshot}/*")) / (1 << 20)
+
+
 def _suspend_and_wake(stack: Stack, kind: str, data: bytes) -> None:
     plain, packed = stack.directory.parent / "plain", stack.directory / "objects/piped"
     unpacked = stack.directory / "pool/piped"
@@ -93,9 +107,7 @@ def _suspend_and_wake(stack: Stack, kind: str, data: bytes) -> None:
 
     for _ in range(LARGE_SAMPLES):
         sandbox, _ = stack.create(memory_mib=1024)
-        stack.connection.request("PUT", f"{sandbox}/files?path=/dev/shm/data", data, stack.headers)
-        if b'"size_bytes":%d' % len(data) not in (answer := stack.connection.getresponse().read()):
-            raise RuntimeError(answer)
+        _fill(stack, sandbox, data)
         sample("to", _pipe, [], plain, packed, True)
         sample("suspend", stack.operate, sandbox, "suspend")
         for copy in stack.directory.glob("pool/images/snap_*"):
@@ -119,13 +131,27 @@ def suspend_and_wake() -> None:
         for _ in range(LARGE_SAMPLES):
             sandbox, _ = stack.create()
             stack.exec(sandbox, "echo", "hello")
-            snapshot = stack.operate(sandbox, "suspend")["snapshot_id"]
-            sizes.append(sum(path.stat().st_size for path in stack.directory.glob(f"objects/snapshots/{snapshot}/*")))
-        most = percentile(sizes, 1) / (1 << 20)
-        verdict = "met" if most <= 8 else "MISSED"
-        report("Stored for a sandbox that ran one `echo`, most", f"{most:.1f} MiB", target=f"at most 8 MiB: {verdict}")
+            sizes.append(_suspend_mib(stack, sandbox))
+        most = max(sizes)
+        report("Stored for a sandbox that ran one `echo`, most", f"{most:.1f} MiB", target=at_most(8, most, " MiB"))
 
         with (BUILD / "guest/base.ext4").open("rb") as disk:
             blocks = [block for block in iter(lambda: disk.read(4096), b"") if any(block[:64])]
         _suspend_and_wake(stack, "programs", b"".join(blocks).ljust(NEW_BYTES, b"x")[:NEW_BYTES])
         _suspend_and_wake(stack, "random bytes", os.urandom(NEW_BYTES))
+
+
+def suspend_again() -> None:
+    with running() as (stack, _):
+        firsts, seconds = [], []
+        for sample in range(LARGE_SAMPLES):
+            sandbox, _pooled = stack.create(memory_mib=1024)
+            _fill(stack, sandbox, os.urandom(NEW_BYTES))
+            firsts.append(_suspend_mib(stack, sandbox))
+            change = ["if=/dev/urandom", "of=/dev/shm/data", "bs=1M", "count=1", f"seek={sample * 37}", "conv=notrunc"]
+            stack.exec(sandbox, "dd", *change)
+            seconds.append(_suspend_mib(stack, sandbox))
+            stack.call("DELETE", sandbox)
+        most, first = max(seconds), median(firsts)
+        measure = "Uploaded by a second suspend, 1 of 256 MiB changed, against the first, most"
+        report(measure, f"{most:.1f} MiB", f"{first:.1f} MiB", f"{most / first:.2f}", at_most(0.1, most / first))

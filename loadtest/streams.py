@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import Stack, percentile, report, running, timed
+from harness import Stack, running
+from results import at_most, report, report_rate, timed
 
 MIB = 1 << 20
 SAMPLE_MIB = 128
@@ -66,9 +67,7 @@ def throughput() -> None:
                 bare.append(SAMPLE_MIB * 1000 / floor.order(order))
                 stack.wait_until_quiet()
                 ours.append(SAMPLE_MIB * 1000 / timed(action, stack, sandbox, SAMPLE_MIB)[0])
-            value, baseline = percentile(ours, 0.5), percentile(bare, 0.5)
-            verdict = f"at least 0.8: {'met' if value >= 0.8 * baseline else 'MISSED'}"
-            report(f"{name}, p50", f"{value:.0f} MiB/s", f"{baseline:.0f} MiB/s", f"{value / baseline:.2f}", verdict)
+            report_rate(name, ours, bare, "MiB/s", 0.8)
 
 
 def memory() -> None:
@@ -81,8 +80,8 @@ def memory() -> None:
         _upload(stack, sandbox, 1024)
         _download(stack, sandbox, 1024)
         for name, peak in stack.memory_mib("VmHWM").items():
-            verdict = f"at most 16 MiB: {'met' if peak - before[name] <= 16 else 'MISSED'}"
-            report(f"Peak growth, 1 GiB up and down: {name}", f"{peak - before[name]:.1f} MiB", target=verdict)
+            grown = peak - before[name]
+            report(f"Peak growth, 1 GiB up and down: {name}", f"{grown:.1f} MiB", target=at_most(16, grown, " MiB"))
 
 
 def concurrency() -> None:

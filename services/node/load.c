@@ -1,5 +1,6 @@
 #include "load.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "model/platform.h"
 #include "model/policy.h"
@@ -22,6 +23,11 @@ static const Berth__Load *order(const struct work *work) {
 
 static bool is_snapshot(const struct image *image) {
     return image && image->about->origin != ORIGIN(BASE);
+}
+
+static void end_phase(struct work *work, const char *phase) {
+    int64_t began_at = TAKE_AS(work->load_phase_began_at, clock_now());
+    metric_observe(METRIC_LOAD_TIME, LABELS("phase", phase), work->load_phase_began_at - began_at);
 }
 
 /* A recovery that cannot resume boots the current disk instead. */
@@ -117,6 +123,7 @@ static void on_network(void *arg, const struct error *err) {
     struct sandbox *sandbox = arg;
     if (err)
         log_warning("%s starts without a network: %s", sandbox->id.text, err->message);
+    end_phase(sandbox->work, "network");
     work_resume(sandbox, NULL);
 }
 
@@ -125,6 +132,7 @@ static void on_started(void *arg, const struct error *err) {
     struct sandbox *sandbox = arg;
     if (err)
         log_warning("%s: %s", sandbox->id.text, err->message);
+    end_phase(sandbox->work, "guest");
     egress_await(sandbox->work->incoming->egress, NETWORK_MS, on_network, sandbox);
 }
 
@@ -150,8 +158,9 @@ static void configure(void *arg, const struct error *failure) {
 }
 
 static void on_incoming_ready(void *sandbox) {
-    const struct work *work = ((struct sandbox *)sandbox)->work;
+    struct work *work = ((struct sandbox *)sandbox)->work;
     const struct image *image = work->want.image;
+    end_phase(work, "vm");
     if (work->boots)
         vm_prepare(work->incoming,
                    !image || image->about->resources->disk_mib == order(work)->spec->resources->disk_mib,
@@ -166,7 +175,8 @@ static void start_vm(struct work *work) {
     struct image *image = work->want.image;
     const Berth__Resources *resources = order(work)->spec->resources;
     struct error err;
-    work->attempts++;
+    if (++work->attempts == 1)
+        end_phase(work, "image");
     if (!work->boots && work->attempts == 1 && work->assignment->generation == 1)
         warm_note_create(order(work));
     work->incoming = work->boots ? NULL : warm_claim(image, &OWNER, sandbox);
@@ -238,4 +248,5 @@ void load_plan(struct work *work) {
     work->stage = STAGES;
     work->goal = STATE(RUNNING);
     work->boots = order(work)->boot;
+    work->load_phase_began_at = clock_now();
 }

@@ -50,6 +50,7 @@ struct work {
     struct vm *incoming;
     bool boots;
     int attempts;
+    int64_t load_phase_began_at;
     struct id kept_disk_id;
     struct error not_resumed;
 };

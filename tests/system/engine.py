@@ -1,6 +1,5 @@
 """A Docker engine of the test's own, in its own network and mount namespaces."""
 
-import os
 import signal
 import subprocess
 
@@ -13,7 +12,7 @@ COMPOSE = ROOT / "build/docker-compose/bin/docker-compose"
 
 class Engine:
     def __init__(self, directory):
-        self.dir, self.cgroup = directory, f"/{directory.name}"
+        self.dir = directory
         self.env = {
             "PATH": CLEAN_ENV["PATH"] + ":/usr/sbin",
             "HOME": str(directory),
@@ -21,19 +20,7 @@ class Engine:
         }
 
     def __enter__(self):
-        options = [
-            f"--data-root={self.dir}/data",
-            f"--exec-root={self.dir}/run",
-            f"--pidfile={self.dir}/pid",
-            f"--host={self.env['DOCKER_HOST']}",
-            "--iptables=false",
-            "--exec-opt=native.cgroupdriver=cgroupfs",
-            f"--cgroup-parent={self.cgroup}",
-        ]
-        script = 'mount -t tmpfs run /run && ip link set lo up && exec dockerd "$@"'
-        self.server = Server(
-            self.dir / "dockerd.log", "unshare", "--net", "--mount", "sh", "-c", script, "sh", *options, env=self.env
-        )
+        self.server = Server(self.dir / "engine.log", ROOT / "tests/docker-engine", self.dir, env=self.env)
         self.server.start()
         try:
             wait_until(
@@ -41,16 +28,13 @@ class Engine:
                 "the engine answers",
             )
         except BaseException as failure:
-            failure.add_note(read_if_there(self.server.log))
+            failure.add_note(read_if_there(self.server.log) + read_if_there(self.dir / "dockerd.log"))
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *_):
         self.server.stop(signal.SIGTERM)
-        for hierarchy in [".", *os.listdir("/sys/fs/cgroup")]:
-            for folder, _, _ in os.walk(f"/sys/fs/cgroup/{hierarchy}{self.cgroup}", topdown=False):
-                os.rmdir(folder)
 
     def run(self, *command, check=True, env=None, **options):
         """In the engine's network, where its ports are published."""
