@@ -98,16 +98,16 @@ static file_fn *const ACTIONS[] = {
     [ACTION(MERGE_LAYER)] = file_write_layer,
 };
 
-static int run(struct job *job, const Berth__Guest__Request *request, struct error *err) {
+int file_perform(struct job *job, const Berth__Guest__File *request, struct error *err) {
     AUTO_FREE char *path = NULL;
-    if (job_path(job, request->file->path, &path, err) < 0)
+    if (job_path(job, request->path, &path, err) < 0)
         return err->code;
     /* "link/" names the link here, so that a recursive remove never goes through one. A write wants to know.
      */
     for (size_t length = strlen(path);
-         request->file->action != ACTION(WRITE) && length > 1 && path[length - 1] == '/';)
+         request->action != ACTION(WRITE) && length > 1 && path[length - 1] == '/';)
         path[--length] = '\0';
-    return ACTIONS[request->file->action](job, request->file, path, err);
+    return ACTIONS[request->action](job, request, path, err);
 }
 
 int serve_file(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
@@ -118,5 +118,5 @@ int serve_file(struct stream *stream, const Berth__Guest__Request *request, stru
         identity()->config && *identity()->config->workdir ? identity()->config->workdir : "~";
     if (file.e2b && file.path.len == 0)
         file.path = pb_bytes(workdir, strlen(workdir));
-    return job_start(stream, GUEST_REQUEST(FILE, file, &file), identity_user(file.user), run, err);
+    return job_start(stream, &file, identity_user(file.user), err);
 }

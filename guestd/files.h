@@ -6,6 +6,8 @@
 #include "job.h"
 
 serve_fn serve_file;
+/* On the job's thread. */
+int file_perform(struct job *job, const Berth__Guest__File *request, struct error *err);
 
 /* Serve the requests of that name. `path` is absolute. */
 typedef int file_fn(struct job *job, const Berth__Guest__File *request, const char *path, struct error *err);

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "base/workers.h"
+#include "files.h"
 
 /* A mailbox is refilled once it is half empty, so that the two threads take turns in long stretches. */
 enum {
@@ -34,9 +35,9 @@ struct job {
     struct error result;
 
     /* The thread's. */
-    Berth__Guest__Request *request, *received;
+    Berth__Guest__File *request;
+    Berth__Guest__Request *received;
     char user[64];
-    job_fn *run;
     struct account account;
 
     pthread_mutex_t lock;
@@ -174,21 +175,20 @@ static int work(void *arg, struct error *err) {
     struct job *job = arg;
     if (!is_root)
         (void)setfsuid(0);
-    if ((job->request->file->e2b ? account_find_for_e2b : account_find)(job->user, &job->account, err) < 0)
+    if ((job->request->e2b ? account_find_for_e2b : account_find)(job->user, &job->account, err) < 0)
         return err->code;
-    if (!is_root || job->account.uid != 0) {
-        is_root = job->account.uid == 0;
+    bool was_root = TAKE_AS(is_root, job->account.uid == 0 && job->account.gid == 0);
+    if (!was_root || !is_root) {
         (void)syscall(SYS_setgroups, job->account.group_count, job->account.groups);
         (void)setfsgid(job->account.gid);
         (void)setfsuid(job->account.uid);
     }
-    if (job->request->file->e2b && !is_root)
+    if (job->request->e2b && job->account.uid != 0)
         regain_capabilities();
-    return job->run(job, job->request, err);
+    return file_perform(job, job->request, err);
 }
 
-int job_start(struct stream *stream, const Berth__Guest__Request *request, const char *user, job_fn *run,
-              struct error *err) {
+int job_start(struct stream *stream, const Berth__Guest__File *request, const char *user, struct error *err) {
     static const struct stream_handler HANDLER = {on_message, pump, on_closed};
     static struct workers *workers;
     workers = workers ?: workers_new(JOBS_MAX, JOBS_MAX);
@@ -198,7 +198,6 @@ int job_start(struct stream *stream, const Berth__Guest__Request *request, const
     struct job *job = NEW(struct job);
     *job = (struct job){.stream = stream,
                         .request = pb_copy(&request->base),
-                        .run = run,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .changed = PTHREAD_COND_INITIALIZER};
     FORMAT(job->user, "%s", user);
@@ -208,7 +207,7 @@ int job_start(struct stream *stream, const Berth__Guest__Request *request, const
 }
 
 const Berth__Guest__File *job_request(const struct job *job) {
-    return job->request->file;
+    return job->request;
 }
 
 int job_path(const struct job *job, ProtobufCBinaryData path, char **out, struct error *err) {
@@ -216,7 +215,7 @@ int job_path(const struct job *job, ProtobufCBinaryData path, char **out, struct
     if (!text || !*text)
         return error_set(err, -EINVAL, "a path must not be empty or hold a NUL");
     AUTO_FREE char *whole = account_path(&job->account, text);
-    AUTO_FREE char *clean = job->request->file->e2b ? path_clean(whole) : NULL;
+    AUTO_FREE char *clean = job->request->e2b ? path_clean(whole) : NULL;
     *out = clean ? xasprintf("/%s", clean) : TAKE(whole);
     return 0;
 }

@@ -9,13 +9,11 @@
 
 struct job;
 
-/* Runs with the account's permissions. Ends the stream with `done`, or with its error; an errno is explained.
+/*
+ * Runs file_perform() on a copy of the request, with the permissions of `user`, who is as for account_find().
+ * Ends the stream with `done`, or with its error; an errno is explained.
  */
-typedef int job_fn(struct job *job, const Berth__Guest__Request *request, struct error *err);
-
-/* Copies the request. `user` is as for account_find(). */
-int job_start(struct stream *stream, const Berth__Guest__Request *request, const char *user, job_fn *run,
-              struct error *err);
+int job_start(struct stream *stream, const Berth__Guest__File *request, const char *user, struct error *err);
 
 /* The rest are for the job's own thread. */
 

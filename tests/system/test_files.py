@@ -151,6 +151,11 @@ def test_a_write_respects_users_modes_and_links(sandbox):
     sandbox.file("GET", "x", user="nobody-here").refused(400, "invalid_request", "nobody-here")
 
 
+def test_a_write_has_its_own_group_whatever_came_before(sandbox):
+    for index, (user, gid) in enumerate([("root:50", 50), ("root", 0), ("1000:60", 60), ("root:50", 50), ("root", 0)]):
+        assert sandbox.file("PUT", f"/tmp/{index}", b"x", user=user).expect(200)["owner_gid"] == gid
+
+
 @pytest.mark.parametrize(
     "name", [b" a+b&c=%41?#'\"\\ ", b"two\nlines", "e\u0301 \u00e9 😀".encode(), b"\xff\xfe", b"-" * 255]
 )
