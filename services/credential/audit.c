@@ -3,6 +3,10 @@
 #include "base/text.h"
 #include "settings/settings.h"
 
+enum {
+    TIDY_MAX = 1000
+};
+
 int audit_record(struct db *db, struct audit entry, int result, const struct error *err) {
     AUTO_FREE char *refusal = result < 0 ? text_printable(err->message) : NULL;
     db_exec(
@@ -15,9 +19,11 @@ int audit_record(struct db *db, struct audit entry, int result, const struct err
     return result;
 }
 
-void audit_tidy(struct db *db) {
-    db_exec(db,
-            "DELETE FROM audit WHERE time < now() - $1::integer * interval '1 day'"
-            " AND position IN (SELECT position FROM audit ORDER BY position LIMIT 1000)",
-            DB_INT(setting_int("credential.audit_days")));
+bool audit_tidy(struct db *db) {
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "DELETE FROM audit WHERE time < now() - $1::integer * interval '1 day'"
+        " AND position IN (SELECT position FROM audit ORDER BY position LIMIT $2) RETURNING position",
+        DB_INT(setting_int("credential.audit_days")), DB_INT(TIDY_MAX));
+    return PQntuples(rows) == TIDY_MAX;
 }

@@ -11,4 +11,5 @@ struct audit {
 
 /* As refused, for the reason in `err`, if `result` is negative. Returns `result`. */
 int audit_record(struct db *db, struct audit entry, int result, const struct error *err);
-void audit_tidy(struct db *db);
+/* Removes some entries that are too old. Returns whether there may be more. */
+bool audit_tidy(struct db *db);

@@ -29,9 +29,8 @@ static struct chore {
 } chores[3];
 
 static bool tidy(struct db *db) {
-    manage_tidy(db);
-    audit_tidy(db);
-    return false;
+    bool more = manage_tidy(db);
+    return audit_tidy(db) || more;
 }
 
 static void do_chore(struct db *db, void *arg) {

@@ -11,6 +11,10 @@
 
 #define STALE_WHERE "SELECT node_id, string_agg(id, ' ') AS sandbox_ids FROM sandboxes WHERE reserved AND "
 
+enum {
+    TIDY_MAX = 100
+};
+
 /* `entry` describes the credential, as far as it is known. */
 struct change {
     struct db *db;
@@ -210,11 +214,12 @@ int manage_listen(struct error *err) {
     return requests_serve(SUBJECT(SUBJECT_MANAGE, "*"), &MANAGE, err);
 }
 
-void manage_tidy(struct db *db) {
+bool manage_tidy(struct db *db) {
     AUTO_ROWS PGresult *rows = db_query(
         db,
         "DELETE FROM credentials WHERE id IN (SELECT c.id FROM credentials c JOIN sandboxes s ON s.id = c.sandbox_id"
-        "  WHERE c.sandbox_id IS NOT NULL AND s.state = 'deleted' LIMIT 100) RETURNING *");
+        "  WHERE c.sandbox_id IS NOT NULL AND s.state = 'deleted' LIMIT $1) RETURNING *",
+        DB_INT(TIDY_MAX));
     ROW_FOREACH (row, rows) {
         secret_release(db, row_text(row, "secret_id"));
         (void)audit_record(db,
@@ -223,4 +228,5 @@ void manage_tidy(struct db *db) {
                                           row_text(row, "sandbox_id")},
                            0, NULL);
     }
+    return PQntuples(rows) == TIDY_MAX;
 }

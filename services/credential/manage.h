@@ -4,5 +4,5 @@
 #include "db/db.h"
 
 int manage_listen(struct error *err);
-/* Removes some credentials of sandboxes that have been deleted. */
-void manage_tidy(struct db *db);
+/* Removes some credentials of sandboxes that have been deleted. Returns whether there may be more. */
+bool manage_tidy(struct db *db);

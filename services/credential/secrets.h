@@ -8,7 +8,10 @@
 /* That the vault which `credential.vault` names is set up. */
 int secrets_check(struct error *err);
 
-/* Into that vault. Unless a credential soon refers to it, it is removed again. */
+/*
+ * Into that vault. If the transaction commits and no credential soon refers to it, it is removed again. If
+ * the transaction does not, a remote vault may keep the value, with no row by which to find it.
+ */
 int secret_put(struct db *db, const char *organization_id, struct bytes value, struct id *id,
                struct error *err);
 /* The caller wipes *value. */
