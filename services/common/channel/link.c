@@ -102,6 +102,8 @@ static const char *dispatch_guest(struct link *link, uint64_t nonce, const Berth
     if (!link->up) {
         if (frame->kind_case != BERTH__GUEST__FRAME__KIND_HELLO || frame->hello->version < 1)
             return "the guest did not say hello";
+        if (frame->hello->version > CHANNEL_VERSION)
+            return "the guest speaks a newer version of the protocol";
         link->up = true;
         watch_stop(&link->timer);
         link->handler->up(link->ctx);
