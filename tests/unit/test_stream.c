@@ -21,6 +21,7 @@ static struct end {
 } ends[2];
 static struct end *const caller = &ends[0], *const callee = &ends[1];
 static size_t loss_percent;
+static uint64_t stream_id;
 
 static bool carry(struct end *to, const Berth__Packet *packet) {
     if (to->count == IN_FLIGHT_MAX || draw_below(400) < loss_percent)
@@ -35,6 +36,7 @@ static bool to_caller(void *link, const Berth__Packet *packet) {
 }
 
 static bool to_callee(void *link, const Berth__Packet *packet) {
+    stream_id = packet->stream_id;
     return carry(callee, packet);
 }
 
@@ -96,7 +98,9 @@ static void begin(uint64_t caller_sends, uint64_t callee_sends, size_t loss) {
 static int finish(void **state) {
     stream_close(TAKE(caller->stream));
     deliver_all();
-    stream_table_fail(&callee->table, &(struct error){-EIO});
+    /* The caller's own close may have been lost. */
+    Berth__Packet packet = stream_close_packet(stream_id, NULL);
+    stream_table_receive(&callee->table, &packet);
     return 0;
 }
 

@@ -258,11 +258,6 @@ void stream_table_resync(struct stream_table *table) {
     for_each(table, stream_resync);
 }
 
-void stream_table_fail(struct stream_table *table, const struct error *err) {
-    while (table->streams)
-        end_with(table->streams, err);
-}
-
 void stream_fail_others(struct stream *stream, const struct error *err) {
     for (struct stream *first; (first = stream->table->streams) != stream || stream->hh.next;)
         end_with(first != stream ? first : stream->hh.next, err);

@@ -62,9 +62,7 @@ void *stream_table_link(struct stream_table *table, uint64_t stream_id);
 void stream_table_flush(struct stream_table *table);
 /* The link broke and is back. */
 void stream_table_resync(struct stream_table *table);
-/* Closes every stream with that error, and tells no peer. */
-void stream_table_fail(struct stream_table *table, const struct error *err);
-/* The same for all but one. */
+/* Closes every other stream of its table with that error, and tells no peer. */
 void stream_fail_others(struct stream *stream, const struct error *err);
 /* The table's own timer calls this. */
 void stream_table_tick(struct stream_table *table);
