@@ -8,12 +8,18 @@
 #include "model/wire_error.h"
 #include "json/network.h"
 
+enum {
+    /* So that hosts which drop packets hold up no look-up, lease or certificate. */
+    DIALS_MAX = ASKS_MAX * 3 / 4
+};
+
 /* Their number is bounded by the connections' and the look-ups'. */
 struct ask {
     /* 0 for a message that gets no answer. */
     uint64_t serial;
     /* Empty once it is sent. */
     struct bytes packed;
+    bool is_dial;
     struct ask **handle;
     answer_fn *fn;
     void *ctx;
@@ -24,7 +30,7 @@ static struct {
     int fd;
     uint64_t last_serial;
     struct ask *asks;
-    size_t unanswered;
+    size_t unanswered, unanswered_dials;
     struct watch reading, writing;
     Berth__NetworkPolicy *policy;
     task_fn *on_policy, *on_forget;
@@ -44,13 +50,15 @@ static void send_waiting(void *unused) {
     watch_stop(&control.writing);
     struct ask *ask, *next;
     DL_FOREACH_SAFE (control.asks, ask, next) {
-        if (!ask->packed.data || (ask->serial && control.unanswered == ASKS_MAX))
+        if (!ask->packed.data || (ask->serial && control.unanswered == ASKS_MAX) ||
+            (ask->is_dial && control.unanswered_dials == DIALS_MAX))
             continue;
         if (sock_send(control.fd, ask->packed.data, ask->packed.size, NULL) == -EAGAIN) {
             watch_fd(&control.writing, control.fd, EV_WRITE, send_waiting, NULL);
             return;
         }
         bytes_done(&ask->packed);
+        control.unanswered_dials += ask->is_dial;
         if (ask->serial)
             control.unanswered++;
         else
@@ -60,6 +68,7 @@ static void send_waiting(void *unused) {
 
 static void enqueue(struct ask ask, Berth__Gateway__Ask *message) {
     message->serial = ask.serial;
+    ask.is_dial = message->kind_case == BERTH__GATEWAY__ASK__KIND_DIAL;
     ask.packed = pb_pack(&message->base);
     struct ask *copy = xmemdup(&ask, sizeof ask);
     if (ask.handle)
@@ -107,6 +116,7 @@ static void take_answer(const Berth__Gateway__Tell *tell, int *fd) {
     struct ask ask = *found;
     ask_free(found);
     control.unanswered--;
+    control.unanswered_dials -= ask.is_dial;
     send_waiting(NULL);
     struct error err;
     if (!ask.handle)

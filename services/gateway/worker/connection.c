@@ -10,7 +10,7 @@
 #include "tls.h"
 
 enum {
-    /* Until the first request, or the first byte that is spliced. */
+    /* Until the first request, or the first byte that is spliced; and from one DNS query to the next. */
     OPENING_MS = 60000,
     HANDSHAKE_MS = 15000,
     DELIVERY_MS = 300000,
@@ -31,6 +31,10 @@ static void on_deadline(void *connection) {
     connection_pump(connection);
 }
 
+void connection_renew(struct connection *connection) {
+    watch_after(&connection->deadline, OPENING_MS, on_deadline, connection);
+}
+
 struct connection *connection_new(int fd, struct address aimed_at, int port) {
     from_guest.bytes_per_s = from_origins.bytes_per_s = setting_int("gateway.kib_per_s") * (int64_t)KIB;
     struct connection *connection = NEW(struct connection);
@@ -38,7 +42,7 @@ struct connection *connection_new(int fd, struct address aimed_at, int port) {
     end_init(&connection->guest, &from_guest, connection_pump, connection);
     end_init(&connection->origin, &from_origins, connection_pump, connection);
     end_attach(&connection->guest, fd);
-    watch_after(&connection->deadline, OPENING_MS, on_deadline, connection);
+    connection_renew(connection);
     DL_APPEND(connections, connection);
     count++;
     return connection;

@@ -58,6 +58,8 @@ struct connection {
 
 /* Takes the socket over. The caller gives it a protocol, and then calls connection_pump(). */
 struct connection *connection_new(int fd, struct address aimed_at, int port);
+/* Gives it as long again as a new one has before it is reset. */
+void connection_renew(struct connection *connection);
 /* Does all that can be done now. It may free the connection, so it is never called from a step. */
 task_fn connection_pump;
 size_t connections_count(void);
