@@ -128,12 +128,9 @@ static void on_proxy_answer(void *arg) {
 }
 
 static void ask_proxy(struct attempt *attempt) {
-    const struct host *host = &attempt->order.host;
-    bool brackets = strchr(host->text, ':');
-    AUTO_FREE char *target =
-        xasprintf("%s%s%s:%d", brackets ? "[" : "", host->text, brackets ? "]" : "", attempt->order.port);
+    struct authority target = authority_format(&attempt->order.host, attempt->order.port);
     AUTO_FREE char *request =
-        xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", target, target, proxy.authorization);
+        xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", target.text, target.text, proxy.authorization);
     if (send(attempt->fd, request, strlen(request), MSG_NOSIGNAL) != (ssize_t)strlen(request)) {
         fail(attempt, "it took no request");
         return;

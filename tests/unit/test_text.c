@@ -153,6 +153,51 @@ static void ids_are_safe_in_subjects_and_paths(void **state) {
         assert_false(id_valid(BAD[i], "sbx_"));
 }
 
+static void words_match_whole(void **state) {
+    static const struct {
+        const char *words, *word;
+        bool found;
+    } CASES[] = {{"a bc d", "a", true},  {"a bc d", "bc", true}, {" a  d ", "d", true},
+                 {"a bc d", "b", false}, {"a bc d", "c", false}, {"a bc d", "a bc", false},
+                 {"a", "A", false},      {"a  b ", "", false},   {"", "a", false}};
+    for (size_t i = 0; i < COUNT(CASES); i++)
+        assert_int_equal(words_have(CASES[i].words, CASES[i].word), CASES[i].found);
+}
+
+static void only_ascii_is_lowered(void **state) {
+    char cases[][2][8] = {{"", ""}, {"Ab-9Z", "ab-9z"}, {"@[`{", "@[`{"}, {"\xc3\x89X", "\xc3\x89x"}};
+    for (size_t i = 0; i < COUNT(cases); i++)
+        assert_string_equal(text_lower(cases[i][0]), cases[i][1]);
+}
+
+static void last_parts_of_paths(void **state) {
+    static const char *const CASES[][2] = {{"", ""},        {"a", "a"}, {"/", ""},
+                                           {"/a/bc", "bc"}, {"a/", ""}, {"a//..", ".."}};
+    for (size_t i = 0; i < COUNT(CASES); i++)
+        assert_string_equal(path_last(CASES[i][0]), CASES[i][1]);
+}
+
+static void hex_pairs(void **state) {
+    static const struct {
+        const char *text;
+        int byte;
+    } CASES[] = {{"00", 0},
+                 {"2f", 47},
+                 {"Ff", 255},
+                 {"414", 65},
+                 {"", -1},
+                 {"4", -1},
+                 {"4g", -1},
+                 {"0x", -1},
+                 {"+1", -1},
+                 {" 1", -1},
+                 {"\xff"
+                  "0",
+                  -1}};
+    for (size_t i = 0; i < COUNT(CASES); i++)
+        assert_int_equal(hex_pair(CASES[i].text), CASES[i].byte);
+}
+
 static void errors_gain_context(void **state) {
     struct error err;
     errno = ENOENT;
@@ -171,6 +216,10 @@ int main(void) {
         cmocka_unit_test(utf8_agrees_with_jansson),
         cmocka_unit_test(queries_round_trip),
         cmocka_unit_test(template_references),
+        cmocka_unit_test(words_match_whole),
+        cmocka_unit_test(only_ascii_is_lowered),
+        cmocka_unit_test(last_parts_of_paths),
+        cmocka_unit_test(hex_pairs),
         cmocka_unit_test(errors_gain_context),
         cmocka_unit_test(ids_are_safe_in_subjects_and_paths),
     };

@@ -58,6 +58,15 @@ bool authority_parse(const char *text, struct host *host, int *port) {
     return true;
 }
 
+struct authority authority_format(const struct host *host, int port) {
+    struct authority out;
+    bool brackets = strchr(host->text, ':');
+    char *end = stpcpy(stpcpy(stpcpy(out.text, brackets ? "[" : ""), host->text), brackets ? "]" : "");
+    if (port)
+        text_format(end, sizeof ":65535", ":%d", port);
+    return out;
+}
+
 bool host_matches(const struct host *host, const char *pattern) {
     if (host->is_address || *pattern != '*')
         return !host->is_address && streq(host->text, pattern);

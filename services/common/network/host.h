@@ -20,6 +20,10 @@ bool host_parse(const char *text, size_t length, struct host *out);
 struct host host_from_address(struct address address);
 /* "HOST" or "HOST:PORT", with IPv6 in brackets. The port is 0 if there is none. */
 bool authority_parse(const char *text, struct host *host, int *port);
+struct authority {
+    char text[HOST_NAME_LENGTH_MAX + sizeof "[]:65535"];
+};
+struct authority authority_format(const struct host *host, int port);
 
 /* `pattern` is a name, or "*." and a name, which stands for one or more whole labels before that. */
 bool host_matches(const struct host *host, const char *pattern);

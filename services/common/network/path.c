@@ -14,11 +14,11 @@ static bool decode(char *text, bool only_plain) {
     bool found = false;
     char *to = text;
     for (const char *at = text; *at;) {
-        if (*at != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2])) {
+        int byte = *at == '%' ? hex_pair(at + 1) : -1;
+        if (byte < 0) {
             *to++ = *at++;
             continue;
         }
-        int byte = (int)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
         if (!only_plain || isalnum(byte) || (byte && strchr("-._~", byte))) {
             /* Another control character stands for a NUL. */
             *to++ = (char)(byte ?: 1);

@@ -7,13 +7,11 @@
 
 static bool decodes_to(const uint8_t *at, const uint8_t *end, const char *name) {
     for (; at < end && *name; name++) {
-        bool escaped = *at == '%' && end - at > 2 && isxdigit(at[1]) && isxdigit(at[2]);
-        int byte = escaped      ? (int)strtol((char[]){(char)at[1], (char)at[2], '\0'}, NULL, 16)
-                   : *at == '+' ? ' '
-                                : *at;
+        int escaped = *at == '%' && end - at > 2 ? hex_pair((const char *)at + 1) : -1;
+        int byte = escaped >= 0 ? escaped : *at == '+' ? ' ' : *at;
         if (byte != (uint8_t)*name)
             return false;
-        at += escaped ? 3 : 1;
+        at += escaped >= 0 ? 3 : 1;
     }
     return at == end && !*name;
 }

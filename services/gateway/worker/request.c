@@ -89,13 +89,8 @@ bool request_permitted(const struct connection *connection, const struct request
 }
 
 struct authority request_authority(const struct connection *connection) {
-    struct authority out;
-    bool brackets = strchr(connection->host.text, ':');
-    char *end =
-        stpcpy(stpcpy(stpcpy(out.text, brackets ? "[" : ""), connection->host.text), brackets ? "]" : "");
-    if (connection->port != (connection->secure ? 443 : 80))
-        text_format(end, sizeof ":65535", ":%d", connection->port);
-    return out;
+    bool is_default = connection->port == (connection->secure ? 443 : 80);
+    return authority_format(&connection->host, is_default ? 0 : connection->port);
 }
 
 static bool is_path(const char *path) {

@@ -47,7 +47,4 @@ bool request_permitted(const struct connection *connection, const struct request
 int request_admit(struct connection *connection, const struct request *request, const char *authority,
                   struct refusal *refusal);
 /* The host in its normal form, with the port unless that is the scheme's own. */
-struct authority {
-    char text[HOST_NAME_LENGTH_MAX + 9];
-};
 struct authority request_authority(const struct connection *connection);
