@@ -194,7 +194,8 @@ int outside_get(struct fetch *fetch, struct error *err) {
         bool at_home = streq(origin.host.text, first.host.text) && origin.port == first.port &&
                        origin.secure == first.secure;
         int r = get_once(fetch, url, &origin, at_home, &location, err);
-        if ((r == -EAGAIN || (r == 0 && fetch->status >= 500)) && attempt < ATTEMPTS) {
+        if ((r == -EAGAIN || (r == 0 && (fetch->status >= 500 || fetch->status == 429))) &&
+            attempt < ATTEMPTS) {
             (void)usleep(PAUSE_US * attempt++);
             continue;
         }

@@ -9,7 +9,9 @@
 #include "steps.h"
 
 enum {
-    STAGES_MAX = 128
+    STAGES_MAX = 128,
+    /* Each stage may start from an image of its own. */
+    PARTS_MAX = 2 * STAGES_MAX
 };
 
 /* A stage of the Dockerfile, or a template or image that COPY --from names. */
@@ -25,7 +27,7 @@ struct recipe {
     const struct dockerfile *dockerfile;
     /* What the ARGs before the first FROM have set. */
     struct scene preamble;
-    struct part parts[STAGES_MAX];
+    struct part parts[PARTS_MAX];
     size_t count;
 };
 
@@ -63,8 +65,8 @@ int stage_from_name(struct stage *stage, const char *name, struct error *err) {
 }
 
 static struct part *add_part(struct recipe *recipe, const char *name, struct error *err) {
-    if (recipe->count == STAGES_MAX) {
-        error_set(err, -EINVAL, "there are more than %d stages", STAGES_MAX);
+    if (recipe->count == PARTS_MAX) {
+        error_set(err, -EINVAL, "there are more than %d stages and images", PARTS_MAX);
         return NULL;
     }
     recipe->parts[recipe->count].name = xstrdup(name);
@@ -89,6 +91,8 @@ static int list_stages(struct recipe *recipe, struct error *err) {
             words_split(at->text, dockerfile->escape, &words);
             if (words.count != 1 && (words.count != 3 || strcasecmp(words.items[1], "AS") != 0))
                 return error_set(err, -EINVAL, "line %d: write FROM NAME, or FROM NAME AS STAGE", at->line);
+            if (recipe->count == STAGES_MAX)
+                return error_set(err, -EINVAL, "there are more than %d stages", STAGES_MAX);
             if (!(part = add_part(recipe, words.count == 3 ? words.items[2] : "", err)))
                 return err->code;
             part->first = at;
