@@ -1,16 +1,11 @@
 #include "copy.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-
 #include "base/clock.h"
 #include "base/fs.h"
 #include "guest.h"
 #include "model/wire_error.h"
 #include "picks.h"
-
-DEFINE_CLEANUP(struct archive, archive_write_free)
-DEFINE_CLEANUP(struct archive_entry, archive_entry_free)
+#include "tar/writer.h"
 
 struct job {
     const struct copy *copy;
@@ -148,4 +143,20 @@ int copy_files(struct stage *stage, const struct copy *copy, struct error *err) 
                        perform, &job, err);
     free(job.picks.items);
     return r;
+}
+
+int copy_workdir(struct stage *stage, char *destination, struct error *err) {
+    AUTO_FREE char *directory = destination;
+    AUTO_FREE char *clean = path_clean(directory);
+    stage_set(stage, "workdir", json_text(PATH("/%s", clean)));
+    return copy_files(stage,
+                      &(struct copy){&(struct strings){0}, .destination = directory,
+                                     .owner = stage_get(stage, "user"), .mode = ""},
+                      err);
+}
+
+char *copy_destination(const char *absolute, const char *written) {
+    AUTO_FREE char *clean = path_clean(absolute);
+    const char *last = path_last(written);
+    return xasprintf("/%s%s", clean, *clean && (!*last || streq(last, ".") || streq(last, "..")) ? "/" : "");
 }

@@ -19,3 +19,9 @@ struct copy {
 
 /* As a step of the stage. With no sources it makes the directory. */
 int copy_files(struct stage *stage, const struct copy *copy, struct error *err);
+/* Makes that destination, which it takes over, and has it be the stage's working directory. */
+int copy_workdir(struct stage *stage, char *destination, struct error *err);
+
+/* For the caller to free: `absolute`, cleaned, with a slash at its end if `written` says it is a directory.
+ */
+char *copy_destination(const char *absolute, const char *written);

@@ -90,14 +90,6 @@ int e2b_check(struct error *err) {
     return err->code;
 }
 
-static const char *get(const struct stage *stage, const char *key) {
-    return json_member_text(stage->config, key);
-}
-
-static void set(struct stage *stage, const char *key, json_t *value) {
-    (void)json_object_set_new(stage->config, key, value);
-}
-
 static json_t *in_bash(const char *script) {
     return json_pack("[ssss]", "/bin/bash", "-l", "-c", script);
 }
@@ -116,26 +108,25 @@ static int run(struct stage *stage, json_t *words, const char *user, const char 
 }
 
 static int add_user(struct stage *stage, const char *script, const char *name, struct error *err) {
-    set(stage, "user", json_text(name));
+    stage_set(stage, "user", json_text(name));
     /* A number, or one with a group, needs no account. */
     if (streq(name, "root") || text_is(name, DIGITS, 1, 10) || strchr(name, ':'))
         return 0;
     return run(stage, json_pack("[sssss]", "/bin/sh", "-c", script, "sh", name), "root", "/", err);
 }
 
-/* It keeps the slash that says that a path is a directory. */
 static char *absolute(const struct stage *stage, const char *path) {
-    const char *user = get(stage, "user"), *last = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *user = stage_get(stage, "user");
     AUTO_FREE char *home =
         streq(user, "root") ? xstrdup("/root") : xasprintf("/home/%.*s", (int)strcspn(user, ":"), user);
     bool from_home = streq(path, "~") || skip_prefix(path, "~/");
-    AUTO_FREE char *joined = xasprintf("%s/%s",
-                                       *path == '/'                           ? ""
-                                       : from_home || !*get(stage, "workdir") ? home
-                                                                              : get(stage, "workdir"),
-                                       path + from_home);
-    AUTO_FREE char *clean = path_clean(joined);
-    return xasprintf("/%s%s", clean, *clean && (!*last || streq(last, ".") || streq(last, "..")) ? "/" : "");
+    AUTO_FREE char *joined =
+        xasprintf("%s/%s",
+                  *path == '/'                                 ? ""
+                  : from_home || !*stage_get(stage, "workdir") ? home
+                                                               : stage_get(stage, "workdir"),
+                  path + from_home);
+    return copy_destination(joined, path);
 }
 
 /* ---- COPY ---- */
@@ -182,25 +173,15 @@ static int do_copy(struct stage *stage, const struct step *step, struct error *e
     if (wildcard)
         *(char *)(memrchr(source, '/', wildcard - source) ?: source) = '\0';
     AUTO_FREE char *destination = absolute(stage, argument(step, 1));
-    return copy_files(stage,
-                      &(struct copy){&(struct strings){(char *[]){source}, 1}, files,
-                                     .destination = destination,
-                                     .owner = *argument(step, 2) ? argument(step, 2) : get(stage, "user"),
-                                     .mode = argument(step, 3)},
-                      err);
+    return copy_files(
+        stage,
+        &(struct copy){&(struct strings){(char *[]){source}, 1}, files, .destination = destination,
+                       .owner = *argument(step, 2) ? argument(step, 2) : stage_get(stage, "user"),
+                       .mode = argument(step, 3)},
+        err);
 }
 
 /* ---- The other steps ---- */
-
-static int do_workdir(struct stage *stage, const char *path, struct error *err) {
-    AUTO_FREE char *directory = absolute(stage, path);
-    AUTO_FREE char *clean = path_clean(directory);
-    set(stage, "workdir", json_text(PATH("/%s", clean)));
-    return copy_files(stage,
-                      &(struct copy){&(struct strings){0}, .destination = directory,
-                                     .owner = get(stage, "user"), .mode = ""},
-                      err);
-}
 
 static int do_env(struct stage *stage, const struct step *step, struct error *err) {
     json_t *env = json_object_get(stage->config, "env");
@@ -226,14 +207,14 @@ static int perform(struct stage *stage, size_t index, struct error *err) {
         (void)json_object_set_new(order.options, "no_cache", json_true());
     switch (step.type) {
     case TYPE_RUN:
-        return run(stage, in_bash(first), *argument(&step, 1) ? argument(&step, 1) : get(stage, "user"),
-                   get(stage, "workdir"), err);
+        return run(stage, in_bash(first), *argument(&step, 1) ? argument(&step, 1) : stage_get(stage, "user"),
+                   stage_get(stage, "workdir"), err);
     case TYPE_COPY:
         return do_copy(stage, &step, err);
     case TYPE_ENV:
         return do_env(stage, &step, err);
     case TYPE_WORKDIR:
-        return do_workdir(stage, first, err);
+        return copy_workdir(stage, absolute(stage, first), err);
     default:
         return add_user(stage, ADD_USER, first, err);
     }
@@ -270,8 +251,8 @@ static int start(struct stage *stage, struct error *err) {
     if (stage_from_template(stage, template, err) < 0)
         return err->code;
     if (streq(template, DEFAULT_TEMPLATE))
-        set(stage, "user", json_string(DEFAULT_USER));
-    return *get(stage, "user") ? 0 : add_user(stage, ADD_USER, DEFAULT_USER, err);
+        stage_set(stage, "user", json_string(DEFAULT_USER));
+    return *stage_get(stage, "user") ? 0 : add_user(stage, ADD_USER, DEFAULT_USER, err);
 }
 
 int e2b_build(struct stage *stage, struct error *err) {

@@ -196,7 +196,7 @@ int image_from_registry(struct stage *stage, const char *reference, struct error
 /* A file is named by its own hash, or else is plain tar, whose hash the config has. */
 static json_t *describe_file(const struct image *image, const char *path, const char *fallback) {
     const struct node *node = tree_find(image->files, path);
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = path_last(path);
     name = skip_prefix(name, DIGEST_PREFIX) ?: name;
     AUTO_FREE char *digest =
         strspn(name, HEX_DIGITS) == 64 ? xasprintf(DIGEST_PREFIX "%.64s", name) : xstrdup(fallback);

@@ -77,13 +77,6 @@ static int check_options(bool has_archive, struct error *err) {
     return err->code ?: template_name_check(order.name, err);
 }
 
-static ssize_t read_stdin(void *ctx, const void **data, struct error *err) {
-    static uint8_t buffer[128 * KIB];
-    *data = buffer;
-    size_t got = fread(buffer, 1, sizeof buffer, stdin);
-    return ferror(stdin) ? error_errno(err, "cannot read the body") : (ssize_t)got;
-}
-
 int order_read(struct error *err) {
     AUTO_FREE char *line = NULL;
     /* It stays, since the rest borrows from it. */
@@ -111,9 +104,9 @@ int order_read(struct error *err) {
     }
     if (check_options(has_archive, err) < 0 || !has_archive)
         return err->code;
-    if (!(order.files = tree_new(err)) || tree_add_archive(order.files, "", read_stdin, NULL, err) < 0)
+    if (!(order.files = tree_new(err)) || tree_add_archive(order.files, "", spool_read, stdin, err) < 0)
         return err->code;
-    for (const void *padding; read_stdin(NULL, &padding, err) > 0;)
+    for (const void *padding; spool_read(stdin, &padding, err) > 0;)
         continue;
     return 0;
 }

@@ -8,6 +8,8 @@
 #include "model/wire_error.h"
 #include "report.h"
 
+DEFINE_CLEANUP(FILE, fclose)
+
 #define WILDCARDS "*?["
 
 enum {
@@ -30,10 +32,6 @@ static int check_size(const struct picks *picks, struct error *err) {
                                     : spool_check_size(picks->size, "what is copied", err);
 }
 
-static const char *last_part(const char *path) {
-    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-}
-
 static void add_source(struct picks *picks, struct tree *tree, const struct node *source, const char *name) {
     picks->one_file = ++picks->sources == 1 && !S_ISDIR(source->mode);
     if (!S_ISDIR(source->mode)) {
@@ -53,7 +51,7 @@ static int select_one(struct picks *picks, struct tree *tree, const char *source
     const struct node *named = tree_find(tree, pattern);
     size_t before = picks->sources;
     if (named) {
-        add_source(picks, tree, named, last_part(source));
+        add_source(picks, tree, named, path_last(source));
         return 0;
     }
     if (!strpbrk(pattern, WILDCARDS))
@@ -61,7 +59,7 @@ static int select_one(struct picks *picks, struct tree *tree, const char *source
                          source);
     TREE_FOREACH(node, tree)
     if (*node->path && fnmatch(pattern, node->path, FNM_PATHNAME) == 0)
-        add_source(picks, tree, tree_find(tree, node->path) ?: node, last_part(node->path));
+        add_source(picks, tree, tree_find(tree, node->path) ?: node, path_last(node->path));
     if (picks->sources == before)
         report_note("nothing matches %s", source);
     return 0;
@@ -133,13 +131,6 @@ static int match_in_guest(const char *sandbox_id, const char *directory, const c
     return 0;
 }
 
-static ssize_t read_spooled(void *arg, const void **data, struct error *err) {
-    static uint8_t buffer[128 * KIB];
-    *data = buffer;
-    ssize_t got = read(*(int *)arg, buffer, sizeof buffer);
-    return got < 0 ? error_errno(err, "cannot read from build.dir") : got;
-}
-
 static int fetch(const char *sandbox_id, const char *path, struct tree *into, char *name, struct error *err) {
     AUTO_JSON json_t *entry = NULL;
     if (guest_stat(sandbox_id, path, &entry, err) < 0)
@@ -154,9 +145,12 @@ static int fetch(const char *sandbox_id, const char *path, struct tree *into, ch
                    ?: tree_add(into, node, err);
     }
     node.mode |= S_IFDIR;
-    AUTO_CLOSE int fd = spool_open(err);
-    return MIN(fd, 0) ?: guest_download(guest_route(sandbox_id, "archive", path).text, &(struct extent){fd}, err)
-                      ?: tree_add(into, node, err) ?: tree_add_archive(into, name, read_spooled, &fd, err);
+    int fd = spool_open(err);
+    if (fd < 0)
+        return fd;
+    AUTO(fclose_at) FILE *archive = checked(fdopen(fd, "r"));
+    return guest_download(guest_route(sandbox_id, "archive", path).text, &(struct extent){fd}, err)
+                      ?: tree_add(into, node, err) ?: tree_add_archive(into, name, spool_read, archive, err);
 }
 
 int picks_fetch(struct picks *picks, struct stage *from, const struct strings *sources, struct tree *into,
@@ -172,13 +166,13 @@ int picks_fetch(struct picks *picks, struct stage *from, const struct strings *s
             strings_add(&paths, "/%s", pattern);
     }
     for (size_t i = 0; r == 0 && i < paths.count; i++) {
-        strings_add(&names, "%zu/%s", i, *last_part(paths.items[i]) ? last_part(paths.items[i]) : "root");
+        strings_add(&names, "%zu/%s", i, *path_last(paths.items[i]) ? path_last(paths.items[i]) : "root");
         r = fetch(from->sandbox_id.text, paths.items[i], into, names.items[i], err);
     }
     for (size_t i = 0; r == 0 && i < names.count; i++) {
         const struct node *node = tree_find(into, names.items[i]);
         if (node)
-            add_source(picks, into, node, last_part(node->path));
+            add_source(picks, into, node, path_last(node->path));
     }
     return r ?: check_size(picks, err);
 }

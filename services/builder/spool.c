@@ -20,6 +20,14 @@ int spool_check_size(uint64_t size, const char *what, struct error *err) {
     return 0;
 }
 
+ssize_t spool_read(void *file, const void **data, struct error *err) {
+    static uint8_t buffer[128 * KIB];
+    *data = buffer;
+    size_t got = fread(buffer, 1, sizeof buffer, file);
+    return ferror(file) ? error_errno(err, "cannot read %s", file == stdin ? "the body" : "from build.dir")
+                        : (ssize_t)got;
+}
+
 int extent_visit(struct extent extent, piece_fn *visit, void *ctx, struct error *err) {
     static uint8_t buffer[128 * KIB];
     for (uint64_t at = 0, size; at < extent.size; at += size) {

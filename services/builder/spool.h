@@ -13,6 +13,8 @@ struct extent {
 int spool_open(struct error *err);
 /* Refuses a size past build.max_input_mib. */
 int spool_check_size(uint64_t size, const char *what, struct error *err);
+/* A tar_read_fn for a FILE: such a file, or stdin, which has the request's body. */
+ssize_t spool_read(void *file, const void **data, struct error *err);
 
 typedef int piece_fn(void *ctx, const void *data, size_t size, struct error *err);
 int extent_visit(struct extent extent, piece_fn *visit, void *ctx, struct error *err);

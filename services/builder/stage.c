@@ -88,6 +88,14 @@ void stage_from_stage(struct stage *stage, struct stage *earlier) {
     earlier->sandbox_id = id_from("");
 }
 
+const char *stage_get(const struct stage *stage, const char *key) {
+    return json_member_text(stage->config, key);
+}
+
+void stage_set(struct stage *stage, const char *key, json_t *value) {
+    (void)json_object_set_new(stage->config, key, value);
+}
+
 int stage_open(struct stage *stage, struct error *err) {
     bool has_snapshot = *stage->snapshot_id.text;
     if (*stage->sandbox_id.text)

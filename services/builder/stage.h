@@ -25,6 +25,10 @@ int stage_from_template(struct stage *stage, const char *reference, struct error
 int stage_from_snapshot(struct stage *stage, const char *snapshot_id, struct error *err);
 void stage_from_stage(struct stage *stage, struct stage *earlier);
 
+/* Of its config. The second takes the value over. */
+const char *stage_get(const struct stage *stage, const char *key);
+void stage_set(struct stage *stage, const char *key, json_t *value);
+
 /* Changes the disk of the stage's sandbox. */
 typedef int step_fn(struct stage *stage, void *ctx, struct error *err);
 /* `inputs`, which it takes over, is all that the result depends on but the disk before. */

@@ -47,20 +47,10 @@ char *scene_expand(const struct scene *scene, const char *word, struct error *er
     return expand(scene, word, false, err);
 }
 
-static void set(struct scene *scene, const char *key, json_t *value) {
-    (void)json_object_set_new(scene->stage.config, key, value);
-}
-
-static const char *get(const struct scene *scene, const char *key) {
-    return json_member_text(scene->stage.config, key);
-}
-
-/* It keeps the slash that says that a path is a directory. */
 static char *absolute(const struct scene *scene, const char *path) {
-    AUTO_FREE char *joined = xasprintf("%s/%s", *path == '/' ? "" : get(scene, "workdir"), path);
-    AUTO_FREE char *clean = path_clean(joined);
-    const char *last = strrchr(joined, '/') + 1;
-    return xasprintf("/%s%s", clean, *clean && (!*last || streq(last, ".") || streq(last, "..")) ? "/" : "");
+    AUTO_FREE char *joined =
+        xasprintf("%s/%s", *path == '/' ? "" : stage_get(&scene->stage, "workdir"), path);
+    return copy_destination(joined, path);
 }
 
 static json_t *in_shell(const struct scene *scene, const char *script) {
@@ -107,15 +97,16 @@ static int do_run(struct scene *scene, const struct instruction *instruction, st
                   run.script ? json_pack("[s]", SCRIPT_PATH)
                   : text     ? in_shell(scene, text)
                              : command_of(scene, instruction),
-                  "env", variables_of(scene), "user", *get(scene, "user") ? get(scene, "user") : "root",
-                  "cwd", *get(scene, "workdir") ? get(scene, "workdir") : "/");
+                  "env", variables_of(scene), "user",
+                  *stage_get(&scene->stage, "user") ? stage_get(&scene->stage, "user") : "root", "cwd",
+                  *stage_get(&scene->stage, "workdir") ? stage_get(&scene->stage, "workdir") : "/");
     run.command = command;
     if (instruction_flag(instruction, "mount"))
         report_note("there are no cache mounts, so what it writes there stays in the template");
     return stage_step(&scene->stage, json_pack("[O s?]", command, run.script), execute, &run, err);
 }
 
-/* ---- COPY and WORKDIR ---- */
+/* ---- COPY ---- */
 
 static int add_heredoc(const struct scene *scene, const struct heredoc *heredoc, struct tree *tree,
                        struct error *err) {
@@ -155,16 +146,6 @@ static int do_copy(struct scene *scene, const struct instruction *instruction, s
         return err->code;
     return copy_files(&scene->stage,
                       &(struct copy){&sources, order.files, from, inline_files, destination, owner, mode},
-                      err);
-}
-
-static int do_workdir(struct scene *scene, const char *path, struct error *err) {
-    AUTO_FREE char *directory = absolute(scene, path);
-    AUTO_FREE char *clean = path_clean(directory);
-    set(scene, "workdir", json_text(PATH("/%s", clean)));
-    return copy_files(&scene->stage,
-                      &(struct copy){&(struct strings){0}, .destination = directory,
-                                     .owner = get(scene, "user"), .mode = ""},
                       err);
 }
 
@@ -224,22 +205,22 @@ int step_perform(struct scene *scene, const struct instruction *instruction, str
     case VERB_COPY:
         return do_copy(scene, instruction, from, err);
     case VERB_WORKDIR:
-        return do_workdir(scene, word, err);
+        return copy_workdir(&scene->stage, absolute(scene, word), err);
     case VERB_ENV:
     case VERB_ARG:
         return do_variables(scene, instruction, err);
     case VERB_USER:
-        set(scene, "user", json_text(word));
+        stage_set(&scene->stage, "user", json_text(word));
         break;
     case VERB_CMD:
         scene->has_command = true;
-        set(scene, "command", command_of(scene, instruction));
+        stage_set(&scene->stage, "command", command_of(scene, instruction));
         break;
     case VERB_ENTRYPOINT:
         /* An inherited CMD was meant for another entrypoint. */
         if (!scene->has_command)
-            set(scene, "command", json_array());
-        set(scene, "entrypoint", command_of(scene, instruction));
+            stage_set(&scene->stage, "command", json_array());
+        stage_set(&scene->stage, "entrypoint", command_of(scene, instruction));
         break;
     case VERB_SHELL:
         json_decref(TAKE_AS(scene->shell, command_of(scene, instruction)));

@@ -71,8 +71,8 @@ static int open_or_make(struct layer *layer, const char *path, struct archive_en
     int fd = open_inside(layer, path);
     if (fd >= 0 || errno != ENOENT || depth > DEPTH_MAX)
         return fd;
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    AUTO_FREE char *above = xmemdup(path, slash ? slash - path : 0);
+    const char *name = path_last(path);
+    AUTO_FREE char *above = xmemdup(path, name > path ? name - path - 1 : 0);
     AUTO_CLOSE int parent = open_or_make(layer, above, entry, depth + 1);
     if (parent < 0 || mkdirat(parent, name, 0755) < 0 ||
         (layer->merge && fchownat(parent, name, archive_entry_uid(entry), archive_entry_gid(entry), 0) < 0))
@@ -165,9 +165,9 @@ static bool is_directory(const struct layer *layer, const char *path, const char
 }
 
 static int apply(struct layer *layer, struct archive_entry *entry, const char *path) {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = path_last(path);
     const char *hidden = layer->merge ? NULL : skip_prefix(name, WHITEOUT);
-    AUTO_FREE char *above = xmemdup(path, slash ? slash - path : 0);
+    AUTO_FREE char *above = xmemdup(path, name > path ? name - path - 1 : 0);
     if (enter(layer, above, entry) < 0)
         return -1;
     if (hidden && (!*hidden || streq(hidden, ".") || streq(hidden, "..")))

@@ -1,14 +1,10 @@
-#include <archive.h>
-#include <archive_entry.h>
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
 #include "base/fs.h"
 #include "base/text.h"
 #include "tar/tar.h"
-
-DEFINE_CLEANUP(struct archive, archive_write_free)
-DEFINE_CLEANUP(struct archive_entry, archive_entry_free)
+#include "tar/writer.h"
 
 enum {
     BLOCK = 128 * 1024,
