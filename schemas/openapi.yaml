@@ -1169,7 +1169,7 @@ paths:
                 organization_id: *other_organization
                 project_id: {type: string, description: The caller's own or else the first of the organization that is named.}
                 expires_at: {type: string, format: date-time}
-                expires_in: {$ref: "#/components/schemas/Duration"}
+                expires_in: {$ref: "#/components/schemas/Duration", description: 0s is never.}
       responses:
         "201":
           description: The key.

@@ -4,6 +4,8 @@
 #include "manage.h"
 #include "json/fields.h"
 
+#define PROVIDERS "vault_transit aws_kms"
+
 static int select_key(struct db *db, struct call *call, struct error *err) {
     AUTO_ROWS PGresult *rows = db_query(
         db,
@@ -31,7 +33,9 @@ void serve_set_encryption_key(struct call *call) {
     struct fields fields = fields_open(call->body, "provider key", &err);
     field_require(&fields, "provider");
     field_require(&fields, "key");
-    (void)field_choice(&fields, "provider", "vault_transit aws_kms");
+    (void)field_choice(&fields, "provider", PROVIDERS);
+    if (!*field_text(&fields, "provider", 64))
+        field_refuse(&fields, "provider", "must be one of: " PROVIDERS);
     AUTO_FREE char *wrapper =
         xasprintf("%s:%s", field_text(&fields, "provider", 64), field_text(&fields, "key", 256));
     if (err.code < 0)

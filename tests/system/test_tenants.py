@@ -99,6 +99,17 @@ def test_every_route_keeps_out_another_tenant_a_reader_s_changes_and_no_key(stac
     owner.request("DELETE", "/v1/templates/private").expect(200)
 
 
+def test_an_empty_choice_and_the_first_of_many_unknown_fields_are_refused(new_tenant):
+    admin = new_tenant()
+    admin.request("POST", "/v1/keys", {"role": ""}).refused(400, "invalid_request", "role must be one of")
+    admin.request("PUT", "/v1/encryption-key", {"provider": "", "key": "k"}).refused(
+        400, "invalid_request", "provider must be one of"
+    )
+    assert admin.request("POST", "/v1/keys", {"expires_in": "0s"}).expect(201)["expires_at"] is None
+    unknown = {f"unknown_{number:06}": 0 for number in range(20000)}
+    admin.request("POST", "/v1/sandboxes", unknown).refused(400, "invalid_request", "unknown_000000 is not a known")
+
+
 def test_keys_have_roles_projects_and_an_end(stack, api, new_tenant):
     admin = new_tenant()
     member = key_for(admin, "member")

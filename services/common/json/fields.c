@@ -23,6 +23,8 @@ static void refuse_unknown(const struct fields *fields, const char *known) {
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)fields->object, key, value) {
+        if (fields->err->code < 0)
+            break;
         const char *nearest = NULL;
         size_t distance = 4;
         for (size_t i = 0; i < names.count && distance > 0; i++) {

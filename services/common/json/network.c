@@ -19,23 +19,18 @@ static Berth__OperatorPolicy *limits;
 
 /* ---- Reading ---- */
 
-static char *change_case(char *text, int (*change)(int)) {
-    for (char *at = text; *at; at++)
-        *at = (char)change((unsigned char)*at);
-    return text;
-}
-
 static char *normalise_name(char *text) {
     size_t length = strlen(text);
     if (length > 1 && text[length - 1] == '.')
         text[length - 1] = '\0';
-    return change_case(text, tolower);
+    return text_lower(text);
 }
 
 void field_methods(const struct fields *fields, const char *key, struct strings *out) {
     field_texts(fields, key, RULE_METHODS_MAX, out);
     for (size_t i = 0; i < out->count; i++)
-        change_case(out->items[i], toupper);
+        for (char *c = out->items[i]; *c; c++)
+            *c = (char)toupper((uint8_t)*c);
     /* Or a list that a program has emptied would allow everything. */
     if (field(fields, key) && out->count == 0)
         field_refuse(fields, key, "must not be empty; leave it out for all");
@@ -51,7 +46,7 @@ void field_name_patterns(const struct fields *fields, const char *key, struct st
 static Berth__Rule *read_rule(const struct fields *fields, bool denies) {
     AUTO_FREE char *domain = normalise_name(xstrdup(field_text(fields, "domain", TEXT_MAX)));
     AUTO_FREE char *wildcard = normalise_name(xstrdup(field_text(fields, "wildcard_domain", TEXT_MAX)));
-    AUTO_FREE char *protocol = change_case(xstrdup(field_text(fields, "protocol", TEXT_MAX)), tolower);
+    AUTO_FREE char *protocol = text_lower(xstrdup(field_text(fields, "protocol", TEXT_MAX)));
     AUTO(strings_done) struct strings methods = {0};
     field_methods(fields, "methods", &methods);
     uint32_t ports[RULE_PORTS_MAX];
