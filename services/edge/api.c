@@ -12,19 +12,13 @@ enum {
     BODY_MAX = 1 << 20,
     LARGE_BODY_MAX = 24 << 20,
     JSON_MARKS_MAX = 50000,
-    /* All the bodies that are being read. */
+    /* The bodies of all calls. A small one is always taken, so that large ones cannot stop the API. */
     BODIES_MAX = 512 << 20,
+    SMALL_BODY_MAX = 64 << 10,
     /* A body has so long, and a millisecond more for so many bytes that have come. */
     BODY_MS = 60000,
     BODY_BYTES_PER_MS = 4,
 };
-
-struct reading {
-    size_t counted;
-    int64_t began_at;
-};
-
-static size_t bodies_size;
 
 static void proceed(struct call *call) {
     if (call->result) {
@@ -72,28 +66,23 @@ static size_t body_limit(const struct call *call) {
     return call->route->flags & ROUTE_LARGE_BODY ? LARGE_BODY_MAX : BODY_MAX;
 }
 
-static void release_body_room(void *reading) {
-    bodies_size -= ((struct reading *)reading)->counted;
-}
-
 static void on_body(void *arg) {
     struct call *call = arg;
     struct http_request *http = call->http;
-    struct reading *reading = call->state;
+    const int64_t *began_at = call->state;
     size_t size = evbuffer_get_length(http->body);
-    bodies_size += size - TAKE_AS(reading->counted, size);
 
     struct error err;
     if (MAX((int64_t)size, http->content_length) > (int64_t)body_limit(call)) {
         error_set(&err, ERR_INVALID_REQUEST, "the body is too large: the limit is %zu bytes",
                   body_limit(call));
         call_fail_as(call, 413, &err);
-    } else if (bodies_size > BODIES_MAX) {
+    } else if (call_count_body(call, size) > BODIES_MAX && size > SMALL_BODY_MAX) {
         call_failf(call, ERR_SERVICE_UNAVAILABLE, "too many large bodies are arriving at once");
     } else if (!http->body_complete && http_client_gone(http)) {
         call_end(call);
     } else if (!http->body_complete &&
-               clock_monotonic_ms() - reading->began_at > BODY_MS + (int64_t)size / BODY_BYTES_PER_MS) {
+               clock_monotonic_ms() - *began_at > BODY_MS + (int64_t)size / BODY_BYTES_PER_MS) {
         call_fail_as(call, 408, &(struct error){ERR_INVALID_REQUEST, "the body is arriving too slowly"});
     } else if (!http->body_complete) {
         if (!http->on_body)
@@ -113,8 +102,8 @@ static void on_authenticated(struct call *call) {
         check_idempotency(call);
         return;
     }
-    struct reading *reading = call_state(call, sizeof *reading, release_body_room);
-    reading->began_at = clock_monotonic_ms();
+    int64_t *began_at = call_state(call, sizeof *began_at, NULL);
+    *began_at = clock_monotonic_ms();
     call->http->body_room = body_limit(call) + 1;
     on_body(call);
 }

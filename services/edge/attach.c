@@ -20,7 +20,7 @@ struct attach {
     struct session session;
     struct bufferevent *socket;
     struct ws_parser parser;
-    struct feed input;
+    struct input input;
     struct watch ping;
     uint64_t offset;
     /* A client that sent no credential with its handshake, until its first message has been checked. */
@@ -66,7 +66,7 @@ static void fail(struct call *call, const struct error *err) {
 static void take_input(struct call *call, const struct fields *fields) {
     struct attach *attach = call->state;
     bytes_done(&attach->input.data);
-    attach->input = (struct feed){.data = field_bytes(fields, "data_base64", true)};
+    attach->input = (struct input){.data = field_bytes(fields, "data_base64", true)};
     attach->input.finished = fields->err->code < 0;
 }
 
@@ -171,7 +171,7 @@ static void pump(void *arg) {
     struct evbuffer *input = bufferevent_get_input(attach->socket);
     for (;;) {
         if (call->stream)
-            feed_send(&attach->input, call);
+            input_send(&attach->input, call);
         if (is_full(call) || (call->stream && !stream_writable(call->stream))) {
             (void)bufferevent_disable(attach->socket, EV_READ);
             return;
@@ -243,7 +243,7 @@ void serve_attach(struct call *call) {
         call_fail(call, &err);
         return;
     }
-    struct bufferevent *socket = http_upgrade(TAKE(call->http), "websocket");
+    struct bufferevent *socket = socket_upgrade(TAKE(call->http), "websocket");
     if (!socket) {
         call_end(call);
         return;

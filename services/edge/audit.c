@@ -3,7 +3,6 @@
 #include "page.h"
 
 static json_t *record_json(struct row row) {
-#define OR_NULL(column) column, json_text_or_null(row_text(row, column))
     return json_pack("{so ss ss ss so so so so so}", "time", json_time(row_int(row, "at")), "actor",
                      row_text(row, "actor"), "action", row_text(row, "action"), "decision",
                      row_is_null(row, "reason") ? "allow" : "deny", OR_NULL("reason"),
@@ -11,19 +10,18 @@ static json_t *record_json(struct row row) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "credential_id name sandbox_id", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "credential_id name sandbox_id", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         "SELECT position, micros(time) AS at, actor, action, refusal AS reason, credential_id, name, sandbox_id, host FROM audit"
         " WHERE organization_id = $1 AND coalesce(project_id, $2) = $2 AND position < $3 AND ($5::text IS NULL OR credential_id = $5)"
         " AND ($6::text IS NULL OR name = $6) AND ($7::text IS NULL OR sandbox_id = $7) ORDER BY position DESC LIMIT $4",
-        DB_TEXT(call->organization_id.text), DB_TEXT(call->project_id.text), DB_INT(cursor),
-        DB_INT(limit + 1), DB_TEXT(query_get(&call->query, "credential_id")),
+        DB_TEXT(call->organization_id.text), DB_TEXT(call->project_id.text), DB_INT(page.cursor),
+        DB_INT(page.limit + 1), DB_TEXT(query_get(&call->query, "credential_id")),
         DB_TEXT(query_get(&call->query, "name")), DB_TEXT(query_get(&call->query, "sandbox_id")));
-    call->result = page_of_rows(rows, limit, record_json);
+    call->result = page_of_rows(rows, page.limit, record_json);
     return 0;
 }
 

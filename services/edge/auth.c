@@ -1,8 +1,5 @@
 #include "auth.h"
 
-#include <openssl/crypto.h>
-
-#include "base/clock.h"
 #include "crypto/crypto.h"
 #include "e2b/front.h"
 #include "e2b/settings.h"
@@ -13,17 +10,10 @@
 #include "routes.h"
 #include "service/rates.h"
 #include "settings/settings.h"
-
-static uint8_t token_key[32];
+#include "tokens.h"
 
 void auth_load(struct db *db) {
-    random_fill(token_key, sizeof token_key);
-    db_exec(db, "INSERT INTO edge_key (secret) VALUES ($1) ON CONFLICT DO NOTHING",
-            DB_BYTES(token_key, sizeof token_key));
-    AUTO_ROWS PGresult *rows = db_query(db, "SELECT secret FROM edge_key");
-    if (!row_copy_bytes(FIRST_ROW(rows), "secret", token_key, sizeof token_key))
-        db_fail(db, &(struct error){-EBADMSG, "the edge's key is damaged"});
-
+    tokens_load(db);
     const char *key = setting_text("edge.bootstrap_key");
     if (*key)
         db_exec(db,
@@ -31,52 +21,6 @@ void auth_load(struct db *db) {
                 " ON CONFLICT DO NOTHING",
                 DB_TEXT(id_new("key_").text),
                 DB_BYTES(sha256(key, strlen(key)).bytes, sizeof(struct sha256)));
-}
-
-static char *sign(const struct call *call, const char *key_tail, int64_t expiry_s) {
-    AUTO_FREE char *signed_text = xasprintf("%s %jd %s %s %d", key_tail, (intmax_t)expiry_s,
-                                            call->sandbox_id.text, call->process_id.text, call->port);
-    struct sha256 mac = hmac_sha256(token_key, sizeof token_key, signed_text, strlen(signed_text));
-    return xasprintf(TOKEN_PREFIX "%s_%jd_%.32s", key_tail, (intmax_t)expiry_s, sha256_to_hex(mac).text);
-}
-
-char *token_make(const struct call *call, int64_t expires_at) {
-    return sign(call, call->key_id.text + strlen("key_"), expires_at / 1000000);
-}
-
-/* Leaves the id of the key behind the token in the call. */
-static int token_check(struct call *call, const char *token, struct error *err) {
-    AUTO_FREE char *copy = xstrdup(token + strlen(TOKEN_PREFIX));
-    char *rest = copy;
-    const char *key_tail = strsep(&rest, "_"), *expiry = strsep(&rest, "_");
-    int64_t expiry_s = 0;
-    AUTO_FREE char *expected =
-        expiry && text_to_int(expiry, 0, INT64_MAX, &expiry_s) ? sign(call, key_tail, expiry_s) : NULL;
-    if (!expected || strlen(expected) != strlen(token) || CRYPTO_memcmp(expected, token, strlen(token)) != 0)
-        return error_set(err, ERR_UNAUTHORIZED, "the token is not valid for this request");
-    if (expiry_s < clock_now() / 1000000)
-        return error_set(err, ERR_UNAUTHORIZED, "the token has expired");
-    FORMAT(call->key_id.text, "key_%s", key_tail);
-    return 0;
-}
-
-struct id sandbox_token(const char *sandbox_id, enum grant grant) {
-    const char *tail = sandbox_id + strlen("sbx_");
-    char text[sizeof(struct id) + 16];
-    FORMAT(text, "sandbox/%s/%c", tail, grant);
-    struct id token;
-    FORMAT(token.text, TOKEN_PREFIX "%.*s_%c_%.32s", ID_CHARS, tail, grant,
-           sha256_to_hex(hmac_sha256(token_key, sizeof token_key, text, strlen(text))).text);
-    return token;
-}
-
-struct id sandbox_token_check(const char *token, enum grant grant) {
-    struct id id;
-    FORMAT(id.text, "sbx_%.*s", ID_CHARS, skip_prefix(token, TOKEN_PREFIX) ?: "");
-    struct id expected = sandbox_token(id.text, grant);
-    return strlen(token) == strlen(expected.text) && CRYPTO_memcmp(expected.text, token, strlen(token)) == 0
-               ? id
-               : id_from("");
 }
 
 /* Of the sandbox `s`, and of the organization that has the id `organization`. */
@@ -90,7 +34,8 @@ struct id sandbox_token_check(const char *token, enum grant grant) {
 
 static int take_sandbox(struct call *call, struct row row, struct error *err) {
     json_decref(TAKE_AS(call->placeholders, json_loads(row_text(row, "placeholders"), 0, NULL)));
-    json_decref(TAKE_AS(call->e2b, json_loads(row_text(row, "e2b"), 0, NULL)));
+    if (e2b_settings_load(call, row_text(row, "e2b"), err) < 0)
+        return err->code;
     if ((call->unplaced = row_is_null(row, "state")))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", call->sandbox_id.text);
     /* It may not be frozen yet, since that waits for the operation in progress. */
@@ -103,14 +48,6 @@ static int take_sandbox(struct call *call, struct row row, struct error *err) {
 
 bool is_operator(const struct call *call) {
     return call->role == ROLE_ADMIN && streq(call->organization_id.text, DEFAULT_ORGANIZATION);
-}
-
-struct id auth_derive_key(const struct call *call) {
-    AUTO_FREE char *text = xasprintf("key/%s/%s", call->credential, call->seed.text);
-    struct id key;
-    FORMAT(key.text, "e2b_%.40s",
-           sha256_to_hex(hmac_sha256(token_key, sizeof token_key, text, strlen(text))).text);
-    return key;
 }
 
 static int check_role(const struct call *call, struct error *err) {
@@ -204,7 +141,8 @@ static int look_up_port(struct db *db, struct call *call, struct error *err) {
     if (has_token || r < 0) {
         AUTO_ROWS PGresult *rows = select_sandbox(db, call);
         struct row row = FIRST_ROW(rows);
-        json_decref(TAKE_AS(call->e2b, json_loads(row_text(row, "e2b"), 0, NULL)));
+        /* Settings that cannot be read open no port. */
+        (void)e2b_settings_load(call, row_text(row, "e2b"), &(struct error){0});
         if (has_token || row_bool(row, "opened") || e2b_port_is_public(call->e2b, call->port))
             r = take_without_key(call, row, err);
     }

@@ -42,17 +42,16 @@ void build_answer(struct call *call, const struct id *build_id, int status) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "name", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "name", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         SELECT_BUILDS
         " AND position < $2 AND ($4::text IS NULL OR $4 IN (name, split_part(name, ':', 1))) ORDER BY position DESC LIMIT $3",
-        DB_TEXT(call->project_id.text), DB_INT(cursor), DB_INT(limit + 1),
+        DB_TEXT(call->project_id.text), DB_INT(page.cursor), DB_INT(page.limit + 1),
         DB_TEXT(query_get(&call->query, "name")));
-    call->result = page_of_rows(rows, limit, build_json);
+    call->result = page_of_rows(rows, page.limit, build_json);
     return 0;
 }
 

@@ -12,6 +12,8 @@
 #include "service/metrics.h"
 #include "stream/stream.h"
 
+static size_t bodies_size;
+
 static const struct {
     int status;
     bool retryable;
@@ -58,6 +60,10 @@ bool call_mutates(const struct call *call) {
     const struct route *route = call->route;
     return route->flags & ROUTE_WRITES ||
            (!streq(route->method, "GET") && !streq(route->method, "*") && !(route->flags & ROUTE_READS));
+}
+
+size_t call_count_body(struct call *call, size_t size) {
+    return bodies_size += size - TAKE_AS(call->body_size, size);
 }
 
 void call_drop_state(struct call *call) {
@@ -109,6 +115,7 @@ void call_end(void *arg) {
     query_done(&call->query);
     free(call->credential);
     sha256_stream_free(call->upload_hash);
+    bodies_size -= call->body_size;
     json_decref(call->body);
     json_decref(call->result);
     json_decref(call->placeholders);
@@ -181,9 +188,14 @@ void call_answer(struct call *call, int status, json_t *body) {
         call_end(call);
         return;
     }
-    struct answer *answer = NEW(struct answer);
-    *answer = (struct answer){call, json_line(body)};
+    AUTO_FREE char *text = json_line(body);
     json_decref(body);
+    if (http_unsent_size() > OUTPUT_HELD_MAX && strlen(text) > MIB) {
+        call_failf(call, ERR_SERVICE_UNAVAILABLE, "too many large answers are waiting to be read");
+        return;
+    }
+    struct answer *answer = NEW(struct answer);
+    *answer = (struct answer){call, TAKE(text)};
     /* An answer that invites a retry is not final. A failed upload may not have been read to its end. */
     if (call->idempotency_key && status < (call->upload_hash ? 300 : 500) && status != 429)
         db_run(remember_in_thread, send_answer, answer);
@@ -193,6 +205,10 @@ void call_answer(struct call *call, int status, json_t *body) {
 
 void call_answer_result(struct call *call) {
     call_answer(call, call->status ?: 200, TAKE(call->result));
+}
+
+void call_answer_ok(struct call *call) {
+    call_answer(call, 200, json_pack("{sb}", "ok", true));
 }
 
 json_t *error_json(const struct error *err) {

@@ -19,6 +19,9 @@
 /* Only E2B's routes have it. */
 #define ERR_UNSUPPORTED (-ENOSYS)
 
+/* Of what the edge holds for clients that have yet to read it. */
+#define OUTPUT_HELD_MAX (1024 * MIB)
+
 struct call;
 typedef void call_fn(struct call *call);
 /* On a worker. It refuses the request by failing, and leaves what it finds in the call. */
@@ -53,6 +56,8 @@ struct call {
     struct query query;
     /* The request's JSON object; empty if it had no body. */
     json_t *body;
+    /* Of its text. It counts until the call ends, since a handler may keep what it decodes. */
+    size_t body_size;
 
     /* From the path. A session's id gives both a sandbox and a process. */
     struct id path_id, sandbox_id, process_id;
@@ -123,6 +128,8 @@ struct call *call_new(struct http_request *http);
 /* Zeroed memory that goes with the call. `done`, which may be NULL, first releases what it holds. */
 void *call_state(struct call *call, size_t size, task_fn *done);
 void call_drop_state(struct call *call);
+/* Sets `body_size`, and returns the sum of all calls'. */
+size_t call_count_body(struct call *call, size_t size);
 
 /* Whether it is no activity of its sandbox's, and must not wake that. */
 bool call_is_passive(const struct call *call);
@@ -136,6 +143,7 @@ void call_db(struct call *call, call_db_fn *work, call_fn *next);
 void call_answer(struct call *call, int status, json_t *body);
 /* With the status and result that a worker left. */
 void call_answer_result(struct call *call);
+void call_answer_ok(struct call *call);
 void call_fail(struct call *call, const struct error *err);
 void call_failf(struct call *call, int code, const char *format, ...) PRINTF(3, 4);
 /* With another status than the code's own. */

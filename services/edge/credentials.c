@@ -51,18 +51,17 @@ void serve_get_credential(struct call *call) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "name sandbox_id", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "name sandbox_id", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         SELECT_VISIBLE
         " AND position < $3 AND name = coalesce($5, name) AND ($6::text IS NULL OR sandbox_id = $6) ORDER BY position DESC LIMIT $4",
-        DB_TEXT(call->organization_id.text), DB_TEXT(call->project_id.text), DB_INT(cursor),
-        DB_INT(limit + 1), DB_TEXT(query_get(&call->query, "name")),
+        DB_TEXT(call->organization_id.text), DB_TEXT(call->project_id.text), DB_INT(page.cursor),
+        DB_INT(page.limit + 1), DB_TEXT(query_get(&call->query, "name")),
         DB_TEXT(query_get(&call->query, "sandbox_id")));
-    call->result = page_of_rows(rows, limit, credential_json);
+    call->result = page_of_rows(rows, page.limit, credential_json);
     return 0;
 }
 
@@ -173,10 +172,6 @@ void serve_update_credential(struct call *call) {
     call_db(call, select_one, update);
 }
 
-static void answer_ok(struct call *call) {
-    call_answer(call, 200, json_pack("{sb}", "ok", true));
-}
-
 static int check_removal(struct db *db, struct call *call, struct error *err) {
     AUTO_ROWS PGresult *rows =
         db_query(db, "SELECT FROM credentials WHERE id = $1 AND organization_id = $2 AND project_id IS NULL",
@@ -185,7 +180,7 @@ static int check_removal(struct db *db, struct call *call, struct error *err) {
 }
 
 static void submit_removal(struct call *call) {
-    manage_submit(call, MANAGE(REMOVE, remove, call->path_id.text), answer_ok);
+    manage_submit(call, MANAGE(REMOVE, remove, call->path_id.text), call_answer_ok);
 }
 
 void serve_delete_credential(struct call *call) {

@@ -7,18 +7,17 @@
 enum {
     OUTPUT_DEFAULT = 16 << 20,
     OUTPUT_MAX = 64 << 20,
-    /* The output of all the commands that this edge is waiting for. */
-    ALL_OUTPUT_MAX = 1 << 30,
 };
 
 struct exec {
-    struct feed input;
+    struct input input;
     struct evbuffer *output[2];
     /* stdout and stderr count together. */
     size_t size, limit;
     bool base64, truncated;
 };
 
+/* Of all the commands that this edge is waiting for. */
 static size_t all_output;
 
 static void exec_done(void *arg) {
@@ -42,7 +41,9 @@ static void collect(struct call *call, const Berth__Guest__Output *output) {
     struct exec *exec = call->state;
     size_t size = MIN(output->data.len, exec->limit - exec->size);
     exec->truncated |= size < output->data.len;
-    if (all_output + size > ALL_OUTPUT_MAX) {
+    /* Slow readers must not stop a command that prints little. */
+    size_t unsent = exec->size + size > MIB ? http_unsent_size() : 0;
+    if (all_output + size + unsent > OUTPUT_HELD_MAX) {
         call_failf(call, ERR_SERVICE_UNAVAILABLE,
                    "the server holds too much output; read it from /v1/sessions/%s/events",
                    call->process_id.text);
@@ -83,7 +84,7 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
 }
 
 static void on_writable(struct call *call) {
-    feed_send(&((struct exec *)call->state)->input, call);
+    input_send(&((struct exec *)call->state)->input, call);
 }
 
 void serve_exec(struct call *call) {
@@ -100,10 +101,10 @@ void serve_exec(struct call *call) {
     exec->limit = field_int(&fields, "max_output_bytes", 0, OUTPUT_MAX, OUTPUT_DEFAULT);
     bool has_input = field(&fields, "input");
     /* By position, so that a repeated attempt does not give it twice. */
-    exec->input = (struct feed){.data = field_bytes(&fields, "input", exec->base64),
-                                .close = true,
-                                .positioned = true,
-                                .finished = !has_input};
+    exec->input = (struct input){.data = field_bytes(&fields, "input", exec->base64),
+                                 .close = true,
+                                 .positioned = true,
+                                 .finished = !has_input};
     if (err.code < 0) {
         call_fail(call, &err);
         return;

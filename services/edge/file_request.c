@@ -14,10 +14,8 @@ bool mode_parse(const char *text, uint32_t *mode) {
 
 int file_from_query(const struct call *call, const char *known, Berth__Guest__File *file, struct error *err) {
     const struct query *query = &call->query;
-    AUTO_FREE char *padded = xasprintf(" %s ", known);
     for (size_t i = 0; i < query->count; i++) {
-        AUTO_FREE char *word = xasprintf(" %s ", query->params[i].name);
-        if (!strstr(padded, word))
+        if (!words_have(known, query->params[i].name))
             return error_set(err, ERR_INVALID_REQUEST, "%.100s is not a known query parameter; there are: %s",
                              query->params[i].name, known);
     }

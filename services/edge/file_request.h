@@ -7,7 +7,8 @@
 
 #define FILE_ACTION(name) BERTH__GUEST__ACTION__ACTION_##name
 enum {
-    PATH_LENGTH_MAX = 4095
+    PATH_LENGTH_MAX = 4095,
+    DEPTH_MAX = 256
 };
 
 /* From the query's `path`, `user`, `mode` and `recursive`, of which only `known` may be there. It borrows

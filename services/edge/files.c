@@ -7,9 +7,6 @@
 #include "sse.h"
 
 #define PATH_FIELDS "path path_base64 user"
-enum {
-    DEPTH_MAX = 256
-};
 
 static const struct guest_handler EXPECT_ENTRY = {.response = answer_entry},
                                   EXPECT_DONE = {.response = guest_answer_ok};

@@ -128,7 +128,7 @@ void guest_release(void *arg) {
 
 void guest_answer_ok(struct call *call, const Berth__Guest__Response *response) {
     if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE)
-        call_answer(call, 200, json_pack("{sb}", "ok", true));
+        call_answer_ok(call);
     else
         guest_misbehaved(call);
 }

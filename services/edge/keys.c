@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "page.h"
 #include "tenants.h"
+#include "tokens.h"
 #include "json/fields.h"
 
 /* Valid ones, of one project. */
@@ -62,8 +63,10 @@ static int insert_key(struct db *db, struct call *call, struct error *err) {
                *name = field_text(&fields, "name", 128),
                *organization_id = field_text(&fields, "organization_id", 63),
                *project_id = field_text(&fields, "project_id", 63);
+    if (!*role)
+        field_refuse(&fields, "role", "must be one of: " ROLE_NAMES);
     int64_t expires_at = read_expiry(&fields);
-    struct id project, key = auth_derive_key(call);
+    struct id project, key = key_derive(call);
     if (err->code < 0 || find_project(db, call, organization_id, project_id, &project, err) < 0)
         return err->code;
     struct sha256 hash = sha256(key.text, strlen(key.text));
@@ -91,19 +94,18 @@ void serve_create_key(struct call *call) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
+    struct page page;
     struct id organization;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "organization_id project_id", NULL, err) < 0 ||
+    if (page_read(call, "organization_id project_id", NULL, &page, err) < 0 ||
         organization_find(db, call, query_get(&call->query, "organization_id"), &organization, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         SELECT_KEYS
         " WHERE organization_id = $1 AND k.position < $2 AND project_id = coalesce($4, project_id) ORDER BY k.position DESC LIMIT $3",
-        DB_TEXT(organization.text), DB_INT(cursor), DB_INT(limit + 1),
+        DB_TEXT(organization.text), DB_INT(page.cursor), DB_INT(page.limit + 1),
         DB_TEXT(query_get(&call->query, "project_id")));
-    call->result = page_of_rows(rows, limit, key_json);
+    call->result = page_of_rows(rows, page.limit, key_json);
     return 0;
 }
 

@@ -19,10 +19,13 @@
 #include "service/service.h"
 #include "settings/settings.h"
 #include "stopping.h"
+#include "upgraded.h"
 #include "json/network.h"
 
-static struct http_server server = {.on_request = api_serve, .on_malformed = api_refuse};
-static struct http_server for_builders = {.on_request = api_serve_builder, .on_malformed = api_refuse};
+static struct http_server server = {
+    .on_request = api_serve, .on_malformed = api_refuse, .count_upgraded = upgraded_count};
+static struct http_server for_builders = {
+    .on_request = api_serve_builder, .on_malformed = api_refuse, .own_user_only = true};
 static int listener, builders_listener;
 
 static void on_bus_connect(void *ctx) {
@@ -52,7 +55,7 @@ static void on_loaded(void *ctx, const struct error *failure) {
 }
 
 static void probe(struct evbuffer *extra, done_fn *done, void *ctx) {
-    metric_set(METRIC_CONNECTIONS, "", (double)server.connection_count);
+    metric_set(METRIC_CONNECTIONS, "", (double)http_server_open_count(&server));
     db_probe(extra, done, ctx);
 }
 

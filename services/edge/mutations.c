@@ -63,7 +63,6 @@ void mutation_end(const struct call *call) {
 }
 
 static json_t *mutation_json(struct row row) {
-#define OR_NULL(column) column, json_text_or_null(row_text(row, column))
     return json_pack("{so ss ss ss so so so so}", "time", json_time(row_int(row, "at")), "project_id",
                      row_text(row, "project_id"), "actor", row_text(row, "actor"), "action",
                      row_text(row, "action"), OR_NULL("request_id"), OR_NULL("sandbox_id"),
@@ -71,10 +70,9 @@ static json_t *mutation_json(struct row row) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
+    struct page page;
     struct id organization;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "organization_id sandbox_id actor", NULL, err) < 0 ||
+    if (page_read(call, "organization_id sandbox_id actor", NULL, &page, err) < 0 ||
         organization_find(db, call, query_get(&call->query, "organization_id"), &organization, err) < 0)
         return err->code;
     const char *sandbox_id = query_get(&call->query, "sandbox_id");
@@ -82,12 +80,12 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
     "SELECT position, micros(time) AS at, project_id, actor, action, request_id, sandbox_id, target_id, result FROM mutations" \
     " WHERE organization_id = $1 AND position < $2 AND actor = coalesce($4, actor) AND " sandbox                               \
     " ORDER BY position DESC LIMIT $3"
-    const struct db_param params[] = {DB_TEXT(organization.text), DB_INT(cursor), DB_INT(limit + 1),
+    const struct db_param params[] = {DB_TEXT(organization.text), DB_INT(page.cursor), DB_INT(page.limit + 1),
                                       DB_TEXT(query_get(&call->query, "actor")), DB_TEXT(sandbox_id)};
     AUTO_ROWS PGresult *rows =
         db_query_list(db, sandbox_id ? SELECT_PAGE("sandbox_id = $5") : SELECT_PAGE("$5::text IS NULL"),
                       params, COUNT(params));
-    call->result = page_of_rows(rows, limit, mutation_json);
+    call->result = page_of_rows(rows, page.limit, mutation_json);
     return 0;
 }
 

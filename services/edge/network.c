@@ -53,10 +53,9 @@ static json_t *decision_json(struct row row) {
 }
 
 static int select_decisions(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
+    struct page page;
     const char *wanted = query_get(&call->query, "decision") ?: "";
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "decision", NULL, err) < 0)
+    if (page_read(call, "decision", NULL, &page, err) < 0)
         return err->code;
     if (*wanted && !streq(wanted, "allow") && !streq(wanted, "deny"))
         return error_set(err, ERR_INVALID_REQUEST, "decision must be allow or deny");
@@ -64,8 +63,8 @@ static int select_decisions(struct db *db, struct call *call, struct error *err)
         db,
         "SELECT position, host, port, allowed, reason FROM egress_log WHERE sandbox_id = $1 AND position < $2"
         " AND ($3 = '' OR allowed = ($3 = 'allow')) ORDER BY position DESC LIMIT $4",
-        DB_TEXT(call->sandbox_id.text), DB_INT(cursor), DB_TEXT(wanted), DB_INT(limit + 1));
-    call->result = page_of_rows(rows, limit, decision_json);
+        DB_TEXT(call->sandbox_id.text), DB_INT(page.cursor), DB_TEXT(wanted), DB_INT(page.limit + 1));
+    call->result = page_of_rows(rows, page.limit, decision_json);
     return 0;
 }
 

@@ -36,14 +36,13 @@ void serve_get_node(struct call *call) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows =
-        db_query(db, SELECT_NODES " WHERE position < $1 ORDER BY position DESC LIMIT $2", DB_INT(cursor),
-                 DB_INT(limit + 1));
-    call->result = page_of_rows(rows, limit, node_json);
+        db_query(db, SELECT_NODES " WHERE position < $1 ORDER BY position DESC LIMIT $2", DB_INT(page.cursor),
+                 DB_INT(page.limit + 1));
+    call->result = page_of_rows(rows, page.limit, node_json);
     return 0;
 }
 

@@ -30,16 +30,10 @@ json_t *page_of_rows(const PGresult *rows, int64_t limit, json_t *(*to_json)(str
 }
 
 int page_check_filters(const struct call *call, const char *known, json_t *metadata, struct error *err) {
-    AUTO(strings_done) struct strings names = {0};
-    strings_add_words(&names, "limit cursor");
-    strings_add_words(&names, known);
     const struct query *query = &call->query;
     for (const struct query_param *param = query->params; param < query->params + query->count; param++) {
         const char *key = metadata ? skip_prefix(param->name, "metadata.") : NULL;
-        bool is_known = key;
-        for (size_t i = 0; i < names.count; i++)
-            is_known |= streq(param->name, names.items[i]);
-        if (!is_known)
+        if (!key && !words_have("limit cursor", param->name) && !words_have(known, param->name))
             return error_set(err, ERR_INVALID_REQUEST, "%.100s is not a known query parameter", param->name);
         if (!utf8_valid(param->value, strlen(param->value)) ||
             (key && json_object_set_new(metadata, key, json_string(param->value)) < 0))
@@ -47,4 +41,11 @@ int page_check_filters(const struct call *call, const char *known, json_t *metad
                              param->name);
     }
     return 0;
+}
+
+int page_read(const struct call *call, const char *known, json_t *metadata, struct page *out,
+              struct error *err) {
+    if (page_limit(call, &out->limit, err) < 0 || page_cursor(call, INT64_MAX, &out->cursor, err) < 0)
+        return err->code;
+    return page_check_filters(call, known, metadata, err);
 }

@@ -7,6 +7,7 @@
 #include "command.h"
 #include "db/operation.h"
 #include "guest.h"
+#include "process_json.h"
 #include "routes.h"
 
 enum {

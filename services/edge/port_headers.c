@@ -1,10 +1,10 @@
 #include "port_headers.h"
 
-#include "auth.h"
 #include "e2b/settings.h"
 #include "model/spec.h"
+#include "tokens.h"
 
-/* Space-separated, with a space at each end. */
+/* In lower case. The space at each end lets them be joined. */
 #define HOP_BY_HOP                                                                                           \
     " connection keep-alive proxy-connection proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade content-length "
 #define OURS_TO_SET                                                                                          \
@@ -16,15 +16,15 @@
 #define NO_ORIGIN "sandbox allow-scripts allow-forms allow-modals allow-popups allow-downloads"
 
 static bool is_listed(const char *list, const char *name) {
-    AUTO_FREE char *word = xasprintf(" %s ", name);
-    return strcasestr(list, word);
+    AUTO_FREE char *word = text_lower(xstrdup(name));
+    return words_have(list, word);
 }
 
 /* Also those that a Connection header names. */
 static bool is_hop_by_hop(const char *name, const struct http_header *headers, size_t count) {
     for (size_t i = 0; i < count; i++) {
         AUTO_FREE char *named =
-            strcasecmp(headers[i].name, "Connection") == 0 ? xasprintf(" %s ", headers[i].value) : NULL;
+            strcasecmp(headers[i].name, "Connection") == 0 ? text_lower(xstrdup(headers[i].value)) : NULL;
         for (char *comma = named; comma && (comma = strchr(comma, ','));)
             *comma = ' ';
         if (named && is_listed(named, name))

@@ -1,11 +1,11 @@
 #include "ports.h"
 
-#include "auth.h"
 #include "base/clock.h"
 #include "e2b/settings.h"
 #include "page.h"
 #include "port_headers.h"
 #include "settings/settings.h"
+#include "tokens.h"
 #include "json/fields.h"
 
 #define TOKEN_DEFAULT_MS HOUR_MS
@@ -23,8 +23,7 @@ bool port_host_parse(const char *host, struct id *sandbox_id, int *port) {
     rest += *rest == '.';
     *port = (int)strtol(host, NULL, 10);
     FORMAT(sandbox_id->text, "sbx_%.*s", ID_CHARS, id);
-    for (char *c = sandbox_id->text; *c; c++)
-        *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+    text_lower(sandbox_id->text);
     return (!*rest || *rest == ':') && *port >= 1 && *port <= 65535;
 }
 
@@ -86,12 +85,11 @@ static int close_port(struct db *db, struct call *call, struct error *err) {
             "an E2B client made this sandbox with allowPublicTraffic, so its ports cannot be closed");
     db_exec(db, "DELETE FROM open_ports WHERE sandbox_id = $1 AND port = $2", DB_TEXT(call->sandbox_id.text),
             DB_INT(call->port));
-    call->result = json_pack("{sb}", "ok", true);
     return 0;
 }
 
 void serve_close_port(struct call *call) {
-    call_db(call, close_port, call_answer_result);
+    call_db(call, close_port, call_answer_ok);
 }
 
 void serve_port_token(struct call *call) {

@@ -4,11 +4,28 @@
 
 #include "guest.h"
 #include "model/spec.h"
-#include "routes.h"
 
 enum {
     SIGNAL_MAX = 64
 };
+
+struct id process_id_of(const struct call *call, const char *guest_id) {
+    struct id id;
+    /* With that precision, zero prints as nothing. */
+    FORMAT(id.text, "proc_%s%.*s%.0ju", call->sandbox_id.text + strlen("sbx_"), GUEST_ID_CHARS, guest_id,
+           (uintmax_t)call->sandbox.epoch);
+    return id;
+}
+
+struct id process_guest_id(const struct id *process_id) {
+    struct id id;
+    FORMAT(id.text, "%.*s", GUEST_ID_CHARS, process_id->text + strlen("proc_") + ID_CHARS);
+    return id;
+}
+
+uint64_t process_epoch(const struct id *process_id) {
+    return strtoull(process_id->text + strlen("proc_") + ID_CHARS + GUEST_ID_CHARS, NULL, 10);
+}
 
 Berth__Guest__Terminal terminal_read(const struct fields *fields) {
     Berth__Guest__Terminal terminal = BERTH__GUEST__TERMINAL__INIT;
@@ -111,23 +128,23 @@ json_t *process_json(const struct call *call, const Berth__Guest__Process *proce
     return view;
 }
 
-Berth__Guest__Input feed_next(struct feed *feed, const struct call *call) {
-    size_t size = MIN(feed->data.size - feed->sent, STREAM_CHUNK);
-    Berth__Guest__Input input = BERTH__GUEST__INPUT__INIT;
-    input.id = (char *)call->guest_id.text;
-    input.data = pb_bytes(size ? feed->data.data + feed->sent : NULL, size);
-    input.positioned = feed->positioned;
-    input.offset = feed->offset + feed->sent;
-    feed->sent += size;
-    feed->finished = feed->sent == feed->data.size;
-    input.more = !feed->finished;
-    input.close = feed->finished && feed->close;
-    return input;
+Berth__Guest__Input input_next(struct input *input, const struct call *call) {
+    size_t size = MIN(input->data.size - input->sent, STREAM_CHUNK);
+    Berth__Guest__Input chunk = BERTH__GUEST__INPUT__INIT;
+    chunk.id = (char *)call->guest_id.text;
+    chunk.data = pb_bytes(size ? input->data.data + input->sent : NULL, size);
+    chunk.positioned = input->positioned;
+    chunk.offset = input->offset + input->sent;
+    input->sent += size;
+    input->finished = input->sent == input->data.size;
+    chunk.more = !input->finished;
+    chunk.close = input->finished && input->close;
+    return chunk;
 }
 
-void feed_send(struct feed *feed, struct call *call) {
-    while (!feed->finished && stream_writable(call->stream)) {
-        Berth__Guest__Input input = feed_next(feed, call);
-        guest_send(call, GUEST_REQUEST(INPUT, input, &input));
+void input_send(struct input *input, struct call *call) {
+    while (!input->finished && stream_writable(call->stream)) {
+        Berth__Guest__Input chunk = input_next(input, call);
+        guest_send(call, GUEST_REQUEST(INPUT, input, &chunk));
     }
 }

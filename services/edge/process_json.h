@@ -5,6 +5,15 @@
 #include "guest.pb-c.h"
 #include "json/fields.h"
 
+/*
+ * A process id is its sandbox's id, so that any edge can find it; the part that the guest knows; and
+ * after the first epoch, that epoch in decimal.
+ */
+struct id process_id_of(const struct call *call, const char *guest_id);
+#define GUEST_ID_CHARS 12
+struct id process_guest_id(const struct id *process_id);
+uint64_t process_epoch(const struct id *process_id);
+
 #define COMMAND_FIELDS "command cwd env user timeout stdin pty"
 
 /* Borrows from the JSON, and points into itself. Starts out zeroed. */
@@ -27,13 +36,13 @@ uint32_t signal_read(const struct fields *fields);
 json_t *process_json(const struct call *call, const Berth__Guest__Process *process);
 
 /* Input on its way to a command, a chunk at a time. */
-struct feed {
+struct input {
     struct bytes data;
     size_t sent;
     bool close, positioned, finished;
     uint64_t offset;
 };
-/* Borrows from the feed and the call. */
-Berth__Guest__Input feed_next(struct feed *feed, const struct call *call);
+/* Borrows from the input and the call. */
+Berth__Guest__Input input_next(struct input *input, const struct call *call);
 /* Sends what the call's stream has room for. */
-void feed_send(struct feed *feed, struct call *call);
+void input_send(struct input *input, struct call *call);

@@ -1,11 +1,11 @@
 #include "processes.h"
 
-#include "auth.h"
 #include "base/clock.h"
 #include "guest.h"
 #include "page.h"
 #include "process_json.h"
 #include "routes.h"
+#include "tokens.h"
 
 #define TOKEN_LIFE_MS DAY_MS
 /* More than any honest guest runs. */
@@ -147,12 +147,12 @@ void serve_resize(struct call *call) {
         guest_ask(call, &EXPECT_DONE, GUEST_REQUEST(RESIZE, resize, &resize));
 }
 
-static void feed_done(void *feed) {
-    bytes_done(&((struct feed *)feed)->data);
+static void input_done(void *input) {
+    bytes_done(&((struct input *)input)->data);
 }
 
 static void on_input_room(struct call *call) {
-    feed_send(call->state, call);
+    input_send(call->state, call);
 }
 
 /* The answer waits until the command has read all but a buffer's worth, for as long as the client does. */
@@ -160,17 +160,17 @@ void serve_input(struct call *call) {
     static const struct guest_handler HANDLER = {.response = guest_answer_ok, .writable = on_input_room};
     struct error err;
     struct fields fields = fields_open(call->body, "data_base64 close offset", &err);
-    struct feed *feed = call_state(call, sizeof *feed, feed_done);
-    *feed = (struct feed){.data = field_bytes(&fields, "data_base64", true),
-                          .close = field_bool(&fields, "close", false),
-                          .positioned = field(&fields, "offset"),
-                          .offset = field_int(&fields, "offset", 0, INT64_C(1) << 53, 0)};
+    struct input *input = call_state(call, sizeof *input, input_done);
+    *input = (struct input){.data = field_bytes(&fields, "data_base64", true),
+                            .close = field_bool(&fields, "close", false),
+                            .positioned = field(&fields, "offset"),
+                            .offset = field_int(&fields, "offset", 0, INT64_C(1) << 53, 0)};
     if (err.code < 0) {
         call_fail(call, &err);
         return;
     }
     json_decref(TAKE(call->body));
-    Berth__Guest__Input first = feed_next(feed, call);
+    Berth__Guest__Input first = input_next(input, call);
     guest_open(call, &HANDLER, GUEST_REQUEST(INPUT, input, &first));
     on_input_room(call);
 }

@@ -22,6 +22,7 @@
 #include "network.h"
 #include "nodes.h"
 #include "ports.h"
+#include "process_json.h"
 #include "processes.h"
 #include "proxy.h"
 #include "sandboxes.h"
@@ -185,24 +186,6 @@ static bool match(const char *pattern, const char *path, struct captures *out) {
     }
     out->rest = path;
     return !*path || (*pattern == '*' && *path == '/');
-}
-
-struct id process_id_of(const struct call *call, const char *guest_id) {
-    struct id id;
-    /* With that precision, zero prints as nothing. */
-    FORMAT(id.text, "proc_%s%.*s%.0ju", call->sandbox_id.text + strlen("sbx_"), GUEST_ID_CHARS, guest_id,
-           (uintmax_t)call->sandbox.epoch);
-    return id;
-}
-
-struct id process_guest_id(const struct id *process_id) {
-    struct id id;
-    FORMAT(id.text, "%.*s", GUEST_ID_CHARS, process_id->text + strlen("proc_") + ID_CHARS);
-    return id;
-}
-
-uint64_t process_epoch(const struct id *process_id) {
-    return strtoull(process_id->text + strlen("proc_") + ID_CHARS + GUEST_ID_CHARS, NULL, 10);
 }
 
 static int take_ids(struct call *call, const struct captures *found, struct error *err) {

@@ -55,12 +55,3 @@ const struct route *route_of_ports(void);
 
 /* Sets the call's route and path fields. -EOPNOTSUPP if only the method is wrong. */
 int route_find(struct call *call, struct error *err);
-
-/*
- * A process id is its sandbox's id, so that any edge can find it; the part that the guest knows; and
- * after the first epoch, that epoch in decimal.
- */
-struct id process_id_of(const struct call *call, const char *guest_id);
-#define GUEST_ID_CHARS 12
-struct id process_guest_id(const struct id *process_id);
-uint64_t process_epoch(const struct id *process_id);

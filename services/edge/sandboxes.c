@@ -88,9 +88,8 @@ void serve_get(struct call *call) {
 static int select_page(struct db *db, struct call *call, struct error *err) {
     const struct query *query = &call->query;
     AUTO_JSON json_t *metadata = json_object();
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "state template name id_prefix parent_id", metadata, err) < 0)
+    struct page page;
+    if (page_read(call, "state template name id_prefix parent_id", metadata, &page, err) < 0)
         return err->code;
     const char *state = query_get(query, "state");
     if (state && state_from_name(state) == STATE(UNKNOWN))
@@ -98,18 +97,18 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
 
     AUTO_FREE char *wanted = json_line(metadata);
     const struct db_param params[] = {DB_TEXT(call->project_id.text),
-                                      DB_INT(cursor),
+                                      DB_INT(page.cursor),
                                       DB_TEXT(state),
                                       DB_TEXT(query_get(query, "name")),
                                       DB_TEXT(query_get(query, "template")),
                                       DB_TEXT(query_get(query, "id_prefix")),
                                       DB_TEXT(wanted),
-                                      DB_INT(limit + 1),
+                                      DB_INT(page.limit + 1),
                                       DB_TEXT(query_get(query, "parent_id"))};
     AUTO_ROWS PGresult *rows = db_query_list(
         db, state && streq(state, "deleted") ? SELECT_PAGE("= 'deleted'") : SELECT_PAGE("<> 'deleted'"),
         params, COUNT(params));
-    call->result = page_of_rows(rows, limit, sandbox_json);
+    call->result = page_of_rows(rows, page.limit, sandbox_json);
     return 0;
 }
 

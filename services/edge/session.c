@@ -6,7 +6,8 @@
 #include "routes.h"
 #include "sse.h"
 
-void session_emit(struct call *call, const char *type, json_t *fields) {
+/* Takes `fields` over. */
+static void session_emit(struct call *call, const char *type, json_t *fields) {
     AUTO_FREE char *text = event_text(type, fields);
     ((struct session *)call->state)->emit(call, type, NULL, text, strlen(text));
 }

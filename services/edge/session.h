@@ -20,8 +20,6 @@ struct session {
 /* Follows the output from `offset`. Until the first event, a failure goes to call_fail(). */
 void session_attach(struct call *call, uint64_t offset);
 
-/* Takes `fields` over. */
-void session_emit(struct call *call, const char *type, json_t *fields);
 void session_emit_error(struct call *call, const struct error *err);
 /* Sends `closed`, and ends the call. */
 void session_close(struct call *call, const char *reason);

@@ -32,9 +32,8 @@ void serve_get_snapshot(struct call *call) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "kind origin label id_prefix", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "kind origin label id_prefix", NULL, &page, err) < 0)
         return err->code;
 #define SELECT_PAGE(sandbox)                                                                                 \
     SELECT_READY                                                                                             \
@@ -42,8 +41,8 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
     " AND kind = coalesce($5, kind) AND origin = coalesce($6, nullif(origin, 'build'))"                      \
     " AND ($7::text IS NULL OR label = $7) AND starts_with(id, $8) ORDER BY position DESC LIMIT $3"
     const struct db_param params[] = {DB_TEXT(call->project_id.text),
-                                      DB_INT(cursor),
-                                      DB_INT(limit + 1),
+                                      DB_INT(page.cursor),
+                                      DB_INT(page.limit + 1),
                                       DB_TEXT(call->sandbox_id.text),
                                       DB_TEXT(query_get(&call->query, "kind")),
                                       DB_TEXT(query_get(&call->query, "origin")),
@@ -52,7 +51,7 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
     AUTO_ROWS PGresult *rows =
         db_query_list(db, *call->sandbox_id.text ? SELECT_PAGE("sandbox_id = $4") : SELECT_PAGE("$4 = ''"),
                       params, COUNT(params));
-    call->result = page_of_rows(rows, limit, snapshot_json);
+    call->result = page_of_rows(rows, page.limit, snapshot_json);
     return 0;
 }
 

@@ -19,16 +19,15 @@ static json_t *summary_json(struct row row) {
 }
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         "SELECT id AS position, name, organization_id IS NULL AS built_in, " TAGS_OF_T
         " FROM templates t WHERE (organization_id = $1 OR organization_id IS NULL) AND id < $2 ORDER BY id DESC LIMIT $3",
-        DB_TEXT(call->organization_id.text), DB_INT(cursor), DB_INT(limit + 1));
-    call->result = page_of_rows(rows, limit, summary_json);
+        DB_TEXT(call->organization_id.text), DB_INT(page.cursor), DB_INT(page.limit + 1));
+    call->result = page_of_rows(rows, page.limit, summary_json);
     return 0;
 }
 
@@ -108,23 +107,19 @@ void serve_put_template(struct call *call) {
     command_submit_checked(call, COMMAND(PUT_TEMPLATE, put_template, &put), answer_made, &err);
 }
 
-static void answer_ok(struct call *call) {
-    call_answer(call, 200, json_pack("{sb}", "ok", true));
-}
-
 void serve_delete_template(struct call *call) {
     AUTO_FREE char *reference = reference_of(call);
     Berth__DeleteTemplate action = BERTH__DELETE_TEMPLATE__INIT;
     action.template_ = reference;
     struct error err = {0};
     (void)template_ref_parse(action.template_, &(struct template_ref){0}, &err);
-    command_submit_checked(call, COMMAND(DELETE_TEMPLATE, delete_template, &action), answer_ok, &err);
+    command_submit_checked(call, COMMAND(DELETE_TEMPLATE, delete_template, &action), call_answer_ok, &err);
 }
 
 void serve_prune_builds(struct call *call) {
     struct error err;
     (void)fields_open(call->body, "", &err);
-    command_submit_checked(call, COMMAND(PRUNE_BUILDS, prune_builds, PB_EMPTY), answer_ok, &err);
+    command_submit_checked(call, COMMAND(PRUNE_BUILDS, prune_builds, PB_EMPTY), call_answer_ok, &err);
 }
 
 /* ---- Pools ---- */
@@ -141,16 +136,15 @@ static json_t *pool_json(struct row row) {
 }
 
 static int select_pools(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         "SELECT *, (SELECT sum(cardinality(array_positions(warm, stock))) FROM nodes WHERE seen_at > now() - interval '30 s') AS ready"
         " FROM warm_pools WHERE project_id = $1 AND position < $2 ORDER BY position DESC LIMIT $3",
-        DB_TEXT(call->project_id.text), DB_INT(cursor), DB_INT(limit + 1));
-    call->result = page_of_rows(rows, limit, pool_json);
+        DB_TEXT(call->project_id.text), DB_INT(page.cursor), DB_INT(page.limit + 1));
+    call->result = page_of_rows(rows, page.limit, pool_json);
     return 0;
 }
 
@@ -168,5 +162,5 @@ void serve_set_pool(struct call *call) {
     pool.snapshot_id = field_text(&fields, "snapshot_id", 63);
     pool.resources = &resources;
     pool.size = field_int(&fields, "size", 0, POOL_SIZE_MAX, 0);
-    command_submit_checked(call, COMMAND(SET_POOL, set_pool, &pool), answer_ok, &err);
+    command_submit_checked(call, COMMAND(SET_POOL, set_pool, &pool), call_answer_ok, &err);
 }

@@ -65,17 +65,16 @@ void serve_get_organization(struct call *call) {
 }
 
 static int select_organizations(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "name", NULL, err) < 0)
+    struct page page;
+    if (page_read(call, "name", NULL, &page, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
         SELECT_ORGANIZATIONS
         " WHERE ($1 OR id = $2) AND position < $3 AND name = coalesce($5, name) ORDER BY position DESC LIMIT $4",
-        DB_BOOL(is_operator(call)), DB_TEXT(call->organization_id.text), DB_INT(cursor), DB_INT(limit + 1),
-        DB_TEXT(query_get(&call->query, "name")));
-    call->result = page_of_rows(rows, limit, organization_json);
+        DB_BOOL(is_operator(call)), DB_TEXT(call->organization_id.text), DB_INT(page.cursor),
+        DB_INT(page.limit + 1), DB_TEXT(query_get(&call->query, "name")));
+    call->result = page_of_rows(rows, page.limit, organization_json);
     return 0;
 }
 
@@ -176,10 +175,9 @@ void serve_create_project(struct call *call) {
 }
 
 static int select_projects(struct db *db, struct call *call, struct error *err) {
-    int64_t limit, cursor;
+    struct page page;
     struct id organization;
-    if (page_limit(call, &limit, err) < 0 || page_cursor(call, INT64_MAX, &cursor, err) < 0 ||
-        page_check_filters(call, "organization_id name", NULL, err) < 0 ||
+    if (page_read(call, "organization_id name", NULL, &page, err) < 0 ||
         organization_find(db, call, query_get(&call->query, "organization_id"), &organization, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
@@ -188,8 +186,8 @@ static int select_projects(struct db *db, struct call *call, struct error *err) 
         " FROM projects WHERE organization_id = $1 AND ($2 OR id = $3) AND position < $4"
         " AND name = coalesce($6, name) ORDER BY position DESC LIMIT $5",
         DB_TEXT(organization.text), DB_BOOL(call->role == ROLE_ADMIN), DB_TEXT(call->project_id.text),
-        DB_INT(cursor), DB_INT(limit + 1), DB_TEXT(query_get(&call->query, "name")));
-    call->result = page_of_rows(rows, limit, project_json);
+        DB_INT(page.cursor), DB_INT(page.limit + 1), DB_TEXT(query_get(&call->query, "name")));
+    call->result = page_of_rows(rows, page.limit, project_json);
     return 0;
 }
 

@@ -70,14 +70,14 @@ static void on_failed(struct call *call, const struct error *err) {
         evbuffer_get_length(bufferevent_get_output(tunnel->socket)) == 0) {
         (void)setsockopt(bufferevent_getfd(tunnel->socket), SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
                          sizeof(struct linger));
-        bufferevent_free(TAKE(tunnel->socket));
+        socket_close_now(TAKE(tunnel->socket));
     }
     call_end(call);
 }
 
 void tunnel_begin(struct call *call, const char *protocol, struct evbuffer *first) {
     static const struct guest_handler HANDLER = {on_response, pump, on_failed};
-    struct bufferevent *socket = http_upgrade(TAKE(call->http), protocol);
+    struct bufferevent *socket = socket_upgrade(TAKE(call->http), protocol);
     if (!socket) {
         call_end(call);
         return;

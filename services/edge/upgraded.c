@@ -9,7 +9,22 @@ enum {
     CLOSING_MAX = 1024
 };
 
-static size_t closing_count;
+static size_t open_count, closing_count;
+
+size_t upgraded_count(void) {
+    return open_count;
+}
+
+struct bufferevent *socket_upgrade(struct http_request *request, const char *protocol) {
+    struct bufferevent *socket = http_upgrade(request, protocol);
+    open_count += !!socket;
+    return socket;
+}
+
+void socket_close_now(struct bufferevent *socket) {
+    open_count--;
+    bufferevent_free(socket);
+}
 
 struct closing {
     struct bufferevent *socket;
@@ -21,7 +36,7 @@ static void closing_free(void *arg) {
     AUTO_FREE struct closing *closing = arg;
     closing_count--;
     watch_stop(&closing->deadline);
-    bufferevent_free(closing->socket);
+    socket_close_now(closing->socket);
 }
 
 /* Closing with input unread would reset the connection, and could destroy the last of the output. */
@@ -49,7 +64,7 @@ void socket_close_gently(struct bufferevent *socket) {
     if (!socket)
         return;
     if (closing_count >= CLOSING_MAX) {
-        bufferevent_free(socket);
+        socket_close_now(socket);
         return;
     }
     closing_count++;

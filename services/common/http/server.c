@@ -25,6 +25,8 @@ enum {
     BULK_READ = 224 * 1024,
     /* Of the requests behind the one that is being answered. */
     READ_AHEAD = 8 * 1024,
+    /* Connections over the limit that may wait to be told so. */
+    REFUSED_MAX = 64,
     ACCEPT_BATCH = 64,
     ACCEPT_PAUSE_MS = 100,
 };
@@ -51,6 +53,24 @@ struct http_connection {
     struct http_connection *prev, *next;
 };
 
+static size_t unsent_size;
+
+size_t http_unsent_size(void) {
+    return unsent_size;
+}
+
+static void count_unsent(struct evbuffer *output, const struct evbuffer_cb_info *change, void *unused) {
+    unsent_size += change->n_added - change->n_deleted;
+}
+
+/* Its output no longer counts as the server's. */
+static struct bufferevent *take_socket(struct http_connection *connection) {
+    struct evbuffer *output = bufferevent_get_output(connection->socket);
+    (void)evbuffer_remove_cb(output, count_unsent, NULL);
+    unsent_size -= evbuffer_get_length(output);
+    return TAKE(connection->socket);
+}
+
 static void request_free(struct http_request *request) {
     http_headers_done(request->headers, &request->header_count);
     free(request->path);
@@ -68,7 +88,7 @@ static void connection_free(void *arg) {
     watch_stop(&connection->resume);
     http_head_done(&connection->head);
     if (connection->socket)
-        bufferevent_free(connection->socket);
+        bufferevent_free(take_socket(connection));
     connection->server->connection_count--;
     DL_DELETE(connection->server->connections, connection);
     free(connection);
@@ -308,10 +328,19 @@ static bool is_idle(const struct http_connection *connection) {
            evbuffer_get_length(bufferevent_get_output(connection->socket)) == 0;
 }
 
+static bool only_lingers(const struct http_connection *connection) {
+    return connection->phase == PHASE_CLOSING &&
+           evbuffer_get_length(bufferevent_get_output(connection->socket)) == 0;
+}
+
+size_t http_server_open_count(const struct http_server *server) {
+    return server->connection_count + (server->count_upgraded ? server->count_upgraded() : 0);
+}
+
 /* Connections are listed in the order in which they began to wait for a request. */
 static bool close_longest_idle(const struct http_connection *newest) {
     for (struct http_connection *other = newest->server->connections; other != newest; other = other->next) {
-        if (is_idle(other)) {
+        if (is_idle(other) || only_lingers(other)) {
             connection_free(other);
             return true;
         }
@@ -323,6 +352,7 @@ void http_server_adopt(struct http_server *server, int fd) {
     struct http_connection *connection = NEW(struct http_connection);
     connection->server = server;
     connection->socket = socket_accept(server->tls, fd);
+    checked(evbuffer_add_cb(bufferevent_get_output(connection->socket), count_unsent, NULL));
     DL_APPEND(server->connections, connection);
     (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     (void)setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
@@ -331,10 +361,14 @@ void http_server_adopt(struct http_server *server, int fd) {
     (void)bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){.tv_sec = WRITE_STALL_S});
     (void)bufferevent_enable(connection->socket, EV_READ);
     await_request(connection);
-    if (++server->connection_count <= server->max_connections || close_longest_idle(connection))
+    server->connection_count++;
+    while (http_server_open_count(server) > server->max_connections && close_longest_idle(connection))
+        continue;
+    size_t count = http_server_open_count(server);
+    if (count <= server->max_connections)
         return;
-    /* An answer would have to wait for a handshake that may never come. */
-    if (server->tls)
+    /* With TLS an answer would have to wait for a handshake that may never come. */
+    if (server->tls || count > server->max_connections + REFUSED_MAX)
         connection_free(connection);
     else
         refuse(connection, 503, "the server has too many open connections");
@@ -342,6 +376,12 @@ void http_server_adopt(struct http_server *server, int fd) {
 
 static void resume_accepting(void *server) {
     http_server_listen(server, ((struct http_server *)server)->listener);
+}
+
+static bool is_own_user(int fd) {
+    struct ucred peer;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+           peer.uid == geteuid();
 }
 
 static void on_incoming(void *arg) {
@@ -352,7 +392,10 @@ static void on_incoming(void *arg) {
             watch_after(&server->accepting, ACCEPT_PAUSE_MS, resume_accepting, server);
         if (fd < 0)
             return;
-        http_server_adopt(server, fd);
+        if (server->own_user_only && !is_own_user(fd))
+            close_at(&fd);
+        else
+            http_server_adopt(server, fd);
     }
 }
 
@@ -507,7 +550,7 @@ struct bufferevent *http_upgrade(struct http_request *request, const char *proto
         http_add_header(request, "Connection", "Upgrade");
         http_add_header(request, "Upgrade", "%s", protocol);
         write_head(request, 101);
-        socket = TAKE(request->connection->socket);
+        socket = take_socket(request->connection);
         bufferevent_setcb(socket, NULL, NULL, NULL, NULL);
         http_pace_reading(socket);
     }

@@ -60,6 +60,10 @@ struct http_server {
     size_t max_connections;
     /* May be NULL. */
     SSL_CTX *tls;
+    /* How many of the sockets that http_upgrade() gave away are still open. May be NULL. */
+    size_t (*count_upgraded)(void);
+    /* For an abstract Unix socket, which has no permissions. */
+    bool own_user_only;
 
     struct http_connection *connections;
     bool closing;
@@ -73,6 +77,10 @@ void http_server_listen(struct http_server *server, int listener);
 void http_server_close(struct http_server *server);
 /* Ends those that are idle or resumable. Returns how many others there are. */
 size_t http_server_shed(struct http_server *server);
+/* With the upgraded ones: what `max_connections` limits. */
+size_t http_server_open_count(const struct http_server *server);
+/* The output that waits for its clients, on all of this process's servers. */
+size_t http_unsent_size(void);
 /* Serves one connected socket, and takes it over. */
 void http_server_adopt(struct http_server *server, int fd);
 

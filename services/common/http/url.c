@@ -76,10 +76,10 @@ char *url_decode(const char *text) {
         *at = (char)(*text == '+' ? ' ' : *text);
         if (*text != '%')
             continue;
-        if (!isxdigit((uint8_t)text[1]) || !isxdigit((uint8_t)text[2]))
+        int byte = hex_pair(text + 1);
+        if (byte <= 0)
             return NULL;
-        if (!(*at = (char)strtol((char[]){text[1], text[2], '\0'}, NULL, 16)))
-            return NULL;
+        *at = (char)byte;
         text += 2;
     }
     return TAKE(out);

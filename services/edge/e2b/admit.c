@@ -5,6 +5,7 @@
 #include "auth.h"
 #include "base/clock.h"
 #include "routes.h"
+#include "tokens.h"
 
 /*
  * A signed URL does not name its sandbox, so each one's token is tried. Anyone can ask for that, so it gets

@@ -10,7 +10,6 @@
 #define WATCH_FIELDS "path recursive includeEntry allowNetworkMounts"
 
 enum {
-    DEPTH_MAX = 256,
     /* Of one answer, and of all that this edge is gathering. An item counts as what it takes as JSON. */
     ITEM_BYTES = 2048,
     GATHERED_MAX = 128 << 20,

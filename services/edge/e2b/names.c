@@ -2,11 +2,11 @@
 
 #include <ctype.h>
 
-#include "auth.h"
 #include "front.h"
 #include "model/template.h"
 #include "ports.h"
 #include "settings/settings.h"
+#include "tokens.h"
 
 enum {
     E2B_PAGE_MAX = 100,
@@ -14,11 +14,9 @@ enum {
 };
 
 struct template_name template_name_of(const char *name) {
-    name = strrchr(name, '/') ? strrchr(name, '/') + 1 : name;
+    name = path_last(name);
     size_t length = strcspn(name, ":@");
-    AUTO_FREE char *bare = xmemdup(name, length);
-    for (char *c = bare; *c; c++)
-        *c = (char)tolower(*c);
+    AUTO_FREE char *bare = text_lower(xmemdup(name, length));
     struct template_name out;
     FORMAT(out.text, "%s%s", streq(bare, "code-interpreter-v1") ? "code-interpreter" : bare,
            streq(name + length, ":default") ? ":" DEFAULT_TAG : name + length);

@@ -76,8 +76,7 @@ static void send_end(struct call *call, const Berth__Guest__Process *process) {
         FORMAT(status, "signal: %s", sigdescr_np((int)process->signal) ?: "unknown");
     else
         FORMAT(status, "exit status %u", process->exit_code);
-    for (char *c = status; *c; c++)
-        *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+    text_lower(status);
     bool starved = process->status == BERTH__GUEST__STATUS__STATUS_OOM_KILLED;
     rpc_send(call,
              json_pack("{s{s{si sb ss so*}}}", "event", "end", "exitCode",
@@ -154,7 +153,7 @@ static json_t *info_json(const Berth__Guest__Process *process) {
     for (size_t i = 1; i < MIN(process->n_argv, SHOWN_ARGV_COUNT); i++)
         (void)json_array_append_new(args, json_lossy(process->argv[i].data, process->argv[i].len));
     for (size_t i = 0; process->env && i < process->env->n_variables; i++)
-        if (!strstr(" " E2B_VARIABLES " ", PATH(" %s ", process->env->variables[i]->key)))
+        if (!words_have(E2B_VARIABLES, process->env->variables[i]->key))
             (void)json_object_set_new(envs, process->env->variables[i]->key,
                                       json_text(process->env->variables[i]->value));
     return json_pack("{sI so* s{so so so so}}", "pid", (json_int_t)process->pid, "tag",

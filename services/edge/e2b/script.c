@@ -47,8 +47,20 @@ static struct id seed_of_step(const struct run *run) {
     return seed;
 }
 
+/* A script that has waited for a thread until its client left does not begin. One that has begun goes on. */
+static bool abandon(struct run *run) {
+    if (run->step_count > 1 || !http_client_gone(run->script.call->http))
+        return false;
+    json_decref(TAKE(run->body));
+    error_set(&run->failure, ERR_SERVICE_UNAVAILABLE, "the client has gone");
+    (void)sem_post(&run->ended);
+    return true;
+}
+
 static void start_step(void *arg) {
     struct run *run = arg;
+    if (abandon(run))
+        return;
     const struct call *call = run->script.call;
     struct http_request *http = http_request_local(run->method, run->path);
     http->headers[http->header_count++] = (struct http_header){xstrdup("Prefer"), xstrdup("wait=600")};
@@ -92,7 +104,8 @@ static void on_queried(void *arg, const struct error *err) {
 }
 
 static void start_query(void *run) {
-    db_run(query_in_thread, on_queried, run);
+    if (!abandon(run))
+        db_run(query_in_thread, on_queried, run);
 }
 
 /* ---- The thread's side ---- */

@@ -1,10 +1,19 @@
 #include "settings.h"
 
-#include "auth.h"
 #include "front.h"
+#include "tokens.h"
 
 /* It runs whatever it is sent. */
 #define INTERPRETER_PORT 49999
+
+int e2b_settings_load(struct call *call, const char *text, struct error *err) {
+    json_decref(TAKE_AS(call->e2b, json_loads(text, 0, NULL)));
+    if (json_member_int(call->e2b, "format") <= E2B_SETTINGS_FORMAT)
+        return 0;
+    json_decref(TAKE(call->e2b));
+    return error_set(err, ERR_SERVICE_UNAVAILABLE,
+                     "the sandbox's E2B settings have a format newer than this edge's");
+}
 
 bool e2b_port_is_public(const json_t *settings, int port) {
     return port != INTERPRETER_PORT &&

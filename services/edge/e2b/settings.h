@@ -10,6 +10,9 @@
 
 #define E2B_SETTINGS_FORMAT 1
 
+/* Into the call's `e2b`, which a newer format leaves NULL. */
+int e2b_settings_load(struct call *call, const char *text, struct error *err);
+
 bool e2b_port_is_public(const json_t *settings, int port);
 /* For the caller to free; NULL if the Host header is to stay. */
 char *e2b_masked_host(const json_t *settings, int port);

@@ -2,7 +2,6 @@
  * envd's POST /files. The body goes through gzip and the multipart reader, as far as it has those, to one
  * guest stream for each file in turn. Each stage holds about one buffer.
  */
-#include <ctype.h>
 #include <zlib.h>
 
 #include "file_request.h"
@@ -193,9 +192,7 @@ static int read_metadata(const struct http_request *http, json_t *out, struct er
          header++) {
         if (strncasecmp(header->name, METADATA_HEADER, strlen(METADATA_HEADER)) != 0)
             continue;
-        AUTO_FREE char *key = xstrdup(header->name + strlen(METADATA_HEADER));
-        for (char *c = key; *c; c++)
-            *c = (char)tolower(*c);
+        AUTO_FREE char *key = text_lower(xstrdup(header->name + strlen(METADATA_HEADER)));
         size += strlen(key) + strlen(header->value);
         if (!*key || size > METADATA_BYTES_MAX ||
             json_object_set_new(out, key, json_string(header->value)) < 0)
