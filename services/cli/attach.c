@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "cli.h"
+#include "client/events.h"
 #include "crypto/crypto.h"
 #include "model/wire_error.h"
 
@@ -15,10 +16,6 @@ enum {
     INPUT_CHUNK = 384 * 1024,
     EVENT_MAX = 1 << 20,
     RETRY_PAUSE_MS = 200,
-    /* How long the server may be away. The command runs on regardless. */
-    RECONNECT_FOR_MS = 60000,
-    /* Three of the server's keep-alive periods. */
-    SILENCE_MS = 45000,
     /* This many Ctrl-Cs within IMPATIENT_MS end a command that ignores them. */
     IMPATIENT_COUNT = 3,
     IMPATIENT_MS = 2000,
@@ -236,11 +233,11 @@ static void on_transfer_over(struct attachment *attachment, struct transfer *tra
 
 static void turn(struct attachment *attachment) {
     int64_t now = clock_monotonic_ms();
-    if (now - attachment->heard_at > RECONNECT_FOR_MS)
+    if (now - attachment->heard_at > EVENTS_RECONNECT_FOR_MS)
         error_set(&attachment->failure, ERR_UNREACHABLE, "lost the server; %s may still be running",
                   attachment->process_id.text);
     if (attachment->events.active &&
-        now - MAX(attachment->heard_at, attachment->events.retry_at) > SILENCE_MS)
+        now - MAX(attachment->heard_at, attachment->events.retry_at) > EVENTS_SILENCE_MS)
         on_transfer_over(attachment, &attachment->events, CURLE_OPERATION_TIMEDOUT);
     if (!attachment->events.active && now >= attachment->events.retry_at)
         follow_events(attachment);
@@ -251,7 +248,7 @@ static void turn(struct attachment *attachment) {
     struct curl_waitfd extra[] = {{signal_pipe[0], CURL_WAIT_POLLIN, 0}, {STDIN_FILENO, CURL_WAIT_POLLIN, 0}};
     (void)curl_multi_poll(attachment->multi, extra, 1 + wants_input, RETRY_PAUSE_MS, NULL);
     /* Time spent stopped, by Ctrl-Z or a laptop's lid, is not the server's silence. */
-    if (clock_monotonic_ms() - now > SILENCE_MS / 3)
+    if (clock_monotonic_ms() - now > EVENTS_SILENCE_MS / 3)
         attachment->heard_at = clock_monotonic_ms();
     forward_signals(attachment);
     /* libcurl does not pass on a hang-up, which is how a pipe ends. */

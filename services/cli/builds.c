@@ -145,6 +145,10 @@ static int follow(const char *id, FILE *to, json_t **ended, struct error *err) {
                      *ended ? json_member_text(*ended, "error") : "its log has ended");
 }
 
+enum {
+    CANCEL_S = 30
+};
+
 static sigset_t stop_signals;
 
 static void *await_signal(void *id) {
@@ -154,8 +158,10 @@ static void *await_signal(void *id) {
     (void)sigwait(&stop_signals, &number);
     /* A second one ends this process, and leaves the build to end by itself. */
     (void)pthread_sigmask(SIG_UNBLOCK, &stop_signals, NULL);
-    if (request_prepare(&request, "POST", PATH("/v1/builds/%s:cancel", (char *)id), NULL, &err) < 0 ||
-        request_result(&request, curl_easy_perform(request.curl), NULL, &err) < 0)
+    int r = request_prepare(&request, "POST", PATH("/v1/builds/%s:cancel", (char *)id), NULL, &err);
+    if (r == 0)
+        (void)curl_easy_setopt(request.curl, CURLOPT_TIMEOUT, (long)CANCEL_S);
+    if (r < 0 || request_result(&request, curl_easy_perform(request.curl), NULL, &err) < 0)
         cli_note("cannot cancel the build: %s", err.message);
     for (request_done(&request);;)
         (void)pause();

@@ -26,6 +26,10 @@ static void print_help(const struct command *command) {
     }
 }
 
+int refuse_usage(const struct arguments *arguments, struct error *err) {
+    return error_set(err, -EINVAL, "usage: berth %s %s", arguments->command->name, arguments->command->usage);
+}
+
 static int refuse_option(const struct command *command, const char *name, const char *word,
                          struct error *err) {
     const char *nearest = "help";
@@ -73,7 +77,7 @@ static int parse(struct arguments *arguments, int count, char **words, struct er
         }
     }
     if (arguments->words.count < command->min_words || arguments->words.count > command->max_words)
-        return error_set(err, -EINVAL, "usage: berth %s %s", command->name, command->usage);
+        return refuse_usage(arguments, err);
     return 0;
 }
 

@@ -42,6 +42,8 @@ struct command {
 };
 
 int cli_run(const struct command *command, int count, char **words);
+/* Fails with the command's usage line. */
+int refuse_usage(const struct arguments *arguments, struct error *err);
 
 /* The last value, "" for a flag, or NULL. */
 const char *option(const struct arguments *arguments, const char *name);

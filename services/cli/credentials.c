@@ -207,7 +207,7 @@ static int run(const struct arguments *arguments, struct error *err) {
         if (streq(arguments->words.items[0], VERBS[i].name) &&
             (arguments->words.count == 2 || VERBS[i].run == list))
             return VERBS[i].run(arguments, err);
-    return error_set(err, -EINVAL, "usage: berth credential %s", arguments->command->usage);
+    return refuse_usage(arguments, err);
 }
 
 const struct command command_credential = {
@@ -251,7 +251,7 @@ static int run_key(const struct arguments *arguments, struct error *err) {
         print_json(result);
         return 0;
     }
-    return error_set(err, -EINVAL, "usage: berth encryption-key %s", arguments->command->usage);
+    return refuse_usage(arguments, err);
 }
 
 const struct command command_encryption_key = {

@@ -95,7 +95,7 @@ static int generate(const struct arguments *arguments, struct error *err) {
     else if (streq(what, "settings"))
         print_settings();
     else
-        return error_set(err, -EINVAL, "usage: berth generate %s", arguments->command->usage);
+        return refuse_usage(arguments, err);
     return 0;
 }
 

@@ -90,7 +90,7 @@ static int port(const struct arguments *arguments, struct error *err) {
     int64_t number = 0;
     if ((!lists && !makes_token && !streq(words[0], "open") && !streq(words[0], "close")) ||
         arguments->words.count != (lists ? 2 : 3) || (!lists && !text_to_int(words[2], 1, 65535, &number)))
-        return error_set(err, -EINVAL, "usage: berth port %s", command_port.usage);
+        return refuse_usage(arguments, err);
     struct id id;
     AUTO_JSON json_t *answer = NULL;
     AUTO_JSON json_t *body = json_object();

@@ -2,23 +2,6 @@
 #include "base/fs.h"
 #include "commands.h"
 
-int for_each_word(const struct arguments *arguments, word_fn *act, struct error *err) {
-    AUTO_JSON json_t *done = json_array();
-    for (size_t i = 0; i < arguments->words.count; i++) {
-        json_t *result = NULL;
-        if (act(arguments, arguments->words.items[i], &result, err) < 0) {
-            cli_note("%s", err->message);
-            continue;
-        }
-        (void)json_array_append_new(done, result);
-        if (!option(arguments, "json"))
-            puts(json_member_text(result, "id"));
-    }
-    if (option(arguments, "json"))
-        print_json(done);
-    return json_array_size(done) == arguments->words.count ? 0 : EXIT_FAILURE;
-}
-
 int sandbox_operate(const char *reference, const char *verb, const json_t *body, json_t **operation,
                     struct error *err) {
     struct id id;

@@ -1,6 +1,7 @@
 /* network, and the options that give a sandbox its policy. */
 #include "base/fs.h"
 #include "commands.h"
+#include "listing.h"
 #include "network/host.h"
 
 enum {
@@ -102,21 +103,11 @@ static int print_log(const struct arguments *arguments, const struct id *id, str
                       option(arguments, "refused") ? "decision=deny" : ""),
                  &decisions, err) < 0)
         return err->code;
-    if (option(arguments, "json")) {
-        print_json(decisions);
-        return 0;
-    }
-    struct table table = {.columns = 5};
-    strings_add_words(&table.cells, "TIME DECISION HOST PORT REASON");
-    for (size_t i = json_array_size(decisions); i-- > 0;) {
-        const json_t *decision = json_array_get(decisions, i);
-        table_add(&table, PATH("%.19sZ", json_member_text(decision, "time")));
-        table_add(&table, json_member_text(decision, "decision"));
-        table_add(&table, json_member_text(decision, "host"));
-        table_add(&table, PATH("%jd", (intmax_t)json_member_int(decision, "port")));
-        table_add(&table, json_member_text(decision, "reason"));
-    }
-    table_print(&table);
+    AUTO_JSON json_t *oldest_first = json_array();
+    for (size_t i = json_array_size(decisions); i-- > 0;)
+        (void)json_array_append(oldest_first, json_array_get(decisions, i));
+    print_listing(arguments, option(arguments, "json") ? decisions : oldest_first,
+                  "TIME=time DECISION=decision HOST=host PORT=port REASON=reason");
     return 0;
 }
 
@@ -130,7 +121,7 @@ static int run(const struct arguments *arguments, struct error *err) {
         return err->code;
     if ((!sets && !allows && !streq(verb, "show") && !streq(verb, "log")) || allows != (words->count > 2) ||
         (policy && !sets))
-        return error_set(err, -EINVAL, "usage: berth network %s", arguments->command->usage);
+        return refuse_usage(arguments, err);
     struct id id;
     if (sandbox_resolve(words->items[1], &id, err) < 0)
         return err->code;

@@ -38,7 +38,7 @@ static int run(const struct arguments *arguments, struct error *err) {
     const char *verb = words->items[0], *id = words->items[1];
     bool sets_mode = streq(verb, "cordon") || streq(verb, "uncordon") || streq(verb, "drain");
     if (id ? !sets_mode && !streq(verb, "inspect") && !streq(verb, "rm") : !streq(verb, "ls"))
-        return error_set(err, -EINVAL, "usage: berth node %s", arguments->command->usage);
+        return refuse_usage(arguments, err);
     if (id && !node_id_valid(id))
         return error_set(err, -ENOENT, "there is no node with the id \"%s\"", id);
     struct path path = path_of("/v1/nodes/%s", id ?: "");

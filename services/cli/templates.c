@@ -127,21 +127,21 @@ static int run(const struct arguments *arguments, struct error *err) {
     static const struct {
         const char *name, *usage;
         size_t min_words, max_words;
-        /* Between spaces. */
+        /* Space-separated. */
         const char *options;
         int (*run)(const struct arguments *arguments, struct error *err);
     } VERBS[] = {
         {"build", "NAME DIR", 2, 2, OF_A_RELEASE "file target build-arg ", template_build},
         {"import", "NAME [IMAGE|TEMPLATE|ARCHIVE]", 1, 2, OF_A_RELEASE "sandbox snapshot ", template_import},
-        {"ls", "", 0, 0, " json ", list},
-        {"inspect", "TEMPLATE", 1, 1, " json ", inspect},
+        {"ls", "", 0, 0, "json", list},
+        {"inspect", "TEMPLATE", 1, 1, "json", inspect},
         {"tag", "TEMPLATE NAME:TAG", 2, 2, "", tag},
         {"rm", "TEMPLATE...", 1, SIZE_MAX, "", remove_all},
         {"logs", "NAME|BUILD", 1, 1, "", template_logs},
-        {"builds", "", 0, 0, " json ", list_builds},
+        {"builds", "", 0, 0, "json", list_builds},
         {"cancel", "BUILD", 1, 1, "", cancel},
         {"prune", "", 0, 0, "", prune},
-        {"pool", "[TEMPLATE] [--size COUNT]", 0, 1, " size snapshot vcpu memory disk json ", pool}};
+        {"pool", "[TEMPLATE] [--size COUNT]", 0, 1, "size snapshot vcpu memory disk json", pool}};
     size_t count = arguments->words.count - 1;
     for (size_t i = 0; i < COUNT(VERBS); i++) {
         if (!streq(arguments->words.items[0], VERBS[i].name))
@@ -149,11 +149,11 @@ static int run(const struct arguments *arguments, struct error *err) {
         if (count < VERBS[i].min_words || count > VERBS[i].max_words)
             return error_set(err, -EINVAL, "usage: berth template %s %s", VERBS[i].name, VERBS[i].usage);
         for (const struct cli_option *o = arguments->command->options; o->name; o++)
-            if (option(arguments, o->name) && !strstr(VERBS[i].options, PATH(" %s ", o->name)))
+            if (option(arguments, o->name) && !words_have(VERBS[i].options, o->name))
                 return error_set(err, -EINVAL, "template %s takes no --%s", VERBS[i].name, o->name);
         return VERBS[i].run(arguments, err);
     }
-    return error_set(err, -EINVAL, "usage: berth template %s", arguments->command->usage);
+    return refuse_usage(arguments, err);
 }
 
 const struct command command_template = {

@@ -31,10 +31,6 @@ static int resolve_org(const char *reference, struct id *out, struct error *err)
     return resolve("/v1/organizations?", "org_", "organization", reference, out, err);
 }
 
-static int refuse_usage(const struct arguments *arguments, struct error *err) {
-    return error_set(err, -EINVAL, "usage: berth %s %s", arguments->command->name, arguments->command->usage);
-}
-
 static int print_list(const struct arguments *arguments, const char *path, const char *columns,
                       struct error *err) {
     AUTO_JSON json_t *items = NULL;

@@ -8,6 +8,7 @@
 
 enum {
     PROGRESS_MS = 200,
+    STALL_S = 600,
     PIPE_CHUNK = 64 * 1024
 };
 
@@ -118,6 +119,11 @@ int transfer_run(struct transfer *transfer, const char *method, const char *rout
             request_add_header(&request, "%s", transfer->header);
         if (uploads)
             request_set_upload(&request, on_upload, transfer, size);
+        /* An upload of unknown size waits for its source, which may be silent for any time. */
+        if (!uploads || size >= 0) {
+            (void)curl_easy_setopt(request.curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+            (void)curl_easy_setopt(request.curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_S);
+        }
         (void)curl_easy_setopt(request.curl, CURLOPT_XFERINFOFUNCTION, on_progress);
         (void)curl_easy_setopt(request.curl, CURLOPT_XFERINFODATA, transfer);
         (void)curl_easy_setopt(request.curl, CURLOPT_NOPROGRESS, (long)!transfer->shows_progress);

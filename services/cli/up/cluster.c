@@ -134,7 +134,7 @@ static int run(const struct arguments *arguments, struct error *err) {
                          : count == 2 ? "node"
                                       : "team") ||
         (count == 1 && !option(arguments, "dir")))
-        return error_set(err, -EINVAL, "usage: berth cluster %s", arguments->command->usage);
+        return refuse_usage(arguments, err);
     if (option(arguments, "expires-in") && !duration_parse(option(arguments, "expires-in"), &lasts_ms))
         return error_set(err, -EINVAL, "--expires-in must be a duration such as 90d");
     if (count > 1 && !node_id_valid(words[count - 1]))

@@ -10,6 +10,7 @@
 #include "storage.h"
 
 enum {
+    /* Beyond what the supervisor gives an edge to drain. */
     SUPERVISOR_WAIT_MS = 120000,
     POSTGRES_WAIT_MS = 30000
 };
@@ -45,11 +46,13 @@ static bool await_exit(int pidfd, int ms) {
 }
 
 static int stop_supervisor(const struct stack *stack, struct error *err) {
+    AUTO_JSON json_t *status = stack_status(stack);
+    int wait_ms = (int)MIN(SUPERVISOR_WAIT_MS + json_member_int(status, "stop_limit_ms"), INT32_MAX);
     pid_t pid = stack_holder(stack);
     AUTO_CLOSE int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
     /* Asked again, because the number could have gone to another process before it was opened. */
     if (pidfd >= 0 && stack_holder(stack) == pid && pidfd_send_signal(pidfd, SIGTERM, NULL, 0) == 0 &&
-        !await_exit(pidfd, SUPERVISOR_WAIT_MS))
+        !await_exit(pidfd, wait_ms))
         return error_set(err, -ETIMEDOUT, "the supervisor, process %d, does not stop", pid);
     return stack_lock(stack, err);
 }

@@ -86,11 +86,7 @@ int stack_make_directory(const struct stack *stack, struct error *err) {
         if (!streq(entry->d_name, "lock") && !streq(entry->d_name, "lost+found"))
             return error_set(err, -ENOTEMPTY, "%s is not empty and holds no stack; name another with --dir",
                              stack->dir.text);
-    struct path parent = stack->dir;
-    for (char *slash = parent.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        (void)mkdir(parent.text, 0755);
-    }
+    dir_make_parents(stack->dir.text);
     return stack_own_directory(stack->dir.text, 0, 0755, err);
 }
 

@@ -45,6 +45,11 @@ static struct path log_of(const char *name) {
     return path_of("%s/log/%s.log", self.plan->stack->dir.text, name);
 }
 
+/* Of each child. */
+static int64_t stop_limit_ms(void) {
+    return STOP_LIMIT_MS + (setting_int("edge.drain_delay_s") + setting_int("edge.drain_s")) * SECOND_MS;
+}
+
 static void write_status(void) {
     static const char *const PHASES[] = {"starting", "running", "stopping"};
     json_t *services = json_array();
@@ -54,8 +59,9 @@ static void write_status(void) {
                                               child->pid ? json_integer(child->pid) : json_null(), "state",
                                               STATE_NAMES[child->state], "restarts", child->restarts));
     AUTO_JSON json_t *status =
-        json_pack("{ss si ss ss ss so}", "state", PHASES[self.phase], "pid", getpid(), "url", self.plan->url,
-                  "pool", self.plan->stack->pool, "node_id", setting_text("node.id"), "services", services);
+        json_pack("{ss si ss ss ss sI so}", "state", PHASES[self.phase], "pid", getpid(), "url",
+                  self.plan->url, "pool", self.plan->stack->pool, "node_id", setting_text("node.id"),
+                  "stop_limit_ms", (json_int_t)stop_limit_ms(), "services", services);
     AUTO_FREE char *text = json_line(status);
     struct error err;
     if (file_replace(IN_STACK(self.plan->stack, "run/status.json"), text, strlen(text), 0644, false, &err) <
@@ -87,10 +93,7 @@ static void continue_stopping(void) {
         } else if (child->pid && child->stage == last_stage && child->state != CHILD_STOPPING) {
             set_state(child, CHILD_STOPPING);
             (void)kill(child->pid, child->stop_signal ?: SIGTERM);
-            watch_after(&child->timer,
-                        STOP_LIMIT_MS +
-                            (setting_int("edge.drain_delay_s") + setting_int("edge.drain_s")) * SECOND_MS,
-                        on_stop_overdue, child);
+            watch_after(&child->timer, stop_limit_ms(), on_stop_overdue, child);
         }
     }
     if (last_stage < 0)
@@ -128,7 +131,7 @@ static void continue_starting(void) {
         watch_stop(&self.deadline);
         write_status();
         self.plan->on_ready(self.plan);
-    } else if (++self.stage > 0 && self.plan->before_stage(self.plan, self.stage, &err) < 0) {
+    } else if (++self.stage > 0 && self.plan->before_stage(self.plan, &err) < 0) {
         stop(&err);
     } else {
         EACH_CHILD (child)

@@ -35,9 +35,8 @@ struct supervision {
     struct child *children;
     size_t child_count;
     /* Runs, and may block, before each stage after the first. */
-    int (*before_stage)(const struct supervision *supervision, int stage, struct error *err);
+    int (*before_stage)(const struct supervision *supervision, struct error *err);
     void (*on_ready)(const struct supervision *supervision);
-    void *ctx;
 };
 
 /* Returns when all have stopped: after SIGTERM, SIGINT or SIGHUP, or with the reason why they could not

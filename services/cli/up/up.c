@@ -75,7 +75,7 @@ static int check_kind(const struct stack *stack, struct error *err) {
                      stack->dir.text);
 }
 
-static int before_stage(const struct supervision *supervision, int stage, struct error *err) {
+static int before_stage(const struct supervision *supervision, struct error *err) {
     cli_note("Starting the services");
     return services_set_up_stores(supervision->stack, err);
 }

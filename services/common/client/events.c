@@ -8,10 +8,7 @@
 
 enum {
     LINE_MAX_BYTES = 16 << 20,
-    RETRY_PAUSE_US = 200000,
-    RECONNECT_FOR_MS = 60000,
-    /* Three of the server's keep-alive periods. */
-    SILENCE_MS = 45000
+    RETRY_PAUSE_US = 200000
 };
 
 struct reader {
@@ -49,7 +46,7 @@ static int on_data(void *arg, const void *data, size_t size, struct error *err) 
 
 static int on_progress(void *arg, curl_off_t to_get, curl_off_t got, curl_off_t to_send, curl_off_t sent) {
     const struct reader *reader = arg;
-    return clock_monotonic_ms() - MAX(reader->opened_at, reader->heard_at) > SILENCE_MS;
+    return clock_monotonic_ms() - MAX(reader->opened_at, reader->heard_at) > EVENTS_SILENCE_MS;
 }
 
 static int read_stream(struct reader *reader, const char *path, struct error *err) {
@@ -72,7 +69,8 @@ int events_follow(const char *path, event_taker_fn *take, void *ctx, struct erro
     struct reader reader = {take, ctx, .lines = lines};
     int r;
     while (((r = read_stream(&reader, path, err)) == ERR_UNREACHABLE || r == ERR_SERVICE_UNAVAILABLE) &&
-           !reader.outcome && reader.heard_at && clock_monotonic_ms() - reader.heard_at < RECONNECT_FOR_MS)
+           !reader.outcome && reader.heard_at &&
+           clock_monotonic_ms() - reader.heard_at < EVENTS_RECONNECT_FOR_MS)
         (void)usleep(RETRY_PAUSE_US);
     return r;
 }

@@ -4,7 +4,11 @@
 #include "client/client.h"
 
 enum {
-    EVENTS_ENOUGH = 1
+    EVENTS_ENOUGH = 1,
+    /* How long the server may be away. */
+    EVENTS_RECONNECT_FOR_MS = 60000,
+    /* Three of the server's keep-alive periods. */
+    EVENTS_SILENCE_MS = 45000
 };
 
 /* The event has been given its `id`. Returns 0 for more, EVENTS_ENOUGH, or an error. */
