@@ -66,8 +66,8 @@ static void on_described(void *ctx, const void *answer, struct sock_fds *fds, co
 }
 
 static int start(struct error *err) {
-    if (!node_id_valid(setting_text("node.id")))
-        return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
+    if (node_id_check(setting_text("node.id"), err) < 0)
+        return err->code;
     umask(077);
     priv_call(PRIV_REQUEST(DESCRIBE, describe, PB_EMPTY), NULL, on_described, NULL);
     return monitor_start(MONITOR_NODE, probe_node, err);

@@ -124,7 +124,7 @@ int command_decide(struct txn *txn, const char *organization_id, const Berth__Co
     }
     if (!row_is_null(earlier, "code")) {
         Berth__Error refusal = BERTH__ERROR__INIT;
-        refusal.code = MAX(pb_enum_value(&berth__code__descriptor, row_text(earlier, "code")), 0);
+        refusal.code = code_from_name(row_text(earlier, "code"));
         refusal.message = row_text(earlier, "message");
         return error_from_wire(err, &refusal);
     }

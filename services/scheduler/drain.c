@@ -1,6 +1,7 @@
 #include "drain.h"
 
 #include "base/text.h"
+#include "db/node.h"
 #include "loads.h"
 #include "nodes.h"
 #include "revoked.h"
@@ -15,7 +16,7 @@ void drain_note_obstacle(struct txn *txn, const struct sandbox *sandbox, const s
 bool drain_attend_to_one(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "WITH draining AS MATERIALIZED (SELECT id AS node, platform FROM nodes n WHERE mode = 'draining' AND seen_at > now() - interval '10 s'"
+        "WITH draining AS MATERIALIZED (SELECT id AS node, platform FROM nodes n WHERE mode = 'draining' AND NOT " NODE_IS_SILENT
         "  AND $1 > (SELECT count(*) FROM sandboxes WHERE node_id = n.id AND reserved AND state = 'suspending'))"
         " SELECT s.*, platform FROM draining, LATERAL (SELECT " SANDBOX_COLUMNS
         " FROM sandboxes WHERE node_id = node AND reserved"

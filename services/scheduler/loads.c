@@ -58,12 +58,12 @@ Berth__Load *load_describe(struct db *db, Berth__Load load, Berth__SandboxSpec s
     spec.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&berth__sandbox_spec__descriptor);
     spec.template_disk = release ? release->disk : NULL;
     spec.config = release && !spec.bare ? release->config : NULL;
-    Berth__Stored stored = BERTH__STORED__INIT;
+    Berth__Stored stored;
     load.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&berth__load__descriptor);
     load.spec = &spec;
     if (snapshot) {
-        load.image_id = stored.id = (char *)snapshot->image_id.text;
-        stored.manifest_sha256 = pb_bytes(&snapshot->manifest_sha256, sizeof snapshot->manifest_sha256);
+        stored = stored_as(snapshot->image_id.text, &snapshot->manifest_sha256);
+        load.image_id = stored.id;
         load.stored = snapshot->durable ? &stored : NULL;
     }
     return pb_copy(&load.base);

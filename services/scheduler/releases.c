@@ -1,6 +1,7 @@
 #include "releases.h"
 
 #include "base/text.h"
+#include "loads.h"
 #include "model/wire_error.h"
 #include "settings/settings.h"
 
@@ -39,18 +40,15 @@ int release_make(struct txn *txn, const char *organization_id, const struct snap
     Berth__Resources resources = resources_over(&snapshot->resources, asked->resources);
     if (!snapshot->durable)
         return error_set(err, ERR_FAILED_PRECONDITION, "a template needs a durable snapshot");
-    if (resources.disk_mib < snapshot->resources.disk_mib)
-        return error_set(err, ERR_INVALID_REQUEST, "resources.disk_mib must be at least %u for this snapshot",
-                         snapshot->resources.disk_mib);
+    if (check_snapshot_size(snapshot, &resources, true, err) < 0)
+        return err->code;
     if (depth > DEPTH_MAX)
         return error_set(
             err, ERR_QUOTA_EXCEEDED,
             "it would be the last of more than %d templates, each made from the one before; start anew with FROM scratch and COPY --from",
             DEPTH_MAX);
 
-    Berth__Stored disk = BERTH__STORED__INIT;
-    disk.id = (char *)snapshot->image_id.text;
-    disk.manifest_sha256 = pb_bytes(&snapshot->manifest_sha256, sizeof snapshot->manifest_sha256);
+    Berth__Stored disk = stored_as(snapshot->image_id.text, &snapshot->manifest_sha256);
     Berth__Release content = BERTH__RELEASE__INIT;
     content.format = RELEASE_FORMAT;
     content.disk = &disk;

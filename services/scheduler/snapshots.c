@@ -164,9 +164,8 @@ Berth__Save *snapshots_plan_uploads(struct txn *txn, const struct sandbox *sandb
     ROW_FOREACH (row, found) {
         int i = row.index;
         (void)row_copy_bytes(row, "manifest_sha256", &hashes[i], sizeof hashes[i]);
-        *(peer_list[i] = &peers[i]) = (Berth__Stored)BERTH__STORED__INIT;
-        peers[i].id = row_text(row, "image_id");
-        peers[i].manifest_sha256 = pb_bytes(&hashes[i], sizeof hashes[i]);
+        peers[i] = stored_as(row_text(row, "image_id"), &hashes[i]);
+        peer_list[i] = &peers[i];
         peer_ids[i] = row_text(row, "id");
     }
     AUTO_FREE char *peer_array = id_array(peer_ids, PQntuples(found));

@@ -128,13 +128,6 @@ static int ensure_base(const char *id, const Berth__Image *image, struct sha256 
     return 0;
 }
 
-static Berth__Stored stored_as(const char *id, const struct sha256 *hash) {
-    Berth__Stored stored = BERTH__STORED__INIT;
-    stored.id = (char *)id;
-    stored.manifest_sha256 = pb_bytes(hash, sizeof *hash);
-    return stored;
-}
-
 int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct error *err) {
     const Berth__Upload *upload = transfer->upload;
     const char *directory = transfer->directory;

@@ -5,6 +5,7 @@
 #include "model/policy.h"
 #include "model/pulse.h"
 #include "model/rate.h"
+#include "model/spec.h"
 #include "model/wire_error.h"
 #include "services/node/retention.h"
 #include "services/node/shares.h"
@@ -251,6 +252,17 @@ static void every_error_code_crosses_the_wire_unchanged(void **unused) {
     }
 }
 
+static void a_template_is_deleted_only_by_name(void **unused) {
+    Berth__DeleteTemplate action = BERTH__DELETE_TEMPLATE__INIT;
+    Berth__Command command = BERTH__COMMAND__INIT;
+    command.action_case = BERTH__COMMAND__ACTION_DELETE_TEMPLATE;
+    command.delete_template = &action;
+    struct error err;
+    assert_int_equal(command_check(&command, &err), ERR_INVALID_REQUEST);
+    action.template_ = "base";
+    assert_int_equal(command_check(&command, &err), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_state_can_be_deleted_and_none_comes_back),
@@ -264,6 +276,7 @@ int main(void) {
         cmocka_unit_test(an_inventory_follows_every_doubt_and_rest_costs_none),
         cmocka_unit_test(pools_share_their_budget_fairly_and_those_that_are_set_come_first),
         cmocka_unit_test(every_error_code_crosses_the_wire_unchanged),
+        cmocka_unit_test(a_template_is_deleted_only_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,12 +1,13 @@
 #include "db/operation.h"
 
 #include "base/pb.h"
+#include "model/wire_error.h"
 
 Berth__Operation *operation_from_row(struct row row) {
     if (!row_exists(row))
         return NULL;
     Berth__Error error = BERTH__ERROR__INIT;
-    error.code = MAX(pb_enum_value(&berth__code__descriptor, row_text(row, "error_code")), 0);
+    error.code = code_from_name(row_text(row, "error_code"));
     error.message = row_text(row, "error_message");
 
     Berth__Operation operation = BERTH__OPERATION__INIT;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "crypto/crypto.h"
 #include "model/credential.h"
 #include "model/policy.h"
 #include "model/template.h"
@@ -15,6 +16,12 @@ bool digest_valid(const char *text) {
 
 bool node_id_valid(const char *text) {
     return text_is(text, LOWER DIGITS "-", 1, 48);
+}
+
+int node_id_check(const char *setting, struct error *err) {
+    if (!node_id_valid(setting))
+        return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
+    return 0;
 }
 
 int api_key_check(const char *key, struct error *err) {
@@ -91,7 +98,7 @@ static int check_name(const char *name, struct error *err) {
     return check_line("name", name, SANDBOX_NAME_MAX, err);
 }
 
-int metadata_check(Berth__Pair *const *pairs, size_t count, struct error *err) {
+static int metadata_check(Berth__Pair *const *pairs, size_t count, struct error *err) {
     if (count > METADATA_COUNT_MAX)
         return error_set(err, -EINVAL, "metadata has more than %d keys", METADATA_COUNT_MAX);
     for (size_t i = 0; i < count; i++) {
@@ -218,11 +225,21 @@ int command_check(const Berth__Command *command, struct error *err) {
         return network_policy_check(command->set_network_policy->policy, err);
     case BERTH__COMMAND__ACTION_PUT_TEMPLATE:
         return check_put_template(command->put_template, err);
+    case BERTH__COMMAND__ACTION_DELETE_TEMPLATE:
+        /* Elsewhere an empty one stands for the default. */
+        return *command->delete_template->template_ ? 0 : error_set(err, -EINVAL, "template is missing");
     case BERTH__COMMAND__ACTION_SET_POOL:
         return check_pool(command->set_pool, err);
     default:
         return 0;
     }
+}
+
+Berth__Stored stored_as(const char *id, const struct sha256 *hash) {
+    Berth__Stored stored = BERTH__STORED__INIT;
+    stored.id = (char *)id;
+    stored.manifest_sha256 = pb_bytes(hash, sizeof *hash);
+    return stored;
 }
 
 struct hostname hostname_of(const char *sandbox_id) {

@@ -45,6 +45,7 @@ enum {
 #define DIGEST_PREFIX "sha256:"
 bool digest_valid(const char *text);
 bool node_id_valid(const char *text);
+int node_id_check(const char *setting, struct error *err);
 int api_key_check(const char *key, struct error *err);
 
 /* `asked` may be NULL. */
@@ -54,9 +55,12 @@ bool resources_equal(const Berth__Resources *a, const Berth__Resources *b);
 
 int resources_check(const Berth__Resources *resources, struct error *err);
 int environment_check(const Berth__Environment *env, struct error *err);
-int metadata_check(Berth__Pair *const *pairs, size_t count, struct error *err);
 /* All but what needs the record, and sealed environments. */
 int command_check(const Berth__Command *command, struct error *err);
+
+struct sha256;
+/* Borrows both. */
+Berth__Stored stored_as(const char *id, const struct sha256 *hash);
 
 /* A host name made from a sandbox's id. */
 struct hostname {

@@ -25,6 +25,10 @@ Berth__Code wire_code(int code) {
     return BERTH__CODE__CODE_INTERNAL;
 }
 
+Berth__Code code_from_name(const char *name) {
+    return MAX(pb_enum_value(&berth__code__descriptor, name), 0);
+}
+
 Berth__Error wire_error(const struct error *err) {
     Berth__Error wire = BERTH__ERROR__INIT;
     wire.code = wire_code(err->code);

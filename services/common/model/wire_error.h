@@ -27,6 +27,8 @@
 
 /* Any errno that is not listed above is CODE_INTERNAL. */
 Berth__Code wire_code(int code);
+/* So is any name that no code has. */
+Berth__Code code_from_name(const char *name);
 /* Borrows the message. */
 Berth__Error wire_error(const struct error *err);
 /* Returns the code, as error_set() does. */
