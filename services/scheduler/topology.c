@@ -6,6 +6,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/workers.h"
+#include "bus/streams.h"
 #include "service/service.h"
 #include "settings/settings.h"
 #include "subjects.h"

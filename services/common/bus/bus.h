@@ -56,20 +56,6 @@ void bus_store(const char *subject, struct bytes payload, done_fn *done, void *c
 /* Takes the `reply` of a message that JetStream delivered. Without this it comes again. */
 void bus_ack(const char *reply);
 
-/* The rest block, for use on a worker. */
-/* The caller frees *reply, which is of that type. */
+/* Blocks, for use on a worker. The caller frees *reply, which is of that type. */
 int bus_request_now(const char *subject, const ProtobufCMessage *message, int64_t timeout_ms,
                     const ProtobufCMessageDescriptor *type, void *reply, struct error *err);
-
-struct bus_stream {
-    const char *name, *subject;
-    /* A work queue drops a message once it is acknowledged, and refuses new ones when it is full. */
-    bool work_queue;
-    int64_t max_age_ms, max_bytes;
-    /* Of a work queue; zero is no limit. */
-    int64_t max_per_subject;
-};
-int bus_ensure_stream(const struct bus_stream *stream, struct error *err);
-/* A durable consumer that delivers to those who subscribe to `deliver` with `name` as their group. */
-int bus_ensure_consumer(const char *stream, const char *name, const char *filter, const char *deliver,
-                        int64_t max_unacknowledged, struct error *err);
