@@ -15,6 +15,8 @@ enum {
 static struct watch timer;
 /* The snapshots that berth-volume is being asked to remove. */
 static struct strings batch;
+/* The round took as many due rows as it may, whether or not they were still needed. */
+static bool more;
 
 #define UNNEEDED "NOT EXISTS (SELECT FROM snapshots other WHERE other.needs @> ARRAY[snapshots.id])"
 
@@ -59,6 +61,7 @@ static void choose(struct txn *txn, void *ctx) {
         "   AND collect_at <= now() ORDER BY collect_at LIMIT $1 FOR UPDATE SKIP LOCKED)"
         " RETURNING id, " UNNEEDED " AS unneeded",
         DB_INT(BATCH));
+    more = PQntuples(rows) == BATCH;
     ROW_FOREACH (row, rows)
         if (row_bool(row, "unneeded"))
             strings_add(&batch, "%s", row_text(row, "id"));
@@ -77,7 +80,7 @@ static void on_due(void *ctx);
 static void rest(void *ctx, const struct error *err) {
     if (err)
         log_warning("collecting snapshots: %s", err->message);
-    watch_after(&timer, !err && batch.count == BATCH ? 0 : PERIOD_MS, on_due, NULL);
+    watch_after(&timer, TAKE_AS(more, false) && !err ? 0 : PERIOD_MS, on_due, NULL);
     strings_done(&batch);
 }
 

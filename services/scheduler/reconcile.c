@@ -4,9 +4,9 @@
 #include "base/log.h"
 #include "drain.h"
 #include "execs.h"
+#include "expiry.h"
 #include "fork.h"
 #include "losses.h"
-#include "model/policy.h"
 #include "model/wire_error.h"
 #include "nodes.h"
 #include "operations.h"
@@ -15,9 +15,7 @@
 #include "strays.h"
 
 enum {
-    PERIOD_MS = 1000,
-    /* Before a ttl whose suspend has failed is acted on again. */
-    EXPIRY_RETRY_MS = 30000
+    PERIOD_MS = 1000
 };
 
 static struct watch timer;
@@ -68,39 +66,10 @@ static bool chase_one_operation(struct txn *txn) {
     return true;
 }
 
-static bool is_leaving(struct txn *txn, const struct sandbox *sandbox) {
-    AUTO_ROWS PGresult *rows = db_query(
-        txn->db, "SELECT FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL AND kind IN ($2, $3)",
-        DB_TEXT(sandbox->id.text), DB_TEXT(OP_SUSPEND.name), DB_TEXT(OP_STOP.name));
-    return row_exists(FIRST_ROW(rows));
-}
-
-static bool expire_one_sandbox(struct txn *txn) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT " SANDBOX_COLUMNS
-                          " FROM sandboxes WHERE expiry_due_at <= now() LIMIT 1 FOR UPDATE SKIP LOCKED");
-    AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
-        return false;
-    sandbox.expiry_due_at = clock_now() + EXPIRY_RETRY_MS * INT64_C(1000);
-    Berth__Fate action = sandbox.policy.ttl_action;
-    bool leaving = is_leaving(txn, &sandbox);
-    bool may_yet_run = sandbox.lost_state || *sandbox.operation_id.text;
-    bool spared = leaving && sandbox.policy.ttl_scope == SPAN(RUN);
-    if (action == FATE(DELETE) && sandbox.state != STATE(DELETING) && !spared)
-        operation_enqueue(txn, &sandbox, &OP_DELETE, "ttl");
-    else if (!sandbox.reserved && !may_yet_run)
-        sandbox_set_ttl(&sandbox, NEVER);
-    else if (sandbox.reserved && !leaving)
-        operation_enqueue(txn, &sandbox, action == FATE(STOP) ? &OP_STOP : &OP_SUSPEND, "ttl");
-    sandbox_store(txn, &sandbox);
-    return true;
-}
-
 /* One row a transaction, to hold one lock. */
 static void attend_to_one(struct txn *txn, void *found) {
     *(bool *)found = losses_attend_to_one(txn) || strays_attend_to_one(txn) || revoked_attend_to_one(txn) ||
-                     expire_one_sandbox(txn) || queue_expire_one(txn) || drain_attend_to_one(txn) ||
+                     expiry_attend_to_one(txn) || queue_expire_one(txn) || drain_attend_to_one(txn) ||
                      chase_one_operation(txn) || execs_chase_one(txn);
 }
 
@@ -113,15 +82,20 @@ static void tidy(struct txn *txn, void *ctx) {
 
 static void on_due(void *ctx);
 
+/* After tidy(), with no context, and after each row. However many rows are due, tidy() keeps its turn. */
 static void on_step(void *ctx, const struct error *err) {
     static bool found;
-    bool more = !ctx || found;
+    static int64_t tidied_at;
+    if (!ctx)
+        tidied_at = clock_monotonic_ms();
     if (err)
         log_warning("reconcile: %s", err->message);
-    if (!err && more)
-        txn_run(attend_to_one, on_step, &found);
-    else
+    if (err || (ctx && !found))
         watch_after(&timer, PERIOD_MS, on_due, NULL);
+    else if (clock_monotonic_ms() - tidied_at >= PERIOD_MS)
+        on_due(NULL);
+    else
+        txn_run(attend_to_one, on_step, &found);
 }
 
 static void on_due(void *ctx) {
