@@ -7,11 +7,11 @@
 #include "base/log.h"
 #include "collect.h"
 #include "consumers.h"
+#include "decisions.h"
 #include "heartbeats.h"
 #include "intake.h"
 #include "keys.h"
 #include "migrate.h"
-#include "network.h"
 #include "observe.h"
 #include "reconcile.h"
 #include "reports.h"
@@ -32,7 +32,7 @@ static void on_loaded(void *ctx, const struct error *failure) {
     if (failure)
         service_give_up(failure);
     if (bus_start("scheduler", topology_check, &err) < 0 || intake_listen(&err) < 0 ||
-        reports_listen(&err) < 0 || heartbeats_listen(&err) < 0 || network_listen(&err) < 0 ||
+        reports_listen(&err) < 0 || heartbeats_listen(&err) < 0 || decisions_listen(&err) < 0 ||
         consumers_listen(&err) < 0)
         service_give_up(&err);
     reconcile_start();

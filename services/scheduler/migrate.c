@@ -13,9 +13,10 @@ EMBED(MIGRATION_5, "migrations/0005_credentials.sql");
 EMBED(MIGRATION_6, "migrations/0006_templates.sql");
 EMBED(MIGRATION_7, "migrations/0007_e2b.sql");
 EMBED(MIGRATION_8, "migrations/0008_cluster.sql");
+EMBED(MIGRATION_9, "migrations/0009_refusals.sql");
 
-static const char *const MIGRATIONS[] = {MIGRATION_1, MIGRATION_2, MIGRATION_3, MIGRATION_4,
-                                         MIGRATION_5, MIGRATION_6, MIGRATION_7, MIGRATION_8};
+static const char *const MIGRATIONS[] = {MIGRATION_1, MIGRATION_2, MIGRATION_3, MIGRATION_4, MIGRATION_5,
+                                         MIGRATION_6, MIGRATION_7, MIGRATION_8, MIGRATION_9};
 
 enum {
     ATTEMPTS = 60

@@ -1,7 +1,7 @@
 #include "retention.h"
 
 #include "base/log.h"
-#include "network.h"
+#include "decisions.h"
 #include "quotas.h"
 #include "settings/settings.h"
 
@@ -24,8 +24,12 @@ static void count(PGresult *result) {
 static void remove_old(struct db *db, void *unused) {
     struct db_param operations = DB_INT(setting_int("retention.operations_days")), batch = DB_INT(BATCH);
     more = false;
-    network_tidy(db);
-    db_exec(db, "DELETE FROM refusals WHERE accept_by < micros(now() - interval '1 min')");
+    count(decisions_expire(db, BATCH));
+    count(db_query(
+        db,
+        "DELETE FROM refusals WHERE ctid = ANY (ARRAY(SELECT ctid FROM refusals"
+        " WHERE accept_by < micros(now() - interval '1 min') ORDER BY accept_by LIMIT $1 FOR UPDATE SKIP LOCKED))",
+        batch));
     count(db_query(db, "DELETE FROM events WHERE " PAST("created_at") " AND " OLDEST("events"),
                    DB_INT(setting_int("retention.events_days")), batch));
     count(db_query(db, "DELETE FROM mutations WHERE " PAST("time") " AND " OLDEST("mutations"),

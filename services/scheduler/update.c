@@ -15,6 +15,22 @@ static int start_apply(struct txn *txn, struct sandbox *sandbox, struct op *op, 
 
 const struct op_kind OP_APPLY_POLICY = {"apply_policy", start_apply};
 
+/* The record changes even if the node then fails, and every later step carries it. */
+static int start_set_network_policy(struct txn *txn, struct sandbox *sandbox, struct op *op,
+                                    struct error *err) {
+    const Berth__NetworkPolicy *policy = op->command->set_network_policy->policy;
+    pb_free(TAKE_AS(sandbox->network_policy, policy ? pb_copy(&policy->base) : NULL));
+    AUTO_BYTES struct bytes packed = policy ? pb_pack(&policy->base) : (struct bytes){0};
+    db_exec(txn->db, "UPDATE sandboxes SET network_policy = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
+            DB_BYTES(packed.data, packed.size));
+    if (!sandbox->reserved)
+        return OP_SUCCEEDED;
+    sandbox_assign(txn, sandbox, ASSIGNMENT(ENFORCE, enforce, PB_EMPTY));
+    return OP_GOES_ON;
+}
+
+const struct op_kind OP_SET_NETWORK_POLICY = {"set_network_policy", start_set_network_policy};
+
 static int check_resize(const struct sandbox *sandbox, const Berth__Resources *size, struct error *err) {
     if (resources_equal(size, &sandbox->resources))
         return 0;

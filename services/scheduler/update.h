@@ -1,4 +1,4 @@
-/* The update command. */
+/* The update command, and the operations that tell a node of a new policy. */
 #pragma once
 
 #include "commands.h"

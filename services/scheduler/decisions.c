@@ -1,31 +1,20 @@
-#include "network.h"
+#include "decisions.h"
 
+#include "base/id.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "bus/bus.h"
+#include "channel/message.h"
 #include "model/spec.h"
-#include "operations.h"
+#include "node.pb-c.h"
 #include "subjects.h"
 #include "topology.h"
+#include "json/json.h"
 
 enum {
     /* Of a sandbox's allowed ones, and as many of its refused ones. */
     DECISIONS_KEPT = 1000
 };
-
-/* The record changes even if the node then fails, and every later step carries it. */
-static int start_set(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
-    const Berth__NetworkPolicy *policy = op->command->set_network_policy->policy;
-    pb_free(TAKE_AS(sandbox->network_policy, policy ? pb_copy(&policy->base) : NULL));
-    AUTO_BYTES struct bytes packed = policy ? pb_pack(&policy->base) : (struct bytes){0};
-    db_exec(txn->db, "UPDATE sandboxes SET network_policy = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
-            DB_BYTES(packed.data, packed.size));
-    if (!sandbox->reserved)
-        return OP_SUCCEEDED;
-    sandbox_assign(txn, sandbox, ASSIGNMENT(ENFORCE, enforce, PB_EMPTY));
-    return OP_GOES_ON;
-}
-
-const struct op_kind OP_SET_NETWORK_POLICY = {"set_network_policy", start_set};
 
 struct job {
     char *decisions_json;
@@ -80,13 +69,14 @@ static void dispatch_gateway(void *ctx, const struct bus_message *message) {
     db_transact(record, on_recorded, xmemdup(&job, sizeof job));
 }
 
-int network_listen(struct error *err) {
+int decisions_listen(struct error *err) {
     return bus_subscribe(SUBJECT(SUBJECT_EGRESS, "*"), SCHEDULER_GROUP, dispatch_gateway, NULL, err);
 }
 
-void network_tidy(struct db *db) {
-    db_exec(
+PGresult *decisions_expire(struct db *db, int64_t limit) {
+    return db_query(
         db,
         "DELETE FROM egress_log WHERE (sandbox_id, position) IN (SELECT sandbox_id, position FROM egress_log"
-        "  WHERE position < micros(now() - interval '30 days') ORDER BY position LIMIT 1000)");
+        "  WHERE position < micros(now() - interval '30 days') ORDER BY position LIMIT $1)",
+        DB_INT(limit));
 }
