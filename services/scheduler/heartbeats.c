@@ -23,6 +23,9 @@ struct job {
     struct subject reply;
     Berth__NodePlan *plan;
     bool made_plan, agrees, is_new;
+    /* Those of the inventory that have no row, and one of them. */
+    int64_t unknown_count;
+    struct id unknown_id;
 };
 
 /* Nodes of one platform get the same plan, which takes many queries to make. */
@@ -47,11 +50,24 @@ static struct plan *plan_of(struct sha256 platform) {
 
 #define PLAN_OF(job) plan_of(sha256((job)->heartbeat->platform, strlen((job)->heartbeat->platform)))
 
+/* They are not ended, since this database may be the wrong one. */
+static void count_unknown(struct txn *txn, struct job *job, const char *held_json) {
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "SELECT count(*) AS count, min(held_id) AS id FROM jsonb_to_recordset($1) AS h (held_id text)"
+        " WHERE NOT EXISTS (SELECT FROM sandboxes s WHERE s.id = held_id)",
+        DB_TEXT(held_json));
+    job->unknown_count = row_int(FIRST_ROW(rows), "count");
+    job->unknown_id = id_from(row_text(FIRST_ROW(rows), "id"));
+}
+
 /*
  * An inventory may be older than the record, so a difference changes no row. It only makes the
  * scheduler ask, and the node's answer is ordered after whatever it said before. True if there is none.
  */
-static bool compare_inventory(struct txn *txn, const char *node_id, const Berth__Inventory *inventory) {
+static bool compare_inventory(struct txn *txn, struct job *job) {
+    const char *node_id = job->node_id.text;
+    const Berth__Inventory *inventory = job->heartbeat->inventory;
     AUTO_BUFFER struct evbuffer *list = checked(evbuffer_new());
     for (size_t i = 0; i < inventory->n_sandboxes; i++) {
         const Berth__Report *held = inventory->sandboxes[i];
@@ -64,6 +80,7 @@ static bool compare_inventory(struct txn *txn, const char *node_id, const Berth_
     }
     AUTO_FREE char *json =
         xasprintf("[%.*s]", (int)evbuffer_get_length(list), (const char *)evbuffer_pullup(list, -1) ?: "");
+    count_unknown(txn, job, json);
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "WITH held AS (SELECT * FROM jsonb_to_recordset($2) "
@@ -94,7 +111,7 @@ static bool compare_inventory(struct txn *txn, const char *node_id, const Berth_
 static void record(struct txn *txn, void *arg) {
     struct job *job = arg;
     const Berth__Heartbeat *beat = job->heartbeat;
-    job->agrees = beat->inventory && compare_inventory(txn, job->node_id.text, beat->inventory);
+    job->agrees = beat->inventory && compare_inventory(txn, job);
     if ((job->made_plan = !job->plan))
         job->plan = pools_plan(txn, beat->platform);
     AUTO_JSON json_t *held = json_pack("[oo]", json_texts(beat->warm, beat->n_warm),
@@ -128,6 +145,10 @@ static void on_recorded(void *arg, const struct error *err) {
         job->plan->inventory_agrees = job->agrees;
         (void)bus_publish(job->reply.text, NULL, &job->plan->base);
     }
+    if (job->unknown_count)
+        log_warning(
+            "node %s holds sandboxes that the database does not know, which are kept: %jd, such as %s",
+            job->node_id.text, (intmax_t)job->unknown_count, job->unknown_id.text);
     if (!err && job->made_plan) {
         struct plan *kept = PLAN_OF(job);
         pb_free(TAKE_AS(kept->plan, TAKE(job->plan)));
