@@ -1,6 +1,5 @@
 #include "harvest.h"
 
-#include "node.h"
 #include "pool/pool.h"
 
 enum {
@@ -9,7 +8,7 @@ enum {
 };
 
 int harvest_need_room(size_t pages, struct error *err) {
-    intmax_t wanted_mib = (intmax_t)(pages * PAGE_BYTES / MIB) + MARGIN_MIB, free_mib = node_free_disk_mib();
+    intmax_t wanted_mib = (intmax_t)(pages * PAGE_BYTES / MIB) + MARGIN_MIB, free_mib = pool_free_mib();
     return free_mib < wanted_mib
                ? error_set(err, -ENOSPC, "it needs %jd MiB, and has %jd", wanted_mib, free_mib)
                : 0;

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/pb.h"
 #include "base/text.h"
+#include "base/workers.h"
 #include "model/spec.h"
-#include "node.h"
 #include "settings/settings.h"
 
 enum {
@@ -57,11 +57,7 @@ static int remove_files(const char *name, struct error *err) {
     (void)unlink(POOL_PATH(POOL_IMAGES, name, POOL_RECORD));
     if (tree_remove(POOL_PATH(POOL_IMAGES, name, ""), err) < 0)
         return err->code;
-    /* btrfs counts the room as free only after its next commit. */
-    AUTO_CLOSE int pool =
-        node_pool_is_tight() ? open(POOL_PATH(POOL_IMAGES, "", ""), O_RDONLY | O_CLOEXEC) : -1;
-    if (pool >= 0)
-        (void)syncfs(pool);
+    pool_reclaim(POOL_IMAGES);
     return 0;
 }
 
@@ -263,12 +259,12 @@ static void review(void *ctx) {
         else if (image->about->origin == ORIGIN(ROLLING))
             count_idle(&rolling, image);
     }
-    bool tight = !images.removing && (copies.first || rolling.first) && node_pool_is_tight();
-    if (bases.first && bases.count > setting_int("node.max_idle_bases"))
+    bool tight = !images.removing && (copies.first || bases.first || rolling.first) && pool_is_tight();
+    if (bases.first && ((tight && !copies.first) || bases.count > setting_int("node.max_idle_bases")))
         drop(bases.first);
     if (copies.first && (tight || copies.count > setting_int("node.max_cached_snapshots"))) {
         drop(copies.first);
-    } else if (tight && rolling.first) {
+    } else if (tight && bases.count == 0 && rolling.first) {
         struct id sandbox_id = id_from(rolling.first->about->sandbox_id);
         log_info("pruning %s, since the pool is running low", rolling.first->about->id);
         drop(rolling.first);

@@ -1,7 +1,7 @@
 /*
  * The snapshots in this node's pool, base snapshots among them. An image stays while it is held, and
- * after that as its tenure says (schemas/stored.proto). When the pool runs low, cached images go
- * first and then the oldest rolling ones.
+ * after that as its tenure says (schemas/stored.proto). When the pool runs low, cached copies go
+ * first, then idle bases, and then the oldest rolling ones.
  */
 #pragma once
 

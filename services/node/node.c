@@ -147,19 +147,8 @@ int node_init(const Berth__Priv__Description *description, struct error *err) {
     return load_key(err);
 }
 
-int64_t node_free_disk_mib(void) {
-    int64_t pool = host_free_disk_mib(setting_text("node.pool_dir"));
-    /* A btrfs pool is a sparse file beside its mount point, and needs room there too. */
-    int64_t beneath = host_free_disk_mib(PATH("%s/..", setting_text("node.pool_dir")));
-    return MIN(pool, beneath);
-}
-
-bool node_pool_is_tight(void) {
-    return node_free_disk_mib() < 2 * setting_int("node.min_free_disk_mib");
-}
-
 int node_check_pressure(struct error *err) {
-    int64_t memory = host_available_memory_mib(), disk = node_free_disk_mib();
+    int64_t memory = host_available_memory_mib(), disk = pool_free_mib();
     if (memory < setting_int("node.min_free_memory_mib"))
         return error_set(err, ERR_CAPACITY_UNAVAILABLE, "only %jd MiB of memory is available",
                          (intmax_t)memory);

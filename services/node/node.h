@@ -31,9 +31,6 @@ int node_init(const Berth__Priv__Description *description, struct error *err);
 
 /* Fails, with ERR_CAPACITY_UNAVAILABLE, while memory or disk is really running low. */
 int node_check_pressure(struct error *err);
-int64_t node_free_disk_mib(void);
-/* Whether the pool is close enough to that for snapshots that nobody asked for to make way. */
-bool node_pool_is_tight(void);
 
 /* What it offers to sandboxes. */
 int64_t node_memory_mib(void);

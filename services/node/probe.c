@@ -1,6 +1,7 @@
 #include "probe.h"
 
 #include "node.h"
+#include "pool/pool.h"
 #include "priv_client.h"
 #include "sandbox.h"
 #include "service/metrics.h"
@@ -37,7 +38,7 @@ void probe_node(struct evbuffer *extra, done_fn *done, void *ctx) {
     warm_list(&warm);
     metric_set(METRIC_SANDBOXES, "", (double)sandboxes_count());
     metric_set(METRIC_WARM, "", (double)warm.count);
-    metric_set(METRIC_FREE_DISK, "", (double)node_free_disk_mib() * MIB);
+    metric_set(METRIC_FREE_DISK, "", (double)pool_free_mib() * MIB);
     /* Or requests would pile up for as long as it is away. */
     if (priv.fd < 0) {
         done(ctx, &(struct error){-ENOTCONN, "berth-priv is not running"});

@@ -167,7 +167,7 @@ static void begin_round(struct sandbox *sandbox, struct round *round) {
     static stage_fn *const FULL[] = {ask_guest, skip_if_unused, capture, NULL};
     static stage_fn *const DURABLE[] = {ask_guest, skip_if_unused, wish_durable, NULL};
     round->at = clock_monotonic_ms();
-    if (round != &sandbox->last_durable && node_pool_is_tight()) {
+    if (round != &sandbox->last_durable && pool_is_tight()) {
         upkeep_plan(sandbox);
         return;
     }

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "model/spec.h"
 #include "pool/pool.h"
 #include "settings/settings.h"
 #include "turns.h"
@@ -67,21 +68,53 @@ static bool evict(const char *entry) {
     return false;
 }
 
-void cache_trim(void) {
-    for (;;) {
-        uint64_t total = 0;
-        char oldest[NAME_MAX + 1] = "";
-        AUTO_DIR DIR *dir = opendir(POOL_PATH(POOL_CACHE, "", ""));
-        DIR_FOREACH (entry, dir) {
-            if (strstr(entry->d_name, DRAFT_SUFFIX) && evict(entry->d_name))
-                continue;
-            total += size_of(entry->d_name);
-            if (!*oldest || used_at(entry->d_name) < used_at(oldest))
-                FORMAT(oldest, "%s", entry->d_name);
-        }
-        if (total <= setting_int("volume.cache_mib") * MIB || !evict(oldest))
-            return;
+/*
+ * The templates that the pool's images start from. Those share their blocks, so
+ * little would come free, and an upload would have to fetch the template again.
+ */
+static void list_origins(struct strings *names) {
+    AUTO_DIR DIR *dir = opendir(POOL_PATH(POOL_IMAGES, "", ""));
+    DIR_FOREACH (entry, dir) {
+        AUTO_PB Berth__ImageRecord *record = NULL;
+        if (image_record_read(entry->d_name, &record, &(struct error){0}) < 0 || !record)
+            continue;
+        const Berth__Image *image = record->image;
+        strings_add(names, "%s", image->template_disk ? POOL_CACHE_NAME(image->organization_id, image->template_disk->id)
+                                                      : skip_prefix(image->template_digest, DIGEST_PREFIX) ?: "");
     }
+}
+
+static bool is_among(const struct strings *names, const char *entry) {
+    for (size_t i = 0; i < names->count; i++)
+        if (streq(names->items[i], entry))
+            return true;
+    return false;
+}
+
+/* Evicts the longest unused of those that are not spared, if they take more than `limit` bytes. */
+static bool evict_oldest(uint64_t limit, const struct strings *spared) {
+    uint64_t total = 0;
+    char oldest[NAME_MAX + 1] = "";
+    AUTO_DIR DIR *dir = opendir(POOL_PATH(POOL_CACHE, "", ""));
+    DIR_FOREACH (entry, dir) {
+        if (is_among(spared, entry->d_name) || (strstr(entry->d_name, DRAFT_SUFFIX) && evict(entry->d_name)))
+            continue;
+        total += size_of(entry->d_name);
+        if (!*oldest || used_at(entry->d_name) < used_at(oldest))
+            FORMAT(oldest, "%s", entry->d_name);
+    }
+    return total > limit && evict(oldest);
+}
+
+void cache_trim(void) {
+    AUTO(strings_done) struct strings spared = {0};
+    while (evict_oldest(setting_int("volume.cache_mib") * MIB, &spared))
+        pool_reclaim(POOL_CACHE);
+    if (!pool_is_tight())
+        return;
+    list_origins(&spared);
+    while (pool_is_tight() && evict_oldest(0, &spared))
+        pool_reclaim(POOL_CACHE);
 }
 
 int cache_erase(const char *pattern, struct error *err) {

@@ -1,7 +1,7 @@
 /*
  * The pool's copies of what snapshots start from: templates' disks, and base snapshots' memory. Past
- * volume.cache_mib the longest unused go, but none that was used in the last minute, since the node
- * may be about to clone it. These block.
+ * volume.cache_mib the longest unused go, and while the pool is tight so do those that no image starts
+ * from; but none that was used in the last minute, since the node may be about to clone it. These block.
  */
 #pragma once
 

@@ -5,12 +5,10 @@
 #include "base/pb.h"
 #include "cache.h"
 #include "crew.h"
-#include "host/host.h"
 #include "keys.h"
 #include "manifest.h"
 #include "model/spec.h"
 #include "pool/pool.h"
-#include "settings/settings.h"
 #include "store.h"
 #include "template.h"
 
@@ -120,17 +118,10 @@ static int write_data(struct decoding decoding, struct error *err) {
     return crew_run(range_count, decode_range, &decoding, err);
 }
 
-/* Running guests need what room there is. */
 static int check_room(const Berth__StoredFile *file, struct error *err) {
     AUTO_PAGES struct pages data = pages_new(file->size);
     add_masked(&data, file, false);
-    int64_t wanted = (int64_t)(pages_total(&data) * PAGE_BYTES / MIB) + setting_int("node.min_free_disk_mib");
-    int64_t room = host_free_disk_mib(setting_text("node.pool_dir"));
-    if (room < wanted)
-        return error_set(err, -ENOSPC,
-                         "the node's pool is too full for the snapshot: it needs %jd MiB, and has %jd",
-                         (intmax_t)wanted, (intmax_t)room);
-    return 0;
+    return pool_check_room("snapshot", (int64_t)(pages_total(&data) * PAGE_BYTES / MIB), err);
 }
 
 /* `fd` is an empty file. `origin` is -1 for one of zeros. */

@@ -162,6 +162,8 @@ static int write_disk(const void *hex, int disk, struct error *err) {
     if (store->get(TEMPLATE_KEY(name), MANIFEST_MAX, &packed, err) < 0 ||
         parse_manifest(name, packed, &manifest, err) < 0 || !manifest)
         return err->code;
+    if (pool_check_room("template", (int64_t)(manifest->n_chunks * CHUNK_SIZE / MIB), err) < 0)
+        return err->code;
     if (ftruncate(disk, (off_t)manifest->disk_bytes) < 0)
         return error_errno(err, "cannot size the template's disk");
     return crew_run(manifest->n_chunks, unpack_chunk, &(struct unpacking){manifest, disk}, err);

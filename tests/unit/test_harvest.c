@@ -17,10 +17,6 @@ enum {
 
 struct node node;
 
-int64_t node_free_disk_mib(void) {
-    return INT32_MAX;
-}
-
 static struct error err;
 static uint8_t *regions[2];
 static bool dirtied[PAGES];

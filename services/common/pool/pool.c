@@ -4,6 +4,7 @@
 
 #include "base/pb.h"
 #include "base/text.h"
+#include "host/host.h"
 #include "settings/settings.h"
 
 struct path pool_path(const char *area, const char *id, const char *file) {
@@ -17,12 +18,41 @@ int pool_make_directory(const char *path, mode_t mode, struct error *err) {
     return dir_make(path, mode, err);
 }
 
+int64_t pool_free_mib(void) {
+    int64_t pool = host_free_disk_mib(setting_text("node.pool_dir"));
+    /* A btrfs pool is a sparse file beside its mount point, and needs room there too. */
+    int64_t beneath = host_free_disk_mib(PATH("%s/..", setting_text("node.pool_dir")));
+    return MIN(pool, beneath);
+}
+
+bool pool_is_tight(void) {
+    return pool_free_mib() < 2 * setting_int("node.min_free_disk_mib");
+}
+
+int pool_check_room(const char *what, int64_t mib, struct error *err) {
+    intmax_t wanted = mib + setting_int("node.min_free_disk_mib"), room = pool_free_mib();
+    if (room < wanted)
+        return error_set(err, -ENOSPC,
+                         "the node's pool is too full for the %s: it needs %jd MiB, and has %jd", what,
+                         wanted, room);
+    return 0;
+}
+
+void pool_reclaim(const char *area) {
+    AUTO_CLOSE int fd = pool_is_tight() ? open(POOL_PATH(area, "", ""), O_RDONLY | O_CLOEXEC) : -1;
+    if (fd >= 0)
+        (void)syncfs(fd);
+}
+
 /* Every record has its format as its first field. */
 static int read_versioned(const char *path, const ProtobufCMessageDescriptor *type, void **out,
                           struct error *err) {
     AUTO_BYTES struct bytes content = {0};
     if (file_read(path, MIB, &content, err) < 0)
         return err->code;
+    /* What a power cut leaves of a record that was never flushed. */
+    if (content.size == 0)
+        return error_set(err, -ENOENT, "%s is empty", path);
     AUTO_PB void *record = pb_unpack(type, content.data, content.size);
     uint32_t format = record ? *(const uint32_t *)((const char *)record + type->fields[0].offset) : 0;
     if (format > RECORD_FORMAT)

@@ -55,6 +55,14 @@ struct path pool_path(const char *area, const char *id, const char *file);
 /* A subvolume on btrfs, and a directory elsewhere. tree_remove() removes either. */
 int pool_make_directory(const char *path, mode_t mode, struct error *err);
 
+int64_t pool_free_mib(void);
+/* Whether it is close enough to node.min_free_disk_mib for what nobody asked for to make way. */
+bool pool_is_tight(void);
+/* -ENOSPC if a download of that size would take the room that running guests need. */
+int pool_check_room(const char *what, int64_t mib, struct error *err);
+/* After a removal from that area: btrfs counts the room as free only after its next commit. Blocks. */
+void pool_reclaim(const char *area);
+
 /* A new file of a VM's that its VMM may write: as the group, so that it cannot change the mode. */
 int jail_file_make(const char *vm_id, const char *file, struct bytes content, struct error *err);
 
