@@ -29,9 +29,9 @@ static void erase_revoked(const char *organization_id) {
     IMAGE_FOREACH (image)
         if (image->tenure == TENURE(CACHED) && streq(image->about->organization_id, organization_id))
             image_set_tenure(image, TENURE(PASSING));
-    struct id id = id_new("");
     Berth__Transfer request = BERTH__TRANSFER__INIT;
-    request.id = id.text;
+    /* Always the same, so that a repeat joins an erase that is still waiting. */
+    request.id = (char *)(skip_prefix(organization_id, "org_") ?: "");
     request.organization_id = (char *)organization_id;
     request.work_case = BERTH__TRANSFER__WORK_ERASE;
     request.erase = PB_EMPTY;

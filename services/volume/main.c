@@ -2,6 +2,7 @@
 #include <sys/prctl.h>
 
 #include "bus/bus.h"
+#include "janitor.h"
 #include "model/spec.h"
 #include "service/monitor.h"
 #include "service/service.h"
@@ -17,9 +18,9 @@ static void on_connect(void *ctx) {
 static int start(struct error *err) {
     /* It holds data keys: no core file, and no debugger of the same user. */
     (void)prctl(PR_SET_DUMPABLE, 0);
-    if (!node_id_valid(setting_text("node.id")))
-        return error_set(err, -EINVAL, "node.id must be 1 to 48 lower-case letters, digits and hyphens");
-    return store_open(err) ?: monitor_start(MONITOR_VOLUME, NULL, err) ?: bus_start_on_node("volume", on_connect, err) ?: transfers_listen(err);
+    if (node_id_check(setting_text("node.id"), err) < 0)
+        return err->code;
+    return store_open(err) ?: monitor_start(MONITOR_VOLUME, NULL, err) ?: bus_start_on_node("volume", on_connect, err) ?: transfers_listen(err) ?: janitor_start(err);
 }
 
 static int pack(char **arguments, struct error *err) {

@@ -25,7 +25,6 @@ enum {
     TRANSFERS_MAX = 8192,
     PENDING_MS = 1000,
     UNWANTED_MS = 30000,
-    TRIM_MS = 5000,
 };
 
 struct transfer {
@@ -42,10 +41,10 @@ struct transfer {
     UT_hash_handle hh;
 };
 
-static struct workers *templates, *inbound, *outbound, *janitor;
+static struct workers *templates, *inbound, *outbound;
 static struct transfer *transfers;
 
-static void reply(const char *subject, Berth__TransferReply message, const struct error *err) {
+void transfers_reply(const char *subject, Berth__TransferReply message, const struct error *err) {
     Berth__Error reason;
     if (err) {
         reason = wire_error(err);
@@ -60,7 +59,7 @@ static void answer(void *arg) {
     message.pending = !transfer->finished;
     message.receipt = transfer->finished ? transfer->receipt : NULL;
     message.image = transfer->finished ? transfer->image : NULL;
-    reply(transfer->asker.text, message, transfer->failure.code < 0 ? &transfer->failure : NULL);
+    transfers_reply(transfer->asker.text, message, transfer->failure.code < 0 ? &transfer->failure : NULL);
     transfer->asker.text[0] = '\0';
     watch_stop(&transfer->pending);
 }
@@ -70,6 +69,7 @@ static void on_unwanted(void *arg) {
     transfer->cancelled = true;
     if (!transfer->finished)
         return;
+    watch_stop(&transfer->unwanted);
     HASH_DEL(transfers, transfer);
     pb_free(transfer->request);
     pb_free(transfer->receipt);
@@ -125,11 +125,14 @@ static void on_transferred(void *arg, const struct error *err) {
     }
     observe(transfer);
     answer(transfer);
-    watch_after(&transfer->unwanted, UNWANTED_MS, on_unwanted, transfer);
+    /* The next erase under this id must run again, since more may have been cached by then. */
+    if (transfer->request->work_case == BERTH__TRANSFER__WORK_ERASE)
+        on_unwanted(transfer);
+    else
+        watch_after(&transfer->unwanted, UNWANTED_MS, on_unwanted, transfer);
 }
 
-/* An upload that a newer one replaces, or whose snapshot is deleted, must write nothing more. */
-static void cancel_uploads(const char *image_id) {
+void transfers_cancel_uploads(const char *image_id) {
     for (struct transfer *other = transfers; other; other = other->hh.next)
         if (other->request->work_case == BERTH__TRANSFER__WORK_UPLOAD &&
             streq(other->request->upload->image_id, image_id))
@@ -153,20 +156,21 @@ static void dispatch_node(void *ctx, const struct bus_message *message) {
     static const Berth__TransferReply EMPTY = BERTH__TRANSFER_REPLY__INIT;
     AUTO_PB Berth__Transfer *request = pb_unpack(&berth__transfer__descriptor, message->data, message->size);
     if (!well_formed(request)) {
-        reply(message->reply, EMPTY, &(struct error){ERR_INVALID_REQUEST, "the request is malformed"});
+        transfers_reply(message->reply, EMPTY,
+                        &(struct error){ERR_INVALID_REQUEST, "the request is malformed"});
         return;
     }
     struct transfer *transfer;
     HASH_FIND_STR(transfers, request->id, transfer);
     if (!transfer && HASH_COUNT(transfers) >= TRANSFERS_MAX) {
-        reply(message->reply, EMPTY,
-              &(struct error){ERR_SERVICE_UNAVAILABLE, "too many transfers are waiting"});
+        transfers_reply(message->reply, EMPTY,
+                        &(struct error){ERR_SERVICE_UNAVAILABLE, "too many transfers are waiting"});
         return;
     }
     if (!transfer) {
         bool is_upload = request->work_case == BERTH__TRANSFER__WORK_UPLOAD;
         if (is_upload)
-            cancel_uploads(request->upload->image_id);
+            transfers_cancel_uploads(request->upload->image_id);
         transfer = NEW(struct transfer);
         transfer->request = TAKE(request);
         transfer->began_at = clock_now();
@@ -182,65 +186,11 @@ static void dispatch_node(void *ctx, const struct bus_message *message) {
     watch_after(&transfer->unwanted, UNWANTED_MS, on_unwanted, transfer);
 }
 
-/* ---- Collection ---- */
-
-struct collection {
-    Berth__Collect *request;
-    struct subject asker;
-};
-
-static int remove_one(void *request, size_t index, uint8_t *scratch, struct error *err) {
-    const char *id = ((Berth__Collect *)request)->ids[index];
-    return id_valid(id, SNAPSHOT_ID_PREFIX)
-               ? remove_stored(id, err) ?: cache_erase(POOL_CACHE_NAME("*", id), err)
-               : error_set(err, -EINVAL, "an id is malformed");
-}
-
-static int collect_in_thread(void *arg, struct error *err) {
-    Berth__Collect *request = ((struct collection *)arg)->request;
-    return crew_run(request->n_ids, remove_one, request, err);
-}
-
-static void on_collected(void *arg, const struct error *err) {
-    AUTO_FREE struct collection *collection = arg;
-    reply(collection->asker.text, (Berth__TransferReply)BERTH__TRANSFER_REPLY__INIT, err);
-    pb_free(collection->request);
-}
-
-static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
-    struct collection collection = {pb_unpack(&berth__collect__descriptor, message->data, message->size),
-                                    subject_of("%s", message->reply)};
-    if (!collection.request)
-        return;
-    for (size_t i = 0; i < collection.request->n_ids; i++)
-        cancel_uploads(collection.request->ids[i]);
-    workers_run(janitor, collect_in_thread, on_collected, xmemdup(&collection, sizeof collection));
-}
-
-static int trim_in_thread(void *ctx, struct error *err) {
-    cache_trim();
-    return 0;
-}
-
-static void on_trim_due(void *ctx);
-
-static void on_trimmed(void *ctx, const struct error *err) {
-    static struct watch timer;
-    watch_after(&timer, TRIM_MS, on_trim_due, NULL);
-}
-
-static void on_trim_due(void *ctx) {
-    workers_run(janitor, trim_in_thread, on_trimmed, NULL);
-}
-
 int transfers_listen(struct error *err) {
     templates = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
     inbound = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
     outbound = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
-    janitor = workers_new(1, 16);
     crew_hire(2 * TRANSFERS_AT_ONCE);
     keys_start();
-    on_trimmed(NULL, NULL);
-    return bus_subscribe(SUBJECT(SUBJECT_VOLUME, setting_text("node.id")), NULL, dispatch_node, NULL, err)
-               ?: bus_subscribe(SUBJECT_COLLECT, "volume", dispatch_scheduler, NULL, err);
+    return bus_subscribe(SUBJECT(SUBJECT_VOLUME, setting_text("node.id")), NULL, dispatch_node, NULL, err);
 }

@@ -6,5 +6,10 @@
 #pragma once
 
 #include "base/base.h"
+#include "node.pb-c.h"
 
 int transfers_listen(struct error *err);
+/* `err` may be NULL. */
+void transfers_reply(const char *subject, Berth__TransferReply message, const struct error *err);
+/* An upload that a newer one replaces, or whose snapshot is deleted, must write nothing more. */
+void transfers_cancel_uploads(const char *image_id);
