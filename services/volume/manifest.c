@@ -29,22 +29,30 @@ struct mask mask_from(ProtobufCBinaryData bytes) {
     return mask;
 }
 
+/* Without its hash, a manifest could name itself as what it starts from. */
+static bool is_pinned(const Berth__Stored *origin) {
+    return !origin ||
+           (id_valid(origin->id, SNAPSHOT_ID_PREFIX) && origin->manifest_sha256.len == sizeof(struct sha256));
+}
+
 static bool well_formed(const Berth__Manifest *manifest, const char *id) {
     if (!manifest || !manifest->image ||
         resources_check(manifest->image->resources, &(struct error){0}) < 0 ||
         !digest_valid(manifest->image->template_digest) || manifest->n_packs == 0 ||
-        !streq(manifest->packs[0]->id, id) ||
-        (manifest->stored_base && !id_valid(manifest->stored_base->id, SNAPSHOT_ID_PREFIX)))
+        !streq(manifest->packs[0]->id, id) || !is_pinned(manifest->stored_base) ||
+        !is_pinned(manifest->image->template_disk))
         return false;
     for (size_t i = 0; i < manifest->n_packs; i++)
         if (!id_valid(manifest->packs[i]->id, SNAPSHOT_ID_PREFIX) ||
             !id_valid(manifest->packs[i]->key_id, "dek_"))
             return false;
+    for (size_t i = 0; i < MANIFEST_FILE_COUNT; i++)
+        if (manifest_file(manifest, i) && manifest_file(manifest, i)->size > FILE_MAX)
+            return false;
     PIECE_FOREACH (piece, manifest) {
         uint64_t size = manifest_file(manifest, file_)->size;
         bool has_data = piece->data_mask.len;
-        if (size > FILE_MAX || piece->window >= howmany(size, WINDOW_BYTES) ||
-            piece->pack >= manifest->n_packs ||
+        if (piece->window >= howmany(size, WINDOW_BYTES) || piece->pack >= manifest->n_packs ||
             (has_data && (piece->sha256.len != sizeof(struct sha256) || piece->length <= ENCRYPTED_EXTRA ||
                           piece->length > PIECE_MAX)))
             return false;
