@@ -154,9 +154,7 @@ static void on_inspected(void *arg, const void *response, struct sock_fds *fds, 
 }
 
 static void inspect(struct capture *capture) {
-    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
-    jail.vm_id = capture->vm_id.text;
-    priv_call(PRIV_REQUEST(INSPECT, inspect, &jail), NULL, on_inspected, capture);
+    priv_call_jail(PRIV_KIND(INSPECT), capture->vm_id.text, on_inspected, capture);
 }
 
 static void prepare(struct capture *capture) {

@@ -13,16 +13,20 @@ int console_make(const char *path, struct error *err) {
     return fd < 0 ? error_errno(err, "cannot make %s", path) : fd;
 }
 
+size_t console_keep_tail(char *text, size_t length, size_t max, const void *data, size_t size) {
+    size_t added = MIN(size, max), kept = MIN(length, max - added);
+    memmove(text, text + length - kept, kept);
+    for (size_t i = 0; i < added; i++)
+        text[kept + i] = (char)(((const char *)data)[size - added + i] ?: ' ');
+    text[kept + added] = '\0';
+    return kept + added;
+}
+
 static void take_in(struct console *console) {
     static char fresh[FIFO_BYTES];
     ssize_t got = read(console->fd, fresh, sizeof fresh);
     console->ended = got == 0;
-    size_t added = MIN(MAX(got, 0), CONSOLE_KEPT), kept = MIN(console->size, CONSOLE_KEPT - added);
-    memmove(console->text, console->text + console->size - kept, kept);
-    for (size_t i = 0; i < added; i++)
-        console->text[kept + i] = (char)(fresh[got - added + i] ?: ' ');
-    console->size = kept + added;
-    console->text[console->size] = '\0';
+    console->size = console_keep_tail(console->text, console->size, CONSOLE_KEPT, fresh, MAX(got, 0));
 }
 
 static void listen_again(void *arg);

@@ -30,5 +30,8 @@ void console_follow(struct console *console, const char *path, task_fn *changed,
 /* Takes in what is waiting, and stops. */
 void console_stop(struct console *console);
 
+/* Appends, with a space for each NUL, and keeps the last `max` bytes and a NUL. Returns the new length. */
+size_t console_keep_tail(char *text, size_t length, size_t max, const void *data, size_t size);
+
 /* The line of a guest's console that says why it stopped, for the caller to free; or NULL. */
 char *console_cause(const char *text);

@@ -47,10 +47,14 @@ static void tell(struct egress *egress, const struct error *err) {
         done(egress->ctx, err);
 }
 
-static void fail(struct egress *egress, const struct error *err) {
+static void retry_later(struct egress *egress, const struct error *err) {
     log_warning("%s has no network: %s", egress->vm_id.text, err->message);
     egress->retry_ms = MIN(MAX(2 * egress->retry_ms, RETRY_MS), RETRY_MAX_MS);
     watch_after(&egress->retry, egress->retry_ms, advance, egress);
+}
+
+static void fail(struct egress *egress, const struct error *err) {
+    retry_later(egress, err);
     tell(egress, err);
 }
 
@@ -83,9 +87,17 @@ static void attach(struct egress *egress) {
     order.vm_id = egress->vm_id.text;
     order.sandbox_id = egress->sandbox_id.text;
     order.policy = egress->policy;
-    struct sock_fds copies = {0};
+    AUTO(sock_fds_done) struct sock_fds copies = {0};
     for (; copies.count < egress->sockets.count; copies.count++)
-        copies.items[copies.count] = fcntl(egress->sockets.items[copies.count], F_DUPFD_CLOEXEC, 0);
+        if ((copies.items[copies.count] = fcntl(egress->sockets.items[copies.count], F_DUPFD_CLOEXEC, 0)) <
+            0) {
+            struct error err;
+            error_errno(&err, "cannot pass its sockets on");
+            egress->stale = true;
+            /* Whoever waits is not told, since that may free an egress that the caller still uses. */
+            retry_later(egress, &err);
+            return;
+        }
     egress->stale = false;
     egress->attaching++;
     local_call(&gateway, &GATEWAY_REQUEST(ATTACH, attach, &order)->base, &copies, on_attached, egress);
@@ -93,13 +105,11 @@ static void attach(struct egress *egress) {
 
 static void advance(void *arg) {
     struct egress *egress = arg;
-    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
-    jail.vm_id = egress->vm_id.text;
     if (!egress->started || egress->asks_priv)
         return;
     watch_stop(&egress->retry);
     if ((egress->asks_priv = egress->wants_sockets))
-        priv_call(PRIV_REQUEST(LISTEN, listen, &jail), NULL, on_listening, egress);
+        priv_call_jail(PRIV_KIND(LISTEN), egress->vm_id.text, on_listening, egress);
     else if (egress->stale)
         attach(egress);
     else if (!egress->attaching)

@@ -144,9 +144,7 @@ static void on_sockets(void *arg, const void *response, struct sock_fds *fds, co
 
 static void ask_for_sockets(void *arg) {
     struct machine *machine = arg;
-    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
-    jail.vm_id = (char *)machine->spec->vm_id;
-    priv_call(PRIV_REQUEST(SOCKETS, sockets, &jail), NULL, on_sockets, machine);
+    priv_call_jail(PRIV_KIND(SOCKETS), machine->spec->vm_id, on_sockets, machine);
 }
 
 static void adopt(struct machine *machine) {

@@ -101,7 +101,7 @@ static void ask_status(struct machine *machine) {
         qmp_execute(machine->qmp, "query-status", NULL, on_status);
 }
 
-static void on_event(void *machine, const char *name, const json_t *data) {
+static void on_event(void *machine, const char *name) {
     if (streq(name, "SHUTDOWN"))
         on_guest_stopped(machine);
     else if (streq(name, "STOP"))
@@ -179,6 +179,8 @@ static void run(struct machine *machine, const char *command, json_t *arguments,
     /* Without a monitor, `ended` is on its way. */
     if (machine->qmp)
         qmp_execute(machine->qmp, command, arguments, on_command_done);
+    else
+        json_decref(arguments);
 }
 
 static void pause_guest(struct machine *machine, done_fn *done) {

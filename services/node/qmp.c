@@ -55,7 +55,7 @@ static void on_input(void *arg) {
     watch_after(&qmp->next_line, 0, on_input, qmp);
     AUTO_JSON json_t *message = json_loads(line, JSON_ALLOW_NUL, NULL);
     if (json_object_get(message, "event"))
-        qmp->handler->event(qmp->ctx, json_member_text(message, "event"), json_object_get(message, "data"));
+        qmp->handler->event(qmp->ctx, json_member_text(message, "event"));
     else if (!json_object_get(message, "QMP") && qmp->answered < qmp->asked)
         on_answer(qmp, message);
 }

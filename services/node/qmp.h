@@ -7,7 +7,7 @@ struct qmp;
 
 /* A callback may free the client. */
 struct qmp_handler {
-    void (*event)(void *ctx, const char *name, const json_t *data);
+    void (*event)(void *ctx, const char *name);
     /* The connection has ended, or a command went unanswered. Nothing follows. */
     void (*closed)(void *ctx);
 };

@@ -1,6 +1,7 @@
 #include "startup.h"
 
 #include "base/clock.h"
+#include "console.h"
 #include "model/template.h"
 #include "model/wire_error.h"
 
@@ -28,12 +29,7 @@ void startup_free(struct startup *startup) {
 }
 
 void startup_note_output(struct startup *startup, ProtobufCBinaryData data) {
-    size_t added = MIN(data.len, TAIL_BYTES), had = strlen(startup->tail),
-           kept = MIN(had, TAIL_BYTES - added);
-    memmove(startup->tail, startup->tail + had - kept, kept);
-    for (size_t i = 0; i < added; i++)
-        startup->tail[kept + i] = (char)(data.data[data.len - added + i] ?: ' ');
-    startup->tail[kept + added] = '\0';
+    (void)console_keep_tail(startup->tail, strlen(startup->tail), TAIL_BYTES, data.data, data.len);
 }
 
 static void finish(struct vm *vm, const struct error *err) {

@@ -364,9 +364,7 @@ const char *vm_base_id(const struct vm *vm) {
 }
 
 static void promote(struct vm *vm) {
-    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
-    jail.vm_id = vm->id.text;
-    priv_call(PRIV_REQUEST(PROMOTE, promote, &jail), NULL, NULL, NULL);
+    priv_call_jail(PRIV_KIND(PROMOTE), vm->id.text, NULL, NULL);
 }
 
 struct vm *vm_adopt(const char *vm_id, const char *image_name, bool alive, const struct vm_owner *owner,
@@ -514,9 +512,7 @@ static void advance_ending(void *arg) {
         return;
     vm->ending = true;
     watch_stop(&vm->retry);
-    Berth__Priv__JailRef jail = BERTH__PRIV__JAIL_REF__INIT;
-    jail.vm_id = vm->id.text;
-    priv_call(PRIV_REQUEST(DESTROY, destroy, &jail), NULL, on_jail_destroyed, vm);
+    priv_call_jail(PRIV_KIND(DESTROY), vm->id.text, on_jail_destroyed, vm);
 }
 
 static void end(struct vm *vm, const struct error *why, task_fn *then, void *ctx) {
