@@ -100,13 +100,6 @@ bool request_succeeded(const struct request *request) {
     return status_of(request) / 100 == 2;
 }
 
-static int error_from_json(struct error *err, const char *code, const char *message) {
-    Berth__Error wire = BERTH__ERROR__INIT;
-    wire.code = MAX(pb_enum_value(&berth__code__descriptor, code), 0);
-    wire.message = (char *)message;
-    return error_from_wire(err, &wire);
-}
-
 int request_result(struct request *request, CURLcode code, json_t **out, struct error *err) {
     const char *why = *request->failure ? request->failure : curl_easy_strerror(code);
     if (code == CURLE_COULDNT_CONNECT)
@@ -125,7 +118,7 @@ int request_result(struct request *request, CURLcode code, json_t **out, struct 
         size ? json_loadb((const char *)evbuffer_pullup(request->answer, -1), size, JSON_ALLOW_NUL, NULL)
              : NULL;
     if (!request_succeeded(request) && json_object_get(answer, "message"))
-        return error_from_json(err, json_member_text(answer, "code"), json_member_text(answer, "message"));
+        return error_of_code(err, json_member_text(answer, "code"), json_member_text(answer, "message"));
     if (!request_succeeded(request) || (out && !answer))
         return error_set(err, status_of(request) >= 502 ? ERR_UNREACHABLE : -EPROTO,
                          "%s answered %ld, and not as Berth does", base_url(), status_of(request));
@@ -201,8 +194,8 @@ int api_operate(const char *method, const char *path, const json_t *body, json_t
         if (streq(state, "succeeded"))
             return 0;
         if (!streq(state, "running") && !streq(state, "queued"))
-            return error_from_json(err, json_member_text(operation, "terminal_error_code"),
-                                   json_member_text(operation, "terminal_error"));
+            return error_of_code(err, json_member_text(operation, "terminal_error_code"),
+                                 json_member_text(operation, "terminal_error"));
         int64_t waited_ms = clock_monotonic_ms() - began_at;
         if (waited_ms >= note_after_ms && client_options.progress) {
             client_options.progress("%s of %s is still %s after %jd s", json_member_text(operation, "kind"),

@@ -42,3 +42,7 @@ int error_from_wire(struct error *err, const Berth__Error *wire) {
     return error_set(err, (size_t)wire->code < COUNT(ERRNOS) ? ERRNOS[wire->code] : ERR_INTERNAL, "%s",
                      wire->message);
 }
+
+int error_of_code(struct error *err, const char *code, const char *message) {
+    return error_from_wire(err, &(Berth__Error){.code = code_from_name(code), .message = (char *)message});
+}

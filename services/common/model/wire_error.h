@@ -33,3 +33,5 @@ Berth__Code code_from_name(const char *name);
 Berth__Error wire_error(const struct error *err);
 /* Returns the code, as error_set() does. */
 int error_from_wire(struct error *err, const Berth__Error *wire);
+/* The same, from a code's name. */
+int error_of_code(struct error *err, const char *code, const char *message);

@@ -47,9 +47,11 @@ static struct id seed_of_step(const struct run *run) {
     return seed;
 }
 
-/* A script that has waited for a thread until its client left does not begin. One that has begun goes on. */
+/* A create that has waited for a thread until its client left would make a sandbox that nobody knows of. */
 static bool abandon(struct run *run) {
-    if (run->step_count > 1 || !http_client_gone(run->script.call->http))
+    const struct call *call = run->script.call;
+    if (run->step_count > 1 || *call->sandbox_id.text || !streq(call->route->method, "POST") ||
+        !http_client_gone(call->http))
         return false;
     json_decref(TAKE(run->body));
     error_set(&run->failure, ERR_SERVICE_UNAVAILABLE, "the client has gone");
@@ -148,11 +150,6 @@ int native_operate(struct script *script, const char *method, const char *path, 
                          json_member_text(operation, "id"), json_member_text(operation, "state"));
     return error_of_code(err, json_member_text(operation, "terminal_error_code"),
                          json_member_text(operation, "terminal_error"));
-}
-
-int error_of_code(struct error *err, const char *code, const char *message) {
-    return error_from_wire(err, &(Berth__Error){.code = MAX(pb_enum_value(&berth__code__descriptor, code), 0),
-                                                .message = (char *)message});
 }
 
 json_t *operation_result(const json_t *answer) {

@@ -29,8 +29,6 @@ int native_operate(struct script *script, const char *method, const char *path, 
                    struct error *err);
 /* What that operation came to. */
 json_t *operation_result(const json_t *answer);
-/* From the name of one of the API's codes. */
-int error_of_code(struct error *err, const char *code, const char *message);
 /* Of the call's sandbox. */
 #define SANDBOX_PATH(script, rest) PATH("/v1/sandboxes/%s" rest, (script)->call->sandbox_id.text)
 
