@@ -14,7 +14,7 @@ from stack import Stack, read_if_there
 # These take about as long as the rest.
 SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
 SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates", "cluster", "tls"}
-SECOND_LANE |= {"console"}
+SECOND_LANE |= {"console", "abuse", "stored", "schemathesis"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -23,7 +23,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def time_limit(request):
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test ran out of time"))
-    signal.setitimer(signal.ITIMER_REAL, (1500 if request.node.get_closest_marker("full") else 300) * PATIENCE, 60)
+    given = request.node.get_closest_marker("minutes")
+    minutes = given.args[0] if given else 25 if request.node.get_closest_marker("full") else 5
+    signal.setitimer(signal.ITIMER_REAL, minutes * 60 * PATIENCE, 60)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
 

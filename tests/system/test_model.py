@@ -34,13 +34,14 @@ class Saved:
 class Run:
     def __init__(self, stack, seed):
         self.stack, self.api, self.random = stack, stack.api, random.Random(seed)
-        self.guests, self.snapshots = {}, {}
+        self.guests, self.snapshots, self.victims, self.kills = {}, {}, SERVICES, 0
 
     def operate(self, method, path, body=None):
         """Sometimes a service dies while the operation runs. It must succeed all the same."""
         accepted = insist(self.api, method, path, body)
-        victim, delay = self.random.choice(SERVICES), self.random.random() ** 2 * 0.3
-        if self.random.random() < 0.3:
+        victim, delay = self.random.choice(self.victims or [None]), self.random.random() ** 2 * 0.3
+        if victim and self.random.random() < 0.3:
+            self.kills += 1
             time.sleep(delay)
             print("killing", victim, "after", delay)
             self.stack.kill(victim)

@@ -4,6 +4,7 @@
 
 #include "api.h"
 #include "base/workers.h"
+#include "routes.h"
 
 enum {
     THREADS_MAX = 256,
