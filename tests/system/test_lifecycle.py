@@ -32,6 +32,7 @@ def test_a_paused_guest_is_frozen_and_wakes_with_the_right_time(stack, sandbox):
 
 
 @pytest.mark.core
+@pytest.mark.full
 def test_ten_rounds_of_append_suspend_and_wake(stack, sandbox):
     sandbox.start_counter()
     for number in range(1, 11):

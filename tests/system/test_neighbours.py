@@ -20,6 +20,7 @@ def assert_served(sandbox):
 
 
 @pytest.mark.core
+@pytest.mark.full
 def test_a_guest_that_spins_leaves_its_neighbour_answering(api, sandbox):
     greedy = api.create(resources={"vcpu": 4})
     greedy.start("for i in 1 2 3 4; do while :; do :; done & done; wait")

@@ -191,6 +191,7 @@ def test_a_fork_says_which_children_failed(api):
 
 
 @pytest.mark.core
+@pytest.mark.full
 def test_a_clone_that_rewrites_its_memory_changes_no_other(stack, api, sandbox):
     sandbox.sh("head -c 20M /dev/urandom > /dev/shm/data")
     digest = sandbox.sh("md5sum /dev/shm/data")
