@@ -15,6 +15,7 @@
 #include "services/volume/template.h"
 #include "settings/settings.h"
 #include "wire.h"
+#include "base/log.h"
 
 static struct bytes envelope;
 static uint8_t pack[PAGE_BYTES];
@@ -82,6 +83,7 @@ static void prepare(void) {
     assert(mkdtemp(pool) && atexit(remove_pool) == 0 && settings_load("", NULL, &err) == 0);
     assert(settings_set("node.pool_dir", pool, &err) == 0 &&
            settings_set("node.min_free_disk_mib", "0", &err) == 0);
+    log_setup("fuzz", "error", false);
     assert(dir_make(POOL_PATH(POOL_IMAGES, "", ""), 0700, &err) == 0);
     assert(dir_make(POOL_PATH(POOL_IMAGES, "image", ""), 0700, &err) == 0);
     for (size_t i = 0; i < COUNT(FILES); i++)

@@ -94,10 +94,14 @@ def keep_objects(store, folder, base_id, template):
 
 def make(folder, directory):
     folder.mkdir(parents=True)
+    # Keys that nobody could take for real ones.
+    keys = {"format": 1, "id": "berth-stored", "secret": "0" * 64, "api_key": "e2b_" + "0" * 40, "uid_base": 1900000000}
+    (directory / "stack").mkdir()
+    (directory / "stack/stack.json").write_text(json.dumps(keys))
     with Stack(directory / "stack", "node.pool_size=0") as stack:
         add_credential(stack.api, "token", SECRET)
         body = {"name": "sleeper", "metadata": {"note": "é"}, "credentials": ["token"], "idle_timeout": "0s"}
-        resources = {"memory_mib": 128, "disk_mib": 64}
+        resources = {"memory_mib": 128, "disk_mib": 128}
         sandbox = stack.api.create(
             template="scratch",
             env={"SEALED": SEALED},

@@ -263,6 +263,27 @@ static void a_template_is_deleted_only_by_name(void **unused) {
     assert_int_equal(command_check(&command, &err), 0);
 }
 
+static void no_text_of_a_command_may_be_other_than_utf8(void **unused) {
+    Berth__Pair pair = BERTH__PAIR__INIT;
+    pair.key = "A";
+    Berth__Environment env = BERTH__ENVIRONMENT__INIT;
+    env.variables = &(Berth__Pair *){&pair};
+    env.n_variables = 1;
+    Berth__TemplateConfig config = BERTH__TEMPLATE_CONFIG__INIT;
+    config.env = &env;
+    Berth__PutTemplate put = BERTH__PUT_TEMPLATE__INIT;
+    put.snapshot_id = "snap_1";
+    put.config = &config;
+    Berth__Command command = BERTH__COMMAND__INIT;
+    command.action_case = BERTH__COMMAND__ACTION_PUT_TEMPLATE;
+    command.put_template = &put;
+    struct error err;
+    assert_int_equal(command_check(&command, &err), 0);
+    pair.value = "\xff";
+    assert_int_equal(command_check(&command, &err), ERR_INVALID_REQUEST);
+    assert_string_equal(err.message, "value is not UTF-8");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_state_can_be_deleted_and_none_comes_back),
@@ -277,6 +298,7 @@ int main(void) {
         cmocka_unit_test(pools_share_their_budget_fairly_and_those_that_are_set_come_first),
         cmocka_unit_test(every_error_code_crosses_the_wire_unchanged),
         cmocka_unit_test(a_template_is_deleted_only_by_name),
+        cmocka_unit_test(no_text_of_a_command_may_be_other_than_utf8),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -36,6 +36,30 @@ char *pb_text(ProtobufCBinaryData bytes) {
     return bytes.len && memchr(bytes.data, '\0', bytes.len) ? NULL : xmemdup(bytes.data, bytes.len);
 }
 
+static const char *find_bad_value(const ProtobufCFieldDescriptor *field, const void *value) {
+    if (!value)
+        return NULL;
+    if (field->type == PROTOBUF_C_TYPE_MESSAGE)
+        return pb_find_bad_text(value);
+    return utf8_valid(value, strlen(value)) ? NULL : field->name;
+}
+
+const char *pb_find_bad_text(const ProtobufCMessage *message) {
+    const char *base = (const char *)message, *bad = NULL;
+    for (unsigned i = 0; !bad && i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        const void *quantifier = base + field->quantifier_offset, *place = base + field->offset;
+        if ((field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE) ||
+            (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF && *(const uint32_t *)quantifier != field->id))
+            continue;
+        bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED;
+        void *const *values = is_list ? *(void *const *const *)place : place;
+        for (size_t at = 0; !bad && at < (is_list ? *(const size_t *)quantifier : 1); at++)
+            bad = find_bad_value(field, values[at]);
+    }
+    return bad;
+}
+
 struct pb_name pb_enum_name(const ProtobufCEnumDescriptor *type, int value) {
     const ProtobufCEnumValue *entry = protobuf_c_enum_descriptor_get_value(type, value) ?: &type->values[0];
     struct pb_name name;

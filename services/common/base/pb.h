@@ -35,3 +35,6 @@ struct pb_name {
 struct pb_name pb_enum_name(const ProtobufCEnumDescriptor *type, int value);
 /* -1 for an unknown name. */
 int pb_enum_value(const ProtobufCEnumDescriptor *type, const char *name);
+
+/* The name of a string field, at any depth, that is not UTF-8; or NULL. protobuf-c does not check that. */
+const char *pb_find_bad_text(const ProtobufCMessage *message);

@@ -198,7 +198,7 @@ static int check_pool(const Berth__SetPool *pool, struct error *err) {
                ?: check_size(pool->resources, err);
 }
 
-int command_check(const Berth__Command *command, struct error *err) {
+static int check_action(const Berth__Command *command, struct error *err) {
     switch (command->action_case) {
     case BERTH__COMMAND__ACTION_CREATE:
         return check_create(command->create, err)
@@ -240,6 +240,13 @@ Berth__Stored stored_as(const char *id, const struct sha256 *hash) {
     stored.id = (char *)id;
     stored.manifest_sha256 = pb_bytes(hash, sizeof *hash);
     return stored;
+}
+
+int command_check(const Berth__Command *command, struct error *err) {
+    if (check_action(command, err) < 0)
+        return err->code;
+    const char *field = pb_find_bad_text(&command->base);
+    return field ? error_set(err, -EINVAL, "%s is not UTF-8", field) : 0;
 }
 
 struct hostname hostname_of(const char *sandbox_id) {
