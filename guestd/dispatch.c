@@ -41,9 +41,12 @@ static int serve_configure(struct stream *stream, const Berth__Guest__Request *r
         stream_fail_others(stream, &(struct error){ERR_SERVICE_UNAVAILABLE, "the caller has gone"});
     if (identity_apply(request->configure, err) < 0)
         return err->code;
+    /* The rest is done while the host reports, and before the next request is read. */
+    respond_end(stream, NULL);
+    identity_finish();
     if (*request->configure->sandbox_id)
         stats_start(request->configure->sample_ms);
-    return respond_end(stream, NULL);
+    return 0;
 }
 
 static int flush_in_thread(void *stream, struct error *err) {

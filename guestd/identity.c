@@ -16,6 +16,7 @@
 #define OWN_ADDRESS "127.0.1.1\t"
 
 static Berth__Guest__Configure *current;
+static bool hostname_unrecorded;
 
 const Berth__Guest__Configure *identity(void) {
     static const Berth__Guest__Configure NONE = BERTH__GUEST__CONFIGURE__INIT;
@@ -82,7 +83,7 @@ int identity_apply(const Berth__Guest__Configure *configure, struct error *err) 
     if (!streq(configure->hostname, identity()->hostname)) {
         if (sethostname(configure->hostname, strlen(configure->hostname)) < 0)
             return error_errno(err, "cannot set the host name");
-        record_hostname(configure->hostname);
+        hostname_unrecorded = true;
     }
     if (*configure->root_pem && !streq(configure->root_pem, identity()->root_pem))
         trust_install(configure->root_pem);
@@ -94,6 +95,11 @@ int identity_apply(const Berth__Guest__Configure *configure, struct error *err) 
     current = pb_copy(&configure->base);
     explicit_bzero(current->entropy.data, current->entropy.len);
     return 0;
+}
+
+void identity_finish(void) {
+    if (TAKE_AS(hostname_unrecorded, false))
+        record_hostname(identity()->hostname);
 }
 
 const char *identity_user(const char *asked) {

@@ -5,6 +5,8 @@
 #include "guest.pb-c.h"
 
 int identity_apply(const Berth__Guest__Configure *configure, struct error *err);
+/* After that: what only new commands need. */
+void identity_finish(void);
 /* The last one applied; empty before the first. */
 const Berth__Guest__Configure *identity(void);
 

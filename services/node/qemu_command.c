@@ -4,11 +4,14 @@
 
 static void add_boot(struct strings *out, bool kvm, uint64_t tsc_khz) {
     strings_add_words(out, "-kernel " JAIL_KERNEL " -initrd " JAIL_INITRAMFS " -append");
-    /* An emulated boot hangs in timer calibration unless it is told the frequency. */
-    char timer[64] = "";
+    /* An emulated boot hangs in timer calibration unless it is told the frequency. The emulator
+     * translates code anew for each address, so random ones would double the time that a program takes to
+     * start. */
+    char emulated[96] = "";
     if (!kvm)
-        FORMAT(timer, " tsc_early_khz=%ju tsc=reliable no_timer_check mitigations=off", (uintmax_t)tsc_khz);
-    strings_add(out, GUEST_KERNEL_ARGUMENTS " reboot=t page_reporting.page_reporting_order=5%s", timer);
+        FORMAT(emulated, " tsc_early_khz=%ju tsc=reliable no_timer_check mitigations=off norandmaps",
+               (uintmax_t)tsc_khz);
+    strings_add(out, GUEST_KERNEL_ARGUMENTS " reboot=t page_reporting.page_reporting_order=5%s", emulated);
 }
 
 void qemu_command(struct strings *out, const struct machine_spec *spec, bool kvm, uint64_t tsc_khz) {

@@ -59,10 +59,12 @@ static int make_tap(uid_t uid, int *out, struct error *err) {
         return error_errno(err, "cannot make a tap with /dev/net/tun");
     if (network_raise_tap(err) < 0)
         return err->code;
+    /* It then goes with the namespace, later. Closing it would hold the VMM's death up for tens of
+     * milliseconds. */
+    if (ioctl(tap, TUNSETOWNER, uid) < 0 || ioctl(tap, TUNSETPERSIST, 1) < 0)
+        return error_errno(err, "cannot give the tap to user %u", uid);
     if (runtime_is_qemu())
         *out = TAKE_FD(tap);
-    else if (ioctl(tap, TUNSETOWNER, uid) < 0 || ioctl(tap, TUNSETPERSIST, 1) < 0)
-        return error_errno(err, "cannot give the tap to user %u", uid);
     return 0;
 }
 
