@@ -19,7 +19,6 @@ enum {
     RESET_MS = 50,
     /* In one turn, so that a fast stream starves no other. */
     ROUNDS_MAX = 16,
-    SMALL_READ = 16 * 1024,
 };
 
 static struct connection *connections;
@@ -242,14 +241,13 @@ bool connection_finish(struct connection *connection, bool whole) {
     return connection_become(connection, &FINISHING, 0);
 }
 
-/* A small read is copied, since moving it would keep the whole of its allocation. */
 static bool pass(struct end *from, struct end *to, struct mask *mask) {
     size_t size = evbuffer_get_length(from->in);
     if (size == 0 || !end_has_room(to))
         return false;
     if (mask)
         mask_feed(mask, evbuffer_pullup(from->in, -1), size, to->out);
-    else if (size < SMALL_READ)
+    else if (size < END_SMALL_READ)
         (void)evbuffer_add(to->out, evbuffer_pullup(from->in, -1), size);
     else
         (void)evbuffer_add_buffer(to->out, from->in);

@@ -172,11 +172,21 @@ static bool send_some(struct end *end) {
     return false;
 }
 
+static void set_cork(const struct end *end, int on) {
+    (void)setsockopt(end->fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on);
+}
+
 bool end_write(struct end *end) {
     size_t before = evbuffer_get_length(end->out);
+    /* TLS writes a record at a time, and each would be a packet that wakes the reader. */
+    bool corks = end->tls && !end->blocked && before > RECORD_BYTES;
+    if (corks)
+        set_cork(end, true);
     while (end->fd >= 0 && !end->handshaking && !end->blocked && !end->shut &&
            evbuffer_get_length(end->out) && send_some(end))
         continue;
+    if (corks)
+        set_cork(end, false);
     if (end->shut)
         (void)evbuffer_drain(end->out, before);
     return evbuffer_get_length(end->out) != before;

@@ -12,6 +12,8 @@
 
 /* Reading stops at this much, and so does whoever fills `out`. */
 #define END_BUFFER (64 * KIB)
+/* Less than this is copied, since moving it would keep the whole of its allocation. */
+#define END_SMALL_READ (16 * KIB)
 
 /* A rate that several ends share. */
 struct meter {

@@ -283,6 +283,16 @@ static void await(struct http1 *http, struct message *message) {
 
 /* ---- Running ---- */
 
+/* The middle of a body of known length goes on as it is, so it is moved, not parsed and copied. */
+static bool move_body(const struct http1 *http, struct message *message) {
+    size_t size = evbuffer_get_length(message->from->in);
+    if (!message->has_head || !(message->parser.flags & F_CONTENT_LENGTH) || message->chunked || http->held ||
+        mask_of(http, message) || size < END_SMALL_READ || size >= message->parser.content_length)
+        return false;
+    message->parser.content_length -= size;
+    return evbuffer_add_buffer(message->to->out, message->from->in) == 0;
+}
+
 /* 1 if it has taken any input, and -1 if that was bad. */
 static int feed(const struct http1 *http, struct message *message) {
     int fed = 0;
@@ -290,6 +300,8 @@ static int feed(const struct http1 *http, struct message *message) {
          !message->complete && end_has_room(message->to) &&
          evbuffer_get_length(http->held_body) <= FORM_MAX && evbuffer_get_length(message->from->in);
          fed = 1) {
+        if (move_body(http, message))
+            continue;
         size = evbuffer_get_contiguous_space(message->from->in) ?: 1;
         const char *data = (const char *)evbuffer_pullup(message->from->in, (ssize_t)size);
         llhttp_errno_t result = http_head_scan(&message->head, data, size) < 0
