@@ -77,7 +77,7 @@ static int decode_range(void *arg, size_t index, uint8_t *scratch, struct error 
     for (const Berth__Piece **at = first; at <= last; at++) {
         /* Windows with the same content can share a piece, which is then unpacked already. */
         bool repeats = at > first && at[0]->offset == at[-1]->offset;
-        if ((!repeats && unpack(decoding, *at, range + (*at)->offset - start, scratch, err) < 0) ||
+        if ((!repeats && unpack(decoding, *at, range + ((*at)->offset - start), scratch, err) < 0) ||
             write_piece(decoding->fd, *at, scratch, err) < 0)
             return err->code;
     }

@@ -10,6 +10,8 @@
 /* About 130 bytes for each MiB of the largest disk and memory. */
 #define MANIFEST_MAX (256 * MIB)
 #define FILE_MAX ((DISK_MIB_MAX + GUEST_JOURNAL_MIB) * MIB)
+/* Above what the three files can come to, and far below where a sum with a length would wrap. */
+#define PACK_MAX (4 * FILE_MAX)
 enum {
     ENVELOPE_FORMAT = 1
 };
@@ -54,7 +56,7 @@ static bool well_formed(const Berth__Manifest *manifest, const char *id) {
         bool has_data = piece->data_mask.len;
         if (piece->window >= howmany(size, WINDOW_BYTES) || piece->pack >= manifest->n_packs ||
             (has_data && (piece->sha256.len != sizeof(struct sha256) || piece->length <= ENCRYPTED_EXTRA ||
-                          piece->length > PIECE_MAX)))
+                          piece->length > PIECE_MAX || piece->offset > PACK_MAX)))
             return false;
     }
     return true;

@@ -4,6 +4,7 @@
  */
 #include <zstd.h>
 
+#include "base/log.h"
 #include "fuzz.h"
 #include "model/spec.h"
 #include "pool/pool.h"
@@ -15,7 +16,6 @@
 #include "services/volume/template.h"
 #include "settings/settings.h"
 #include "wire.h"
-#include "base/log.h"
 
 static struct bytes envelope;
 static uint8_t pack[PAGE_BYTES];
