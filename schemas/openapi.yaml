@@ -294,7 +294,12 @@ paths:
         responses:
           "200":
             description: Server-sent events, each with an id.
-            content: {text/event-stream: {schema: {$ref: "#/components/schemas/Event"}}}
+            content:
+              text/event-stream:
+                schema:
+                  type: object
+                  properties:
+                    data: {type: string, contentMediaType: application/json, contentSchema: {$ref: "#/components/schemas/Event"}}
           default: *error
       operationId: followEvents
       summary: The project's lifecycle events, from now on
@@ -521,7 +526,7 @@ paths:
       responses:
         "200": &events
           description: The events.
-          content: {text/event-stream: {schema: {type: string}}}
+          content: {text/event-stream: {}}
         default: *error
   /v1/sandboxes/{id}/processes:
     get:

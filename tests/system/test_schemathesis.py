@@ -27,16 +27,12 @@ def run(stack, key, directory, known, *options):
         + ["--suppress-health-check=all", "--generation-database=none", "--warnings=off", "--no-color"]
         + ["--continue-on-failure", *options],
         cwd=directory,
-        env={**CLEAN_ENV, "no_proxy": "*"},
+        env={**CLEAN_ENV, "no_proxy": "*", "SCHEMATHESIS_HOOKS": str(ROOT / "tests/schemathesis/hooks.py")},
         capture_output=True,
         text=True,
     )
     print(result.stdout[-30000:], result.stderr[-3000:])
     assert result.returncode == 0 and " generated, " in result.stdout
-
-
-def without(*names):
-    return [f"--exclude-operation-id={name}" for name in names]
 
 
 @pytest.fixture
@@ -48,9 +44,12 @@ def stack(scratch):
 
 
 @pytest.mark.full
-def test_made_up_ids_get_no_5xx_and_no_answer_outside_the_schema(stack, scratch):
-    # Its answer has no end, whatever is asked.
-    run(stack, stack.api.key, scratch, {}, *without("followEvents"))
+def test_no_route_gives_a_5xx_or_an_answer_outside_the_schema(stack, scratch):
+    # The answer through a port is the guest's, and a 502 where it has no server.
+    # Event streams have no end, so those are read only until the time-out.
+    endless = "^/v1/events|sandboxes/.id./events|files:watch"
+    run(stack, stack.api.key, scratch, {}, f"--exclude-path-regex=/ports/.port.(/|:connect)|{endless}")
+    run(stack, stack.api.key, scratch, {}, f"--include-path-regex={endless}", "--request-timeout=1")
 
 
 @pytest.mark.full
