@@ -78,7 +78,11 @@ def test_an_env_file_from_windows_works(stack, scratch):
         "run", "--env-file", file, "-e", "D=new", "--", "printenv", *"ABCD", "FROM_HERE", env={"FROM_HERE": "é"}
     )
     assert result.out == "1\ntwo  words\nx=#y\nnew\né\n", result.err
-    for content, message in [("A=1".encode("utf-16"), "save it as UTF-8"), (b"A=1\r\nB='open\r\n", "line 2")]:
+    for content, message in [
+        ("A=1".encode("utf-16"), "save it as UTF-8"),
+        (b"A=1\r\nB='open\r\n", "line 2"),
+        (b"A=1 # why", "a comment"),
+    ]:
         file.write_bytes(content)
         assert message in stack.berth("create", "--env-file", file).err
 

@@ -19,6 +19,11 @@ static int take_line(char *line, struct strings *out, struct error *err) {
             err, -EINVAL,
             "the value of %s does not end with its quote; it must be on one line, with no comment after it",
             name);
+    /* Docker would keep it, and a shell drop it. */
+    if (!quoted && (strstr(value, " #") || strstr(value, "\t#")))
+        return error_set(
+            err, -EINVAL,
+            "the value of %s may end in a comment; move that to a line of its own, or quote the value", name);
     strings_add(out, "%s=%.*s", name, (int)(length - 2 * quoted), value + quoted);
     return 0;
 }
