@@ -104,12 +104,19 @@ static int receive_into(struct job *job, int fd, const char *path, struct error 
 /* So that a watcher sees a write, as E2B's clients expect. The file becomes the account's. */
 static int write_in_place(struct job *job, const Berth__Guest__File *request, const char *path,
                           struct error *err) {
+    /* First, or an upload that is refused at once could empty the file after a later one has written it. */
+    const void *first = NULL;
+    ssize_t size = job_receive_data(job, &first, err);
+    if (size < 0)
+        return (int)size;
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0644);
     if (fd < 0)
         return error_errno(err, "cannot write %.300s", path);
     (void)!fchown(fd, setfsuid(-1), setfsgid(-1));
     if (file_set_metadata(fd, request->metadata, request->n_metadata) < 0)
         return error_errno(err, "cannot set the metadata of %.300s", path);
+    if (write_all(fd, first, size) < 0)
+        return error_errno(err, "cannot write %.300s", path);
     return receive_into(job, fd, path, err) ?: file_send_entry(job, path, err);
 }
 

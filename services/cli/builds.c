@@ -65,7 +65,7 @@ static void set_script(json_t *config, const char *key, const char *script) {
 }
 
 static int read_config(const struct arguments *arguments, json_t *config, struct error *err) {
-    int64_t port;
+    int64_t port = 0;
     set_script(config, "command", option(arguments, "start"));
     set_script(config, "ready_command", option(arguments, "ready"));
     if (option(arguments, "ready-port") && !text_to_int(option(arguments, "ready-port"), 0, 65535, &port))

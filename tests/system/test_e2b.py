@@ -241,4 +241,5 @@ def test_nothing_is_accepted_and_then_ignored(api):
     nameless = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\ntext\r\n--b--'
     assert "needs a path" in raw(api, "POST", "/files", nameless, **token, **parts).expect(400)["message"]
     raw(api, "POST", "/files?path=x", nameless, **token, **parts).expect(200)
+    raw(api, "POST", "/files?path=x", b"other", **token, Content_Encoding="gzip").expect(400)
     assert raw(api, "GET", "/files?path=x", **token).body == b"text"
