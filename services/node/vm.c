@@ -1,7 +1,5 @@
 #include "vm.h"
 
-#include <utlist.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "model/spec.h"
@@ -22,9 +20,7 @@ enum {
 };
 
 static const struct error UNANSWERED = {-ETIMEDOUT, "the guest did not answer in time"};
-static struct vm *booting, *waiting_to_boot;
 
-static void leave_queue(struct vm *vm);
 static void advance_ending(void *arg);
 
 static void cancel_call(struct vm *vm) {
@@ -39,7 +35,7 @@ static void disconnect(struct vm *vm, const struct error *why) {
     startup_free(TAKE(vm->startup));
     watch_stop(&vm->deadline);
     relay_close(&vm->relay, why);
-    leave_queue(vm);
+    turn_end(&vm->turn);
     link_free(TAKE(vm->link));
     egress_free(TAKE(vm->egress));
     /* A worker may be using it; on_job_done() then comes back here. */
@@ -113,7 +109,7 @@ static void on_link_up(void *arg) {
     stream_table_resync(&vm->calls);
     if (vm->state != VM_STARTING)
         return;
-    leave_queue(vm);
+    turn_end(&vm->turn);
     vm->state = VM_RUNNING;
     watch_stop(&vm->deadline);
     if (vm->owner->ready)
@@ -308,34 +304,10 @@ static void on_files_prepared(void *arg, const struct error *err) {
     vm->driver->launch(vm->machine, open_link);
 }
 
-static void start(struct vm *vm) {
+static void start(void *arg) {
+    struct vm *vm = arg;
     vm->preparing = true;
     run_job((struct job){vm, prepare_files, NULL, on_files_prepared, true});
-}
-
-static void join_queue(struct vm *vm, struct vm **queue) {
-    vm->queue = queue;
-    DL_APPEND(*queue, vm);
-}
-
-/* A boot takes a whole core under emulation, so after a host's reboot all of them at once would time out. */
-static void admit_boots(void) {
-    struct vm *vm;
-    long count;
-    DL_COUNT(booting, vm, count);
-    for (; (vm = waiting_to_boot) && count < sysconf(_SC_NPROCESSORS_ONLN); count++) {
-        DL_DELETE(waiting_to_boot, vm);
-        join_queue(vm, &booting);
-        start(vm);
-    }
-}
-
-static void leave_queue(struct vm *vm) {
-    struct vm **queue = TAKE(vm->queue);
-    if (!queue)
-        return;
-    DL_DELETE(*queue, vm);
-    admit_boots();
 }
 
 struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const struct vm_owner *owner,
@@ -343,8 +315,7 @@ struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const st
     struct vm *vm = vm_new(id_new(VM_ID_PREFIX).text, node.platform, "", owner, ctx);
     vm->source_disk = xstrdup(disk);
     vm->resources = resources_with_defaults(resources);
-    join_queue(vm, &waiting_to_boot);
-    admit_boots();
+    turn_take(&vm->turn, TURN_BOOT, start, vm);
     return vm;
 }
 
@@ -353,7 +324,11 @@ struct vm *vm_load(struct image *image, bool background, const struct vm_owner *
     vm->source_disk = xstrdup(POOL_PATH(POOL_IMAGES, image->name.text, POOL_DISK));
     vm->resources = resources_with_defaults(image->about->resources);
     vm->spec.background = background;
-    start(vm);
+    /* At its weight it would keep a turn for long, and there is only one. */
+    if (background)
+        start(vm);
+    else
+        turn_take(&vm->turn, TURN_LOAD, start, vm);
     return vm;
 }
 

@@ -16,6 +16,7 @@
 #include "egress.h"
 #include "images.h"
 #include "relay.h"
+#include "turns.h"
 
 /* Generous, since a hundred emulated VMs may be starting on two cores. */
 enum {
@@ -85,11 +86,10 @@ struct vm {
     bool preparing, must_end, remove_files, ending;
     task_fn *ended;
     void *ended_ctx;
-    /* Among the boots that run, or wait for a core. */
-    struct vm *prev, *next, **queue;
+    struct turn turn;
 };
 
-/* From a clone of that disk. Only as many boot at once as the host has cores. */
+/* From a clone of that disk. */
 struct vm *vm_boot(const char *disk, const Berth__Resources *resources, const struct vm_owner *owner,
                    void *ctx);
 struct vm *vm_load(struct image *image, bool background, const struct vm_owner *owner, void *ctx);

@@ -21,6 +21,7 @@ unit_test(decisions services/scheduler/placement.c services/scheduler/verdict.c 
   services/node/shares.c)
 unit_test(recipe services/builder/dockerfile.c services/builder/words.c services/builder/reference.c)
 unit_test(pages services/node/dirty.c)
+unit_test(turns services/node/turns.c)
 unit_test(journal guestd/journal.c)
 unit_test(platform)
 unit_test(filter)
