@@ -1,5 +1,9 @@
 #include "http/head.h"
 
+enum {
+    GROWTH_STEP = 256
+};
+
 void http_head_done(struct http_head *head) {
     bytes_done(&head->target);
     bytes_done(&head->fields);
@@ -14,6 +18,12 @@ int http_head_refuse(struct http_head *head, int status, const char *why) {
 
 int http_head_scan(struct http_head *head, const char *data, size_t size) {
     for (size_t i = 0; i < size && !head->scanned; i++) {
+        /* Inside a line, only its end matters. */
+        if (head->seen_text && !head->at_line_start) {
+            const char *end = memchr(data + i, '\n', size - i) ?: data + size - 1;
+            head->size += end - (data + i);
+            i = end - data;
+        }
         if (++head->size > HTTP_HEAD_MAX)
             return http_head_refuse(head, 431, "the head is larger than 32 KiB");
         if (head->at_line_start && (data[i] == ' ' || data[i] == '\t'))
@@ -31,7 +41,8 @@ static int append(struct http_head *head, struct bytes *to, const char *data, si
     /* Trailers come through here too, after the scan has ended. */
     if (to->size + size > HTTP_HEAD_MAX)
         return http_head_refuse(head, 431, "the headers are larger than 32 KiB");
-    to->data = xrealloc(to->data, to->size + size + 1, 1);
+    /* In steps, so that most of these move nothing. */
+    to->data = xrealloc(to->data, (to->size + size) / GROWTH_STEP + 1, GROWTH_STEP);
     memcpy(to->data + to->size, data, size);
     to->data[to->size += size] = '\0';
     return 0;
