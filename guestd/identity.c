@@ -41,7 +41,7 @@ static int reseed(ProtobufCBinaryData entropy, struct error *err) {
  */
 static void overwrite(const char *path, const char *text) {
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0644);
-    if (fd >= 0 && write_all(fd, text, strlen(text)) == 0)
+    if (fd >= 0 && write_all(fd, text, strlen(text)) == 0 && lseek(fd, 0, SEEK_END) > (off_t)strlen(text))
         (void)!ftruncate(fd, (off_t)strlen(text));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "model/spec.h"
 #include "model/template.h"
 #include "node.h"
 #include "service/service.h"
@@ -117,7 +118,9 @@ static void on_configured(void *spare, const struct error *err) {
 static void on_loaded(void *arg) {
     struct spare *spare = arg;
     Berth__Guest__Configure identity = BERTH__GUEST__CONFIGURE__INIT;
-    identity.hostname = "warm";
+    /* As long as a sandbox's, so that the guest's files keep their sizes when it gets that. */
+    struct hostname hostname = hostname_of(id_new("new_").text);
+    identity.hostname = hostname.text;
     if (spare->pool->load->stored)
         on_exercised(spare, NULL);
     else

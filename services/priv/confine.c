@@ -29,6 +29,8 @@
 
 enum {
     VMM_FILES_MAX = 1024,
+    /* The kernel's own is at most 3 ms. */
+    VMM_SLICE_NS = 4000000,
     MOUNTS_MAX = 7,
     REPORT_FD = JAIL_FIRST_PASSED_FD + SOCK_FDS_MAX
 };
@@ -223,12 +225,29 @@ static int drop_privilege(uid_t uid, const Berth__Resources *resources, struct e
     return filter_enter(filter, err);
 }
 
+/*
+ * From Linux 6.12, a task that wakes takes the CPU at once from one with a longer slice. So no service waits
+ * for a busy guest's turn to end. Shares of the CPU stay as they are, and older kernels ignore it.
+ */
+static void lengthen_slice(void) {
+    /* The kernel's struct sched_attr, whose header does not go with glibc's. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } wanted = {sizeof wanted, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0), .runtime_ns = VMM_SLICE_NS};
+    (void)syscall(SYS_sched_setattr, 0, &wanted, 0);
+}
+
 static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fds *fds, uid_t uid, bool kvm,
                          int *report, struct error *err) {
     if (cgroup_enter(launch->vm_id, err) < 0)
         return err->code;
     /* Should the host run out of memory, a VM goes before a service does. */
     (void)file_put("/proc/self/oom_score_adj", "500", err);
+    lengthen_slice();
     if (unshare(CLONE_NEWCGROUP) < 0)
         return error_errno(err, "cannot make a cgroup namespace");
     int tap = -1;
