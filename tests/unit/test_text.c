@@ -49,7 +49,7 @@ static void env_files_read_the_same_however_they_are_saved(void **state) {
         assert_int_equal(
             env_file_parse((struct bytes){(uint8_t *)file, strlen(file)}, &read, &(struct error){0}), 0);
         assert_int_equal(read.count, wanted.count);
-        for (size_t i = 0; i < read.count; i++)
+        for (size_t i = 0; i < wanted.count && i < read.count; i++)
             assert_string_equal(read.items[i], wanted.items[i]);
     }
 }
