@@ -16,7 +16,7 @@ struct input {
 #define SOME_KEY "dek_00000000000000000000000000"
 #define SOME_ORGANIZATION "org_default"
 #define SOME_HASH "0123456789abcdef0123456789abcdef"
-#define SOME_DIGEST "sha256:" SOME_HASH SOME_HASH
+#define SOME_DIGEST ("sha256:" SOME_HASH SOME_HASH)
 
 /* 0 at the end. */
 uint8_t input_byte(struct input *input);
