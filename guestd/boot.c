@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <net/if.h>
 #include <net/route.h>
+#include <sys/io.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -48,6 +49,26 @@ static int mount_all(const struct mount *mounts, size_t count, struct error *err
             return error_errno(err, "cannot mount %s", m->target);
     }
     return 0;
+}
+
+/*
+ * The 8254 timer runs from reset, and a kernel that has no use for it leaves it so. QEMU would then wake 36
+ * times a second for an idle guest. In mode 0 it counts down once and rests.
+ */
+static void stop_unused_timer(void) {
+    enum {
+        COUNTER_0 = 0x40,
+        CONTROL = 0x43,
+        PORTS = 4,
+        COUNTER_0_MODE_0 = 0x30
+    };
+    AUTO_FREE char *handlers = file_read_line("/sys/kernel/irq/0/actions");
+    if ((handlers && *handlers) || ioperm(COUNTER_0, PORTS, 1) < 0)
+        return;
+    outb(COUNTER_0_MODE_0, CONTROL);
+    outb(0, COUNTER_0);
+    outb(0, COUNTER_0);
+    (void)ioperm(COUNTER_0, PORTS, 0);
 }
 
 int boot_start(struct error *err) {
@@ -162,6 +183,7 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
         if (symlink(LINKS[i][0], LINKS[i][1]) < 0)
             return error_errno(err, "cannot make %s", LINKS[i][1]);
 
+    stop_unused_timer();
     struct error ignored;
     /* Runtimes reserve far more than they touch. What is really used beyond the guest's memory is an OOM
      * kill. */

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import Floor, Stack, children, running
+from harness import Floor, Stack, children, cpu_seconds, running
 from results import Sample, at_most, median, report, report_hits, report_latency, timed
 
 CROWD, FEW = 100, 10
@@ -58,6 +58,12 @@ def _share_mib(pids: set[int]) -> float:
     return sum(int(size) for text in texts for size in re.findall(r"^Pss: *(\d+)", text, re.M)) / 1024 / CROWD
 
 
+def _idle_cores(pids: set[int]) -> float:
+    before = cpu_seconds(pids)
+    time.sleep(SETTLE_S)
+    return (cpu_seconds(pids) - before) / SETTLE_S
+
+
 def _family(pid: int) -> set[int]:
     return {pid}.union(*map(_family, children(pid)))
 
@@ -71,6 +77,7 @@ def density() -> None:
                 list(pool.map(Floor.order, floors, [order] * CROWD))
                 time.sleep(SETTLE_S)
                 bare.append(_share_mib({pid for each in floors for pid in children(each.process.pid)}))
+            bare_cores = _idle_cores({pid for each in floors for pid in children(each.process.pid)})
 
         def report_share(measure: str, baseline: float) -> None:
             time.sleep(SETTLE_S)
@@ -82,6 +89,8 @@ def density() -> None:
         report_share(f"Memory of each of {CROWD} idle sandboxes, never used", bare[0])
         list(pool.map(lambda sandbox: stack.another_client().exec(sandbox, "/bin/true"), sandboxes))
         report_share(f"Memory of each of {CROWD} idle sandboxes, after a command", bare[1])
+        cores = _idle_cores(_family(stack.status()["pid"]) | set(stack.vmms()))
+        report("Share of a core that they all use", f"{cores:.0%}", f"{bare_cores:.0%}", f"{cores / bare_cores:.2f}")
         _delete(stack, sandboxes)
 
 

@@ -3,11 +3,12 @@
 import copy
 import http.client
 import json
+import os
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,12 @@ MONITOR_PORT, MONITORED = 7790, ["edge", "scheduler", "credential", "node", "vol
 
 def children(pid: int) -> list[int]:
     return [int(child) for child in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """With those of their children that have ended."""
+    fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15] for pid in pids]
+    return sum(int(ticks) for each in fields for ticks in each) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The control plane with 200 simulated nodes and 100,000 sandboxes."""
 
-import os
 import re
 import subprocess
 import time
@@ -9,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import BERTH, BUILD, Stack, running
+from harness import BERTH, BUILD, Stack, cpu_seconds, running
 from results import report, report_latency, report_rate, timed
 
 NODES, FEW, MANY = 200, 10_000, 100_000
@@ -86,11 +85,7 @@ def _cpu_seconds(stack: Stack) -> float:
     pids = stack.pids()
     chosen = [pids[name] for name in ["edge", "scheduler", "credential", "nats", "postgres"]]
     chosen += map(int, Path(f"/proc/{pids['postgres']}/task/{pids['postgres']}/children").read_text().split())
-    # With those of the children that have ended.
-    ticks = sum(
-        sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])) for pid in chosen
-    )
-    return ticks / os.sysconf("SC_CLK_TCK")
+    return cpu_seconds(chosen)
 
 
 def _idle_percent(stack: Stack) -> float:

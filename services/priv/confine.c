@@ -228,8 +228,11 @@ static int drop_privilege(uid_t uid, const Berth__Resources *resources, struct e
 /*
  * From Linux 6.12, a task that wakes takes the CPU at once from one with a longer slice. So no service waits
  * for a busy guest's turn to end. Shares of the CPU stay as they are, and older kernels ignore it.
+ *
+ * An emulator's thread wakes for each of its guest's timer ticks. If that could preempt, then on a crowded
+ * host no guest would run for longer than it takes to handle one, and none would get its work done.
  */
-static void lengthen_slice(void) {
+static void schedule_vmm(bool kvm) {
     /* The kernel's struct sched_attr, whose header does not go with glibc's. */
     struct {
         uint32_t size, policy;
@@ -237,7 +240,8 @@ static void lengthen_slice(void) {
         int32_t nice;
         uint32_t priority;
         uint64_t runtime_ns, deadline_ns, period_ns;
-    } wanted = {sizeof wanted, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0), .runtime_ns = VMM_SLICE_NS};
+    } wanted = {sizeof wanted, kvm ? SCHED_OTHER : SCHED_BATCH, .nice = getpriority(PRIO_PROCESS, 0),
+                .runtime_ns = VMM_SLICE_NS};
     (void)syscall(SYS_sched_setattr, 0, &wanted, 0);
 }
 
@@ -247,7 +251,7 @@ static int enter_and_run(const Berth__Priv__Launch *launch, const struct sock_fd
         return err->code;
     /* Should the host run out of memory, a VM goes before a service does. */
     (void)file_put("/proc/self/oom_score_adj", "500", err);
-    lengthen_slice();
+    schedule_vmm(kvm);
     if (unshare(CLONE_NEWCGROUP) < 0)
         return error_errno(err, "cannot make a cgroup namespace");
     int tap = -1;
