@@ -100,6 +100,8 @@ async def assert_forbidden(connection, errors, publish=(), subscribe=()):
         await connection.publish(subject, b"{}")
     for subject in subscribe:
         await connection.subscribe(subject)
+    # nats-py writes a flush's PING ahead of what it has queued, so only the second one follows all of that.
+    await connection.flush()
     await connection.flush()
     assert ["permissions violation" in error for error in errors] == [True] * (len(publish) + len(subscribe))
 
