@@ -96,6 +96,8 @@ def test_the_bus_refuses_strangers_and_keeps_clients_to_their_subjects(stack):
             await bus.publish("berth.v1.collect", b"")
             await bus.subscribe("berth.v1.relay.local")
             await bus.subscribe("_INBOX.edge.>")
+            # The first PING may overtake what is queued.
+            await bus.flush()
             await bus.flush()
         return errors
 
