@@ -146,8 +146,10 @@ class Run:
         for key, saved in self.snapshots.items():
             if saved.durable:
                 self.stack.wipe(f"images/{key}*")
-        for key in self.patiently(lambda: self.api.get("/v1/snapshots?origin=suspend"))["data"]:
-            self.stack.wipe(f"images/{key['id']}*")
+        # Only the model's own: a VM whose mapped copy has gone stores its whole memory from then on.
+        for each in self.patiently(lambda: self.api.get("/v1/snapshots?origin=suspend"))["data"]:
+            if each["sandbox_id"] in self.guests:
+                self.stack.wipe(f"images/{each['id']}*")
 
     def step(self):
         weights = {self.work: 6, self.change_state: 6, self.snapshot: 4, self.rollback: 3, self.fork: 2, self.create: 2}
