@@ -4,9 +4,8 @@ import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from harness import Floor, Stack, children, cpu_seconds, running
+from harness import Floor, Stack, children, cpu_seconds, proc_text, running
 from results import Sample, at_most, median, report, report_hits, report_latency, timed
 
 CROWD, FEW = 100, 10
@@ -54,7 +53,7 @@ def burst() -> None:
 
 def _share_mib(pids: set[int]) -> float:
     """Of each in the crowd. A page that several processes map counts once among them."""
-    texts = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids]
+    texts = [proc_text(pid, "smaps_rollup") for pid in pids]
     return sum(int(size) for text in texts for size in re.findall(r"^Pss: *(\d+)", text, re.M)) / 1024 / CROWD
 
 

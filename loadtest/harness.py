@@ -25,9 +25,17 @@ def children(pid: int) -> list[int]:
     return [int(child) for child in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()]
 
 
+def proc_text(pid: int, name: str) -> str:
+    """Empty if the process has ended, as PostgreSQL's workers do at any time."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 def cpu_seconds(pids: Iterable[int]) -> float:
     """With those of their children that have ended."""
-    fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15] for pid in pids]
+    fields = [proc_text(pid, "stat").rpartition(")")[2].split()[11:15] for pid in pids]
     return sum(int(ticks) for each in fields for ticks in each) / os.sysconf("SC_CLK_TCK")
 
 
