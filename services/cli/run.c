@@ -14,11 +14,19 @@
     {"tty", 0, NULL, "Give it a terminal"}
 /* clang-format on */
 
+/* To a command, /dev/null is the same as no stdin, which takes no call to close. A terminal's end is a key.
+ */
+static bool passes_stdin(const struct arguments *arguments) {
+    struct stat ours, null;
+    bool is_null = fstat(STDIN_FILENO, &ours) == 0 && S_ISCHR(ours.st_mode) &&
+                   stat("/dev/null", &null) == 0 && ours.st_rdev == null.st_rdev;
+    return !option(arguments, "no-stdin") && (!is_null || option(arguments, "tty"));
+}
+
 static int describe_command(const struct arguments *arguments, size_t first_word, json_t **out,
                             struct error *err) {
     json_t *words = json_array();
-    AUTO_JSON json_t *command =
-        json_pack("{so sb}", "command", words, "stdin", !option(arguments, "no-stdin"));
+    AUTO_JSON json_t *command = json_pack("{so sb}", "command", words, "stdin", passes_stdin(arguments));
     for (size_t i = first_word; i < arguments->words.count; i++)
         if (json_array_append_new(words, json_string(arguments->words.items[i])) < 0)
             return error_set(err, -EINVAL, "word %zu of the command is not UTF-8", i - first_word + 1);

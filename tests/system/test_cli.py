@@ -22,6 +22,7 @@ def test_run_passes_on_streams_options_and_status(stack):
     result = stack.berth("run", "-e", "A=1", "--env=B", "-w/tmp", "--user", "user", "sh", "-c",
                          "cat; echo $A$B $PWD $USER >&2; exit 9", input=data, env={"B": "2"})  # fmt: skip
     assert (result.returncode, result.stdout == data, result.err) == (9, True, "12 /tmp user\n")
+    assert stack.berth("run", "wc", "-c", stdin=subprocess.DEVNULL).out == "0\n"
     assert stack.berth("run", "no-such-program").returncode == 127
     timed_out = stack.berth("run", "--timeout", "1s", "sleep", "100")
     assert (timed_out.returncode, "timed out" in timed_out.err) == (137, True)
