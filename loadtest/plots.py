@@ -33,7 +33,8 @@ def _panel(series: Series) -> str:
         return f'<path d="M{x(min(samples))} {BOTTOM}{steps}" fill="none" stroke="{colour}"/>' + "".join(misses)
 
     parts = [f'<text x="{LEFT}" y="20" font-weight="bold">{escape(series.measure.replace("`", ""))}</text>']
-    for ms in (digit * 10.0**power for power in range(-2, 6) for digit in (1, 2, 5)):
+    digits = (1, 2, 5) if high - low > 1 else (1, 1.5, 2, 3, 4, 5, 7)
+    for ms in (digit * 10.0**power for power in range(-2, 6) for digit in digits):
         if LEFT <= x(ms) <= RIGHT:
             parts.append(f'<path d="M{x(ms)} {TOP}V{BOTTOM}" stroke="#eee"/>')
             parts.append(f'<text x="{x(ms)}" y="{BOTTOM + 13}" text-anchor="middle">{ms:g}</text>')
@@ -51,7 +52,7 @@ def _picture(latencies: list[Series]) -> str:
         'font-family="sans-serif" font-size="9">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
         f'<text x="{LEFT}" y="18" font-size="12">The share of samples that took at most so many milliseconds.',
-        *(f'<tspan fill="{colour}"> {words}</tspan>' for colour, words in key),
+        *(f'<tspan dx="8" fill="{colour}">{words}</tspan>' for colour, words in key),
         "</text>",
     ]
     for index, series in enumerate(latencies):
