@@ -4,6 +4,7 @@
 #include "services/gateway/worker/fill.h"
 #include "services/gateway/worker/mask.h"
 #include "test.h"
+#include "json/json.h"
 
 static char *text_of(struct evbuffer *buffer) {
     return xmemdup(evbuffer_pullup(buffer, -1) ?: (uint8_t *)"", evbuffer_get_length(buffer));
@@ -92,6 +93,21 @@ static void only_the_named_field_changes(void **state) {
     }
 }
 
+/* Each would put the end of the array a byte earlier, until a member inside it looked like the object's own.
+ */
+static void a_nul_does_not_bring_a_value_into_another_field(void **state) {
+    char text[] = "{\"x\":[1\0,1\0,1\0,1\0,1\0,1\0,1\0,1\0,{\"y\":0,\"a\":2}]}";
+    struct bytes bytes = {(uint8_t *)text, sizeof text - 1};
+    AUTO_BUFFER struct evbuffer *out = evbuffer_new();
+    assert_int_equal(fill_json(bytes, "a", "V", out), 0);
+    assert_memory_equal(evbuffer_pullup(out, -1), text, bytes.size);
+
+    AUTO_JSON json_t *object = NULL;
+    struct error err;
+    assert_int_equal(json_read_object(bytes, &object, &err), -EINVAL);
+    assert_non_null(strstr(err.message, "NUL"));
+}
+
 static void a_time_reads_back_as_it_was_written(void **state) {
     int64_t read;
     for (int round = 0; round < 10000; round++) {
@@ -112,6 +128,7 @@ int main(void) {
         cmocka_unit_test(masking_does_not_depend_on_where_a_stream_is_cut),
         cmocka_unit_test(the_end_of_a_line_or_a_message_is_not_held_back),
         cmocka_unit_test(only_the_named_field_changes),
+        cmocka_unit_test(a_nul_does_not_bring_a_value_into_another_field),
         cmocka_unit_test(a_time_reads_back_as_it_was_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -68,6 +68,9 @@ int json_read_object(struct bytes text, json_t **out, struct error *err) {
     if (!*out)
         return error_set(err, -EINVAL, "not valid JSON: %s, at line %d, column %d", problem.text,
                          problem.line, problem.column);
+    /* jansson skips one that follows a number or a keyword. */
+    if (text.size && memchr(text.data, 0, text.size))
+        return error_set(err, -EINVAL, "not valid JSON: it holds a NUL byte");
     return json_is_object(*out) ? 0 : error_set(err, -EINVAL, "not a JSON object");
 }
 

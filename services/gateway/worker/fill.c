@@ -51,7 +51,9 @@ static json_t *take_value(struct bytes text, size_t *at) {
 
 size_t fill_json(struct bytes text, const char *name, const char *value, struct evbuffer *out) {
     size_t count = 0, copied = 0, at = 0;
-    for (int mark = '{'; take_mark(text, &at, mark); mark = ',') {
+    /* No JSON has a NUL. jansson skips one after a number or a keyword, and then misplaces a value's end. */
+    bool is_text = text.size && !memchr(text.data, 0, text.size);
+    for (int mark = '{'; is_text && take_mark(text, &at, mark); mark = ',') {
         AUTO_JSON json_t *key = take_value(text, &at);
         if (!json_is_string(key) || !take_mark(text, &at, ':'))
             break;
