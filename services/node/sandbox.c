@@ -82,6 +82,7 @@ int sandbox_configure(const struct sandbox *sandbox, struct vm *vm, const Berth_
     identity.config = spec->config;
     identity.bare = spec->bare;
     identity.drop_streams = drop_streams;
+    identity.loaded = vm != sandbox->vm;
     /* A busy guest must get to say so well within the idle limit. */
     identity.sample_ms =
         sandbox->policy.idle_timeout_ms == NEVER ? 0 : MIN(sandbox->policy.idle_timeout_ms / 3, MINUTE_MS);
