@@ -5,18 +5,8 @@
 #include "base/embed.h"
 #include "base/log.h"
 
-EMBED(MIGRATION_1, "migrations/0001_initial.sql");
-EMBED(MIGRATION_2, "migrations/0002_open_ports.sql");
-EMBED(MIGRATION_3, "migrations/0003_lifecycle.sql");
-EMBED(MIGRATION_4, "migrations/0004_network.sql");
-EMBED(MIGRATION_5, "migrations/0005_credentials.sql");
-EMBED(MIGRATION_6, "migrations/0006_templates.sql");
-EMBED(MIGRATION_7, "migrations/0007_e2b.sql");
-EMBED(MIGRATION_8, "migrations/0008_cluster.sql");
-EMBED(MIGRATION_9, "migrations/0009_refusals.sql");
-
-static const char *const MIGRATIONS[] = {MIGRATION_1, MIGRATION_2, MIGRATION_3, MIGRATION_4, MIGRATION_5,
-                                         MIGRATION_6, MIGRATION_7, MIGRATION_8, MIGRATION_9};
+/* Made by the build from schemas/migrations: the array MIGRATIONS, in the order of the files' names. */
+#include "migrations.inc"
 
 enum {
     ATTEMPTS = 60
