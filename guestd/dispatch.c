@@ -2,12 +2,13 @@
 
 #include <unistd.h>
 
-#include "base/workers.h"
 #include "boot.h"
 #include "files.h"
 #include "identity.h"
 #include "session.h"
+#include "shutdown.h"
 #include "stats.h"
+#include "task.h"
 #include "tunnel.h"
 
 enum {
@@ -49,32 +50,16 @@ static int serve_configure(struct stream *stream, const Berth__Guest__Request *r
     return 0;
 }
 
-static int flush_in_thread(void *stream, struct error *err) {
+static int flush_in_thread(void *unused, struct error *err) {
     sync();
     return 0;
 }
 
-static void on_flushed(void *arg, const struct error *err) {
-    AUTO_FREE struct stream **stream = arg;
-    if (*stream)
-        respond_end(*stream, err);
-}
-
-static void on_flush_message(void *stream, const void *data, size_t size) {
-}
-
-static void on_flush_abandoned(void *stream, const struct error *err) {
-    *(struct stream **)stream = NULL;
-}
-
 /* Not as a job, which would need /etc/passwd and could be kept waiting by the workload's own. */
 static int serve_flush(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
-    static const struct stream_handler HANDLER = {.message = on_flush_message, .closed = on_flush_abandoned};
     static struct workers *worker;
     worker = worker ?: workers_new(1, FLUSHES_MAX);
-    struct stream **held = xmemdup(&stream, sizeof stream);
-    stream_set_handler(stream, &HANDLER, held);
-    workers_run(worker, flush_in_thread, on_flushed, held);
+    task_start(stream, worker, flush_in_thread, NULL);
     return 0;
 }
 
@@ -83,6 +68,7 @@ static serve_fn *const SERVERS[] = {
     [BERTH__GUEST__REQUEST__KIND_PREPARE] = serve_prepare,
     [BERTH__GUEST__REQUEST__KIND_CONFIGURE] = serve_configure,
     [BERTH__GUEST__REQUEST__KIND_FLUSH] = serve_flush,
+    [BERTH__GUEST__REQUEST__KIND_TERMINATE] = serve_terminate,
     [BERTH__GUEST__REQUEST__KIND_START] = serve_start,
     [BERTH__GUEST__REQUEST__KIND_ATTACH] = serve_attach,
     [BERTH__GUEST__REQUEST__KIND_LIST_PROCESSES] = serve_list_processes,

@@ -8,6 +8,7 @@
 #include "modules.h"
 #include "port.h"
 #include "process.h"
+#include "shutdown.h"
 
 int main(int argc, char **argv) {
     log_setup("guestd", "info", false);
@@ -27,6 +28,7 @@ int main(int argc, char **argv) {
         return 1;
     }
     processes_start();
+    shutdown_watch_signals();
     loop_run();
     return 1;
 }

@@ -35,6 +35,7 @@ enum {
 static struct process *by_id, *running, *ended;
 static size_t running_count, ended_count;
 static struct watch child_signal;
+static bool all_ending;
 
 bool process_ended(const struct process *process) {
     return process->info->status != BERTH__GUEST__STATUS__STATUS_RUNNING;
@@ -142,7 +143,7 @@ void process_reconsider(struct process *process) {
         if (position != UINT64_MAX)
             lead = MIN(lead, process->journal.end - position);
     }
-    bool throttle = lead != UINT64_MAX && lead >= LEAD_MAX && !process_ended(process);
+    bool throttle = lead != UINT64_MAX && lead >= LEAD_MAX && !process_ended(process) && !all_ending;
     if (throttle != process->throttled)
         set_throttled(process, throttle);
 }
@@ -329,6 +330,13 @@ void processes_start(void) {
     watch_signal(&child_signal, SIGCHLD, on_child_signal, NULL);
 }
 
+void processes_set_ending(bool ending) {
+    struct process *process;
+    all_ending = ending;
+    DL_FOREACH (running, process)
+        process_reconsider(process);
+}
+
 /* ---- Requests ---- */
 
 static void kill_tree(struct process *process) {
@@ -401,6 +409,8 @@ int process_start(const Berth__Guest__Start *start, struct process **out, struct
         return error_set(err, ERR_INVALID_REQUEST, "the process id is malformed");
     if (process_find(start->id, out, err) == 0)
         return 0;
+    if (all_ending)
+        return error_set(err, ERR_SERVICE_UNAVAILABLE, "the sandbox is shutting down");
     if (running_count >= RUNNING_MAX)
         return error_set(err, ERR_RATE_LIMITED, "the sandbox already runs %d commands", RUNNING_MAX);
     struct cgroup *cgroup;

@@ -70,6 +70,8 @@ struct process {
 };
 
 void processes_start(void);
+/* While the workload is being ended, no command starts, and none waits for its readers. */
+void processes_set_ending(bool ending);
 
 int process_start(const Berth__Guest__Start *start, struct process **out, struct error *err);
 int process_find(const char *id, struct process **out, struct error *err);
