@@ -96,6 +96,8 @@ struct call {
     int64_t placed_by;
     /* It has sent something since the sandbox fell asleep. */
     bool has_news;
+    /* It has become a stream that is owed no answer, and sleeps when its sandbox does. */
+    bool listens;
 
     /* Random, and the same for every attempt with one Idempotency-Key. New ids are made from it. */
     struct id seed;

@@ -131,6 +131,7 @@ static void end_watch(struct call *call, const char *reason) {
 static void on_watch_response(struct call *call, const Berth__Guest__Response *response) {
     bool begun = call->http->responding;
     if (!begun && response->kind_case == BERTH__GUEST__RESPONSE__KIND_ENTRY) {
+        call->listens = true;
         sse_begin(call);
     } else if (begun && response->kind_case == BERTH__GUEST__RESPONSE__KIND_FILE_EVENT) {
         json_t *event = json_object();

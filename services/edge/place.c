@@ -14,6 +14,8 @@ enum {
     TICK_MS = 1000,
     /* A large sandbox that must first be downloaded may take longer. Its wake goes on, for the retry. */
     WAIT_MS = 120000,
+    /* For a call that is under way, and so is not simply retried. A drain may wait minutes for room. */
+    AWAY_MS = 600000,
     WAKE_ACCEPT_MS = 10000
 };
 
@@ -22,6 +24,8 @@ struct place {
     struct whereabouts at;
     /* It sleeps only in the record, so nothing excuses a stream's silence. */
     bool is_lost;
+    /* It was last seen at this version with no operation under way or waiting; or 0. */
+    uint64_t settled_version;
     struct call *calls;
     struct waiter waiter;
     struct watch timer, soon;
@@ -36,7 +40,7 @@ struct place {
     bool looking;
     struct id looked_for;
     struct whereabouts found;
-    bool found_lost;
+    bool found_lost, found_settled;
     Berth__Operation *found_wake;
     UT_hash_handle hh;
 };
@@ -78,10 +82,13 @@ static void look_in_thread(struct db *db, void *arg) {
                                  : db_query(db, "SELECT " OPERATION_COLUMNS " FROM operations WHERE id = $1",
                                             DB_TEXT(place->looked_for.text));
     AUTO_ROWS PGresult *rows =
-        db_query(db, "SELECT " WHEREABOUTS_COLUMNS ", lost_state FROM sandboxes s WHERE id = $1",
+        db_query(db,
+                 "SELECT " WHEREABOUTS_COLUMNS ", lost_state, operation_id IS NULL AND queued = 0 AS settled"
+                 " FROM sandboxes s WHERE id = $1",
                  DB_TEXT(place->id.text));
     place->found_wake = operation_from_row(FIRST_ROW(wake));
     place->found_lost = !row_is_null(FIRST_ROW(rows), "lost_state");
+    place->found_settled = row_bool(FIRST_ROW(rows), "settled");
     place->found = whereabouts_from_row(FIRST_ROW(rows));
 }
 
@@ -91,6 +98,7 @@ static void on_looked(void *arg, const struct error *err) {
     place->looking = false;
     if (!err) {
         place->is_lost = place->found_lost;
+        place->settled_version = place->found_settled ? place->found.version : 0;
         learn(place, &place->found);
         learn_of_wake(place, wake);
     }
@@ -149,12 +157,16 @@ static void on_tick(void *arg) {
     review_soon(place);
 }
 
+static bool awaits_answer(const struct call *call) {
+    return call->stream && !call->listens;
+}
+
 /* Whether the call needs the guest to run, rather than only to hear from it when it does. */
 static bool presses(const struct place *place, const struct call *call) {
     /* A stop ends these, whatever comes after it. */
     if (place->at.state == STATE(STOPPING) && (!call->placed || *call->process_id.text))
         return false;
-    return call->placed || call->has_news || (call->stream && !stream_heard(call->stream));
+    return call->placed || call->has_news || awaits_answer(call);
 }
 
 static int find_obstacle(const struct place *place, const struct call *call, struct error *err) {
@@ -167,11 +179,13 @@ static int find_obstacle(const struct place *place, const struct call *call, str
     if (*call->process_id.text && process_epoch(&call->process_id) != place->at.epoch)
         return error_set(err, ERR_NOT_FOUND,
                          "the sandbox was stopped, rolled back or has crashed since that process began");
+    /* One that is under way outlasts a sleep whose wake has been ordered already, as in a drain. */
+    bool stranded = call->placed || (awaits_answer(call) && place->settled_version == place->at.version);
     if (state == STATE(FAILED) ||
-        (lifecycle_sleeps(state) && call->placed && (!place->at.auto_wake || call_is_passive(call))))
+        (lifecycle_sleeps(state) && stranded && (!place->at.auto_wake || call_is_passive(call))))
         return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox is %s, not running%s", STATE_NAME(state),
                          state == STATE(FAILED) || place->at.auto_wake ? "" : ", and auto_wake is off");
-    if (state != STATE(RUNNING) && call->placed &&
+    if (state != STATE(RUNNING) && (call->placed || awaits_answer(call)) &&
         (clock_monotonic_ms() > call->placed_by || (call->http && http_client_gone(call->http))))
         return error_set(err, ERR_SERVICE_UNAVAILABLE, "the sandbox is still %s", STATE_NAME(state));
     if (state != STATE(RUNNING) && presses(place, call) && place->wake_failure.code < 0)
@@ -195,6 +209,7 @@ static void attend(struct place *place, struct call *call) {
     if (place->at.state != STATE(RUNNING))
         return;
     call->has_news = false;
+    call->placed_by = clock_monotonic_ms() + AWAY_MS;
     if (call->placed)
         TAKE(call->placed)(call);
     else if (was_away)

@@ -3,7 +3,8 @@
  * its events, and looks at the record while it is not running or its streams have gone silent.
  *
  * A stream outlives a pause or a suspend: it is held, and sent on to wherever the sandbox wakes. It
- * ends with the sandbox's epoch. A call that has something new for a sleeping guest wakes it.
+ * ends with the sandbox's epoch. A call that waits for an answer wakes a sleeping guest, or fails if
+ * it may not. One that `listens` wakes it only when it has something new for it.
  */
 #pragma once
 

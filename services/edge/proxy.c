@@ -61,6 +61,14 @@ static void on_body(void *call) {
     send_more(call);
 }
 
+static bool is_event_stream(const struct http_response *response) {
+    static const char TYPE[] = "text/event-stream";
+    for (size_t i = 0; i < response->header_count; i++)
+        if (strcasecmp(response->headers[i].name, "Content-Type") == 0)
+            return strncasecmp(response->headers[i].value, TYPE, strlen(TYPE)) == 0;
+    return false;
+}
+
 static void relay_response(struct call *call) {
     struct http_response *response = &((struct proxy *)call->state)->response;
     struct http_request *http = call->http;
@@ -75,6 +83,7 @@ static void relay_response(struct call *call) {
             return;
         }
         watch_stop(&call->timer);
+        call->listens = is_event_stream(response);
         http_begin(http, response->status, NULL, response->content_length);
         http->on_drained = guest_release;
     }

@@ -44,7 +44,7 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
     }
     switch (response->kind_case) {
     case BERTH__GUEST__RESPONSE__KIND_PROCESS:
-        session->attached = true;
+        session->attached = call->listens = true;
         watch_stop(&call->timer);
         session_emit(
             call, "attached",

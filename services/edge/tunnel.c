@@ -88,6 +88,7 @@ void tunnel_begin(struct call *call, const char *protocol, struct evbuffer *firs
     struct tunnel *tunnel = call_state(call, sizeof *tunnel, tunnel_done);
     tunnel->socket = socket;
     call->guest_handler = &HANDLER;
+    call->listens = true;
     bufferevent_setcb(socket, on_readable, on_drained, on_socket_event, call);
     pump(call);
 }

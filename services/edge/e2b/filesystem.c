@@ -226,7 +226,8 @@ static void on_watched(struct call *call, const Berth__Guest__Response *response
     struct gathering *gathering = call->state;
     if (!gathering->prefix && response->kind_case == BERTH__GUEST__RESPONSE__KIND_ENTRY) {
         gathering->prefix = response->entry->path.len > 1 ? response->entry->path.len + 1 : 1;
-        if (!gathering->items)
+        call->listens = !gathering->items;
+        if (call->listens)
             rpc_send(call, json_pack("{s{}}", "start"));
     } else if (gathering->prefix && response->kind_case == BERTH__GUEST__RESPONSE__KIND_FILE_EVENT) {
         json_t *event = event_json(response->file_event, gathering->prefix);

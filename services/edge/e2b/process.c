@@ -91,6 +91,7 @@ static void on_event(struct call *call, const Berth__Guest__Response *response) 
     bool begun = call->http->responding;
     if (!begun && response->kind_case == BERTH__GUEST__RESPONSE__KIND_PROCESS) {
         ((struct follower *)call->state)->has_terminal = response->process->has_terminal;
+        call->listens = true;
         rpc_send(call, json_pack("{s{s{sI}}}", "event", "start", "pid", (json_int_t)response->process->pid));
     } else if (begun && response->kind_case == BERTH__GUEST__RESPONSE__KIND_OUTPUT) {
         send_output(call, response->output);
@@ -315,6 +316,7 @@ static int write_once(struct call *call, struct error *err) {
     if (!call->stream || evbuffer_get_length(http->body))
         return error_set(err, ERR_INVALID_REQUEST, "the body ends before a whole frame");
     writer->finished = true;
+    call->listens = false;
     send_input(call, NULL, 0, false);
     return 0;
 }
@@ -334,6 +336,8 @@ static void on_body(void *call) {
 
 void envd_stream_input(struct call *call) {
     (void)rpc_stream_state(call, sizeof(struct writer), writer_done, "{}");
+    /* Until the client has sent the last of it. */
+    call->listens = true;
     call->http->on_body = on_body;
     call->http->on_gone = call_end;
     if (http_client_gone(call->http))
