@@ -10,11 +10,7 @@ enum {
 };
 
 struct id process_id_of(const struct call *call, const char *guest_id) {
-    struct id id;
-    /* With that precision, zero prints as nothing. */
-    FORMAT(id.text, "proc_%s%.*s%.0ju", call->sandbox_id.text + strlen("sbx_"), GUEST_ID_CHARS, guest_id,
-           (uintmax_t)call->sandbox.epoch);
-    return id;
+    return process_id_make(call->sandbox_id.text, guest_id, call->sandbox.epoch);
 }
 
 struct id process_guest_id(const struct id *process_id) {

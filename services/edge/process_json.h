@@ -3,6 +3,7 @@
 
 #include "call.h"
 #include "guest.pb-c.h"
+#include "model/process_id.h"
 #include "json/fields.h"
 
 /*
@@ -10,7 +11,6 @@
  * after the first epoch, that epoch in decimal.
  */
 struct id process_id_of(const struct call *call, const char *guest_id);
-#define GUEST_ID_CHARS 12
 struct id process_guest_id(const struct id *process_id);
 uint64_t process_epoch(const struct id *process_id);
 

@@ -3,6 +3,7 @@
 #include <uthash.h>
 
 #include "bus/bus.h"
+#include "model/output.h"
 #include "model/spec.h"
 #include "model/wire_error.h"
 #include "node.h"
@@ -18,9 +19,7 @@ enum {
 struct exec {
     Berth__Assignment *assignment;
     struct stream *stream;
-    struct evbuffer *output[2];
-    size_t room;
-    bool truncated;
+    struct output output;
     UT_hash_handle hh;
 };
 
@@ -55,8 +54,7 @@ void exec_receive(const Berth__Packet *packet) {
 static void exec_free(struct exec *exec) {
     HASH_DEL(execs, exec);
     stream_close(exec->stream);
-    evbuffer_free(exec->output[0]);
-    evbuffer_free(exec->output[1]);
+    output_done(&exec->output);
     pb_free(exec->assignment);
     free(exec);
 }
@@ -80,27 +78,19 @@ static void fail(struct exec *exec, const struct error *err) {
     end(exec, NULL, &reason);
 }
 
-static ProtobufCBinaryData bytes_of(struct evbuffer *buffer) {
-    return pb_bytes(evbuffer_pullup(buffer, -1), evbuffer_get_length(buffer));
-}
-
 static void succeed(struct exec *exec, const Berth__Guest__Process *process) {
     struct pb_name status = pb_enum_name(&berth__guest__status__descriptor, process->status);
     Berth__ExecResult result = BERTH__EXEC_RESULT__INIT;
     result.exit_code = process->exit_code;
     result.status = status.text;
-    result.stdout = bytes_of(exec->output[0]);
-    result.stderr = bytes_of(exec->output[1]);
-    result.output_truncated = exec->truncated;
+    struct output *output = &exec->output;
+    output_finish(output, process);
+    result.stdout = pb_bytes(output->out.kept.data, output->out.kept.size);
+    result.stderr = pb_bytes(output->err.kept.data, output->err.kept.size);
+    result.output_truncated = output_truncated(output);
+    result.stdout_omitted_bytes = output_omitted(&output->out);
+    result.stderr_omitted_bytes = output_omitted(&output->err);
     end(exec, &result, NULL);
-}
-
-static void collect(struct exec *exec, const Berth__Guest__Output *output) {
-    size_t size = MIN(output->data.len, exec->room);
-    exec->truncated |= size < output->data.len;
-    exec->room -= size;
-    if (size > 0)
-        (void)evbuffer_add(exec->output[!!output->stderr], output->data.data, size);
 }
 
 static void on_message(void *arg, const void *data, size_t size) {
@@ -112,10 +102,11 @@ static void on_message(void *arg, const void *data, size_t size) {
     case BERTH__GUEST__RESPONSE__KIND_NOTICE:
         break;
     case BERTH__GUEST__RESPONSE__KIND_OUTPUT:
-        collect(exec, response->output);
+        output_add(&exec->output, response->output->stderr, response->output->data.data,
+                   response->output->data.len);
         break;
     case BERTH__GUEST__RESPONSE__KIND_GAP:
-        exec->truncated = true;
+        exec->output.has_gap = true;
         break;
     case BERTH__GUEST__RESPONSE__KIND_EXITED:
         succeed(exec, response->exited);
@@ -174,8 +165,7 @@ void exec_assign(Berth__Assignment *given) {
         exec_free(exec);
     exec = NEW(struct exec);
     *exec = (struct exec){.assignment = TAKE(assignment),
-                          .output = {checked(evbuffer_new()), checked(evbuffer_new())},
-                          .room = MIN(order->max_output_bytes, EXEC_OUTPUT_MAX)};
+                          .output.limit = MIN(order->max_output_bytes, EXEC_OUTPUT_MAX)};
     HASH_ADD_KEYPTR(hh, execs, order->operation_id, strlen(order->operation_id), exec);
     start(exec, sandbox);
 }

@@ -5,13 +5,12 @@
 #include "keys.h"
 #include "model/credential.h"
 #include "model/policy.h"
+#include "model/process_id.h"
 #include "model/spec.h"
 #include "model/wire_error.h"
 
 enum {
-    EXECS_MAX = 64,
-    /* As long as the ids that the edge gives. */
-    GUEST_ID_CHARS = 12
+    EXECS_MAX = 64
 };
 
 /* The command's own variables come last, and so win over its credentials' placeholders. */
@@ -117,8 +116,10 @@ static void end(struct txn *txn, struct sandbox *sandbox, const char *id, const 
                 const struct error *err) {
     struct op op = {id_from(id), &OP_EXEC, "request", .exec_result = result};
     if (result)
-        op.result = json_pack("{sI so sb}", "exit_code", (json_int_t)result->exit_code, "status",
-                              json_text(result->status), "output_truncated", result->output_truncated);
+        op.result = json_pack("{sI so sb sI sI}", "exit_code", (json_int_t)result->exit_code, "status",
+                              json_text(result->status), "output_truncated", result->output_truncated,
+                              "stdout_omitted_bytes", (json_int_t)result->stdout_omitted_bytes,
+                              "stderr_omitted_bytes", (json_int_t)result->stderr_omitted_bytes);
     sandbox->execs--;
     operation_end_aside(txn, sandbox, &op, err);
 }
