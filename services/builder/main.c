@@ -11,6 +11,7 @@
 #include "recipe.h"
 #include "report.h"
 #include "service/service.h"
+#include "trial.h"
 
 /* `passing` is set to a snapshot that only this build needs. */
 static int make_disk(const struct dockerfile *dockerfile, struct stage *stage, struct id *passing,
@@ -44,15 +45,6 @@ static void apply_config(struct stage *stage) {
     }
 }
 
-/* This also leaves its node with the base snapshot, so that the first real create is a fast one. */
-static int try_release(const char *digest, struct error *err) {
-    struct id trial = {0};
-    report_step("starting the template");
-    int r = sandbox_create(json_pack("{ss}", "template", digest), &trial, err);
-    sandbox_delete(&trial);
-    return r;
-}
-
 static int publish(struct stage *stage, json_t **release, struct error *err) {
     if (order_value("e2b"))
         e2b_finish(stage);
@@ -63,7 +55,7 @@ static int publish(struct stage *stage, json_t **release, struct error *err) {
         return err->code;
     const char *digest = json_member_text(*release, "digest");
     AUTO_JSON json_t *naming = json_pack("{ss ss}", "name", order.name, "source", digest);
-    int r = json_is_true(json_object_get(*release, "named")) ? 0 : try_release(digest, err);
+    int r = json_is_true(json_object_get(*release, "named")) ? 0 : trial_run(digest, stage->config, err);
     if ((r = r ?: api("POST", "/v1/templates", naming, NULL, err)) < 0)
         (void)api("DELETE", PATH("/v1/templates/%s", digest), NULL, NULL, &(struct error){0});
     const json_t *names = json_object_get(order_value("e2b"), "names");

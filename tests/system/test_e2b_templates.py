@@ -57,6 +57,14 @@ def recipe(context):
     )
 
 
+@pytest.mark.parametrize("ready", ["", "while pgrep -f 'no confi[g]'; do sleep 0.1; done"])
+def test_a_start_command_that_fails_fails_the_build_whatever_the_ready_check_says(ready):
+    template = Template().from_base_image().set_start_cmd("echo no config; exit 1", ready)
+    with pytest.raises(e2b.BuildException, match="exited with 1; the output ends: no config"):
+        build(template, "broken")
+    assert not Template.exists("broken")
+
+
 def test_a_build_with_its_log_cache_tags_and_start_command(api, scratch):
     first, log = build(recipe(scratch), "app:v1", tags=["default"])
     assert [line for line in log if line.isdigit()] == [str(n) for n in range(1, 251)]

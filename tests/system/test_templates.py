@@ -147,6 +147,7 @@ def test_a_template_that_does_not_get_ready_is_not_made(api):
             {"command": ["sh", "-c", "echo no config >&2; exit 3"], "ready_port": 80},
             "exited with 3; the output ends: no config",
         ),
+        ({"command": ["sh", "-c", "sleep 1; echo no disk; exit 1"]}, "exited with 1; the output ends: no disk"),
         ({"ready_command": ["false"], "ready_timeout": "1s"}, "not ready after 1s"),
     ]:
         ended = attempt(api, name="broken", config=config, **{"from": "base"})
