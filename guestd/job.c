@@ -11,10 +11,12 @@
 #include "base/workers.h"
 #include "files.h"
 
-/* A mailbox is refilled once it is half empty, so that the two threads take turns in long stretches. */
+/*
+ * The thread makes only what its stream has credit for, so a job whose reader has stalled holds no data.
+ * The inbox is refilled once it is half empty, so that the two threads take turns in long stretches.
+ */
 enum {
     JOBS_MAX = 256,
-    MAILBOX_FULL = 512 * 1024,
     LETTER_COST = 64
 };
 
@@ -39,10 +41,15 @@ struct job {
     Berth__Guest__Request *received;
     char user[64];
     struct account account;
+    /* The next message of data, while it is being filled. */
+    struct bytes piece;
+    size_t piece_room;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct mailbox inbox, outbox;
+    /* The stream's, as of the last pump. */
+    size_t credit, chunk, backlog_max;
     bool cancelled, pump_posted;
 };
 
@@ -70,10 +77,17 @@ static struct bytes take(struct mailbox *mailbox) {
 static void job_free(struct job *job) {
     while (job->inbox.letters || job->outbox.letters)
         free(take(job->inbox.letters ? &job->inbox : &job->outbox).data);
+    bytes_done(&job->piece);
     pb_free(job->request);
     pb_free(job->received);
     free(job);
     job_count--;
+}
+
+static void copy_limits(struct job *job) {
+    job->credit = stream_credit(job->stream);
+    job->chunk = stream_chunk(job->stream);
+    job->backlog_max = stream_backlog_max(job->stream);
 }
 
 /* May free the job, but only after its thread has finished, and with it the posts that it made. */
@@ -85,7 +99,9 @@ static void pump(void *arg) {
         AUTO_BYTES struct bytes message = take(&job->outbox);
         stream_send_packed(job->stream, message.data, message.size);
     }
-    bool hold = job->inbox.size >= MAILBOX_FULL, wake = job->outbox.size <= MAILBOX_FULL / 2;
+    if (job->stream)
+        copy_limits(job);
+    bool hold = job->inbox.size >= job->backlog_max, wake = job->outbox.size < job->credit;
     bool delivered = !job->outbox.letters;
     pthread_mutex_unlock(&job->lock);
     if (wake)
@@ -169,6 +185,8 @@ static void regain_capabilities(void) {
     (void)syscall(SYS_capset, &header, sets);
 }
 
+static int send_piece(struct job *job, struct error *err);
+
 static int work(void *arg, struct error *err) {
     /* Each of these changes only the calling thread. */
     static _Thread_local bool is_root = true;
@@ -185,11 +203,11 @@ static int work(void *arg, struct error *err) {
     }
     if (job->request->e2b && job->account.uid != 0)
         regain_capabilities();
-    return file_perform(job, job->request, err);
+    return file_perform(job, job->request, err) ?: send_piece(job, err);
 }
 
 int job_start(struct stream *stream, const Berth__Guest__File *request, const char *user, struct error *err) {
-    static const struct stream_handler HANDLER = {on_message, pump, on_closed};
+    static const struct stream_handler HANDLER = {on_message, pump, on_closed, .sends_later = true};
     static struct workers *workers;
     workers = workers ?: workers_new(JOBS_MAX, JOBS_MAX);
     if (job_count >= JOBS_MAX)
@@ -201,6 +219,7 @@ int job_start(struct stream *stream, const Berth__Guest__File *request, const ch
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .changed = PTHREAD_COND_INITIALIZER};
     FORMAT(job->user, "%s", user);
+    copy_limits(job);
     stream_set_handler(stream, &HANDLER, job);
     workers_run(workers, work, on_finished, job);
     return 0;
@@ -220,7 +239,12 @@ int job_path(const struct job *job, ProtobufCBinaryData path, char **out, struct
     return 0;
 }
 
-/* Both under the lock. */
+/* These three under the lock. */
+static void await_credit(struct job *job) {
+    while (job->outbox.size >= job->credit && !job->cancelled)
+        pthread_cond_wait(&job->changed, &job->lock);
+}
+
 static void ask_for_pump(struct job *job) {
     if (!TAKE_AS(job->pump_posted, true))
         loop_post(pump, job);
@@ -240,8 +264,7 @@ int job_check(struct job *job, struct error *err) {
 int job_send(struct job *job, const Berth__Guest__Response *response, struct error *err) {
     struct bytes packed = pb_pack(&response->base);
     pthread_mutex_lock(&job->lock);
-    while (job->outbox.size >= MAILBOX_FULL && !job->cancelled)
-        pthread_cond_wait(&job->changed, &job->lock);
+    await_credit(job);
     put(&job->outbox, packed);
     int r = status(job, err);
     bool post = !TAKE_AS(job->pump_posted, true);
@@ -251,10 +274,46 @@ int job_send(struct job *job, const Berth__Guest__Response *response, struct err
     return r;
 }
 
+static int send_piece(struct job *job, struct error *err) {
+    AUTO_BYTES struct bytes piece = TAKE_AS(job->piece, (struct bytes){0});
+    Berth__Guest__Data data = BERTH__GUEST__DATA__INIT;
+    data.bytes = pb_bytes(piece.data, piece.size);
+    return piece.size ? job_send(job, GUEST_RESPONSE(DATA, data, &data), err) : 0;
+}
+
+ssize_t job_await_room(struct job *job, uint8_t **room, struct error *err) {
+    if (job->piece.size == job->piece_room && send_piece(job, err) < 0)
+        return err->code;
+    if (!job->piece.data) {
+        pthread_mutex_lock(&job->lock);
+        await_credit(job);
+        job->piece_room = job->chunk;
+        int r = status(job, err);
+        pthread_mutex_unlock(&job->lock);
+        if (r < 0)
+            return r;
+        job->piece.data = checked(malloc(job->piece_room));
+    }
+    *room = job->piece.data + job->piece.size;
+    return (ssize_t)(job->piece_room - job->piece.size);
+}
+
+void job_add_data(struct job *job, size_t size) {
+    job->piece.size += size;
+}
+
 int job_send_data(void *job, const void *data, size_t size, struct error *err) {
-    Berth__Guest__Data chunk = BERTH__GUEST__DATA__INIT;
-    chunk.bytes = pb_bytes(data, size);
-    return job_send(job, GUEST_RESPONSE(DATA, data, &chunk), err);
+    for (size_t done = 0; done < size;) {
+        uint8_t *buffer = NULL;
+        ssize_t room = job_await_room(job, &buffer, err);
+        if (!buffer)
+            return (int)room;
+        size_t part = MIN(size - done, (size_t)room);
+        memcpy(buffer, (const uint8_t *)data + done, part);
+        job_add_data(job, part);
+        done += part;
+    }
+    return 0;
 }
 
 ssize_t job_receive_data(void *arg, const void **data, struct error *err) {
@@ -263,9 +322,9 @@ ssize_t job_receive_data(void *arg, const void **data, struct error *err) {
         pthread_mutex_lock(&job->lock);
         while (!job->inbox.letters && !job->cancelled)
             pthread_cond_wait(&job->changed, &job->lock);
-        bool was_half_full = job->inbox.size > MAILBOX_FULL / 2;
+        bool was_half_full = job->inbox.size > job->backlog_max / 2;
         AUTO_BYTES struct bytes message = take(&job->inbox);
-        if (was_half_full && job->inbox.size <= MAILBOX_FULL / 2)
+        if (was_half_full && job->inbox.size <= job->backlog_max / 2)
             ask_for_pump(job);
         int r = status(job, err);
         pthread_mutex_unlock(&job->lock);

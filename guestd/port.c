@@ -7,6 +7,9 @@
 
 enum {
     STREAMS_MAX = 1024,
+    /* The streams' budget is this part of the guest's memory, and at least enough for one full window. */
+    MEMORY_SHARE = 32,
+    BUDGET_MIN = 4 << 20,
     /* Bulk data waits in its stream past this, so that a new answer is never far from the front. */
     BACKLOG_FULL = 128 * 1024,
     BACKLOG_MAX = 4 * 1024 * 1024,
@@ -112,6 +115,8 @@ static void on_connection(int fd) {
 }
 
 int port_start(struct error *err) {
+    channel.streams.budget =
+        MAX(file_read_field("/proc/meminfo", "MemTotal:") * 1024 / MEMORY_SHARE, BUDGET_MIN);
     channel.in = checked(evbuffer_new());
     channel.out = checked(evbuffer_new());
     return device_open(on_connection, err);

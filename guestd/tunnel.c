@@ -61,7 +61,7 @@ static void on_writable(void *arg);
 static void update(void *arg) {
     struct tunnel *tunnel = arg;
     size_t pending = evbuffer_get_length(tunnel->pending);
-    stream_hold(tunnel->stream, pending >= PENDING_FULL);
+    stream_hold(tunnel->stream, pending >= MIN(stream_backlog_max(tunnel->stream), PENDING_FULL));
     if (!tunnel->connected)
         return;
     if (tunnel->caller_ended && pending == 0 && !TAKE_AS(tunnel->shut, true))
@@ -83,7 +83,7 @@ static void update(void *arg) {
 static void on_readable(void *arg) {
     static uint8_t buffer[STREAM_CHUNK];
     struct tunnel *tunnel = arg;
-    ssize_t got = read(tunnel->fd, buffer, sizeof buffer);
+    ssize_t got = read(tunnel->fd, buffer, stream_chunk(tunnel->stream));
     if (got < 0 && errno != EAGAIN && errno != EINTR) {
         fail(tunnel, strerror(errno));
         return;

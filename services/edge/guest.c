@@ -109,7 +109,7 @@ void guest_send(struct call *call, const Berth__Guest__Request *request) {
 bool guest_send_buffer(struct call *call, struct evbuffer *buffer, bool is_complete) {
     Berth__Guest__Data data = BERTH__GUEST__DATA__INIT;
     while (!data.last && stream_writable(call->stream) && (evbuffer_get_length(buffer) > 0 || is_complete)) {
-        size_t size = MIN(evbuffer_get_length(buffer), STREAM_CHUNK);
+        size_t size = MIN(evbuffer_get_length(buffer), stream_chunk(call->stream));
         data.bytes = pb_bytes(evbuffer_pullup(buffer, (ev_ssize_t)size), size);
         data.last = is_complete && size == evbuffer_get_length(buffer);
         if (call->upload_hash)

@@ -125,7 +125,9 @@ json_t *process_json(const struct call *call, const Berth__Guest__Process *proce
 }
 
 Berth__Guest__Input input_next(struct input *input, const struct call *call) {
-    size_t size = MIN(input->data.size - input->sent, STREAM_CHUNK);
+    /* The first message needs no credit. It is large, so that two callers' input does not mingle. */
+    size_t size =
+        MIN(input->data.size - input->sent, call->stream ? stream_chunk(call->stream) : STREAM_CHUNK);
     Berth__Guest__Input chunk = BERTH__GUEST__INPUT__INIT;
     chunk.id = (char *)call->guest_id.text;
     chunk.data = pb_bytes(size ? input->data.data + input->sent : NULL, size);

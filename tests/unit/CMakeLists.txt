@@ -17,6 +17,7 @@ unit_test(crypto)
 unit_test(settings)
 unit_test(frame)
 unit_test(stream)
+unit_test(stream_budget)
 unit_test(output)
 unit_test(decisions services/scheduler/placement.c services/scheduler/verdict.c services/node/retention.c
   services/node/shares.c)

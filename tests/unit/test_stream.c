@@ -172,7 +172,10 @@ static void a_peer_cannot_make_either_queue_grow(void **state) {
     Berth__Packet lie = BERTH__PACKET__INIT;
     lie.stream_id = callee->inbound[0]->stream_id;
     lie.limit = UINT64_MAX;
+    /* The first one is good for a full window. */
+    stream_table_receive(&caller->table, &lie);
     uint64_t sent = caller->sent;
+    assert_in_range(sent, 1, 100);
     stream_table_receive(&caller->table, &lie);
     assert_int_equal(caller->sent, sent);
 

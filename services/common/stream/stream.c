@@ -8,7 +8,10 @@
 
 /* Each can cost a whole window, and the peer only a packet. */
 enum {
-    RESENDS_PER_TICK = 4
+    RESENDS_PER_TICK = 4,
+    /* A window grows to this part of the budget that others have left, so there is always some for the next.
+     */
+    BUDGET_SHARE = 4
 };
 
 struct message {
@@ -28,8 +31,11 @@ struct stream {
     /* Outbound: acknowledged <= the offset of `unsent` <= end. */
     struct message *queue, *unsent;
     uint64_t acknowledged, end, peer_limit;
-    /* Inbound. */
-    uint64_t received, limit;
+    /* How much may be unacknowledged, and the most credit that the other end has ever given. */
+    size_t send_window, peer_window;
+    /* Inbound. The other end has been told of `reported`. */
+    uint64_t received, reported, limit;
+    size_t receive_window;
 
     unsigned silent_ticks, resends;
     bool is_caller, heard, held, asked_resend, was_blocked;
@@ -46,9 +52,33 @@ static void on_tick(void *table) {
     stream_table_tick(table);
 }
 
-static struct stream *add(struct stream_table *table, uint64_t id) {
+/* The windows of a table without a budget are full from the start, and never change. */
+static void widen(const struct stream_table *table, size_t *window, size_t *lent) {
+    if (!table->budget)
+        return;
+    size_t own = *window - STREAM_WINDOW_MIN, left = table->budget - (*lent - own);
+    size_t more = MIN(MAX(left / BUDGET_SHARE, own), STREAM_WINDOW - STREAM_WINDOW_MIN) - own;
+    *window += more;
+    *lent += more;
+}
+
+static void narrow(const struct stream_table *table, size_t *window, size_t *lent) {
+    if (table->budget)
+        *lent -= TAKE_AS(*window, STREAM_WINDOW_MIN) - STREAM_WINDOW_MIN;
+}
+
+static struct stream *add(struct stream_table *table, uint64_t id, bool is_caller) {
+    size_t own = table->budget ? STREAM_WINDOW_MIN : STREAM_WINDOW;
+    size_t theirs = is_caller ? STREAM_WINDOW_MIN : STREAM_WINDOW;
     struct stream *stream = NEW(struct stream);
-    *stream = (struct stream){.id = id, .table = table, .peer_limit = STREAM_WINDOW, .limit = STREAM_WINDOW};
+    *stream = (struct stream){.id = id,
+                              .table = table,
+                              .is_caller = is_caller,
+                              .send_window = own,
+                              .receive_window = own,
+                              .limit = own,
+                              .peer_window = theirs,
+                              .peer_limit = theirs};
     if (!table->streams)
         watch_every(&table->ticker, STREAM_TICK_MS, on_tick, table);
     HASH_ADD(hh, table->streams, id, sizeof id, stream);
@@ -56,9 +86,12 @@ static struct stream *add(struct stream_table *table, uint64_t id) {
 }
 
 static void destroy(struct stream *stream) {
-    HASH_DEL(stream->table->streams, stream);
-    if (!stream->table->streams)
-        watch_stop(&stream->table->ticker);
+    struct stream_table *table = stream->table;
+    narrow(table, &stream->send_window, &table->lent_for_sending);
+    narrow(table, &stream->receive_window, &table->lent_for_receiving);
+    HASH_DEL(table->streams, stream);
+    if (!table->streams)
+        watch_stop(&table->ticker);
     struct message *message, *next;
     DL_FOREACH_SAFE (stream->queue, message, next)
         free(message);
@@ -97,7 +130,8 @@ static void abandon(struct stream *stream, int code, const char *why) {
 /* A packet without a payload. Every packet grants what credit there is to grant. */
 static Berth__Packet status(struct stream *stream) {
     if (!stream->held)
-        stream->limit = stream->received + STREAM_WINDOW;
+        stream->limit = stream->received + stream->receive_window;
+    stream->reported = stream->received;
     Berth__Packet packet = BERTH__PACKET__INIT;
     packet.stream_id = stream->id;
     packet.offset = stream->unsent ? stream->unsent->offset : stream->end;
@@ -116,13 +150,24 @@ static void send_status(struct stream *stream, bool probe, bool resend) {
 
 /* Credit past what was acknowledged is not believed, or a peer could make the queue grow for ever. */
 static uint64_t send_limit(const struct stream *stream) {
-    return MIN(stream->peer_limit, stream->acknowledged + STREAM_WINDOW);
+    return MIN(stream->peer_limit, stream->acknowledged + stream->send_window);
+}
+
+/* The other end speaks up by itself only after a quarter of a full window. */
+static bool needs_answer(const struct stream *stream, const struct message *message) {
+    uint64_t end = message->offset + message->size;
+    if (stream->is_caller)
+        return stream->peer_window < STREAM_WINDOW && end >= stream->peer_limit;
+    return stream->send_window < STREAM_WINDOW && end - stream->acknowledged >= stream->send_window / 2;
 }
 
 static void transmit_queued(struct stream *stream) {
+    if (stream->end - stream->acknowledged >= stream->send_window / 2)
+        widen(stream->table, &stream->send_window, &stream->table->lent_for_sending);
     while (stream->unsent && stream->unsent->offset < send_limit(stream)) {
         Berth__Packet packet = status(stream);
         packet.payload = pb_bytes(stream->unsent->data, stream->unsent->size);
+        packet.probe = needs_answer(stream, stream->unsent);
         if (!stream->table->transmit(stream->link, &packet))
             break;
         stream->unsent = stream->unsent->next;
@@ -147,7 +192,7 @@ void stream_resync(struct stream *stream) {
 }
 
 static void grant_if_due(struct stream *stream) {
-    if (!stream->held && stream->limit <= stream->received + STREAM_WINDOW * 3 / 4)
+    if (!stream->held && stream->limit <= stream->received + stream->receive_window * 3 / 4)
         send_status(stream, false, false);
 }
 
@@ -160,6 +205,8 @@ static void acknowledge(struct stream *stream, const Berth__Packet *packet) {
         free(first);
     }
     stream->peer_limit = MAX(stream->peer_limit, packet->limit);
+    if (packet->limit > packet->received)
+        stream->peer_window = MAX(stream->peer_window, MIN(packet->limit - packet->received, STREAM_WINDOW));
     if (packet->resend && stream->resends++ < RESENDS_PER_TICK)
         stream->unsent = stream->queue;
 }
@@ -175,8 +222,11 @@ static void receive(struct stream *stream, const Berth__Packet *packet) {
     stream->silent_ticks = 0;
     acknowledge(stream, packet);
 
-    /* Only callers probe. A guest that could draw answers would refill its own allowance at the relay. */
+    /* A guest that could draw answers at will would refill its own allowance at the relay. */
     bool probed = packet->probe && !stream->is_caller;
+    /* A long first message is no sign that more will follow. */
+    if (probed && size && packet->offset > 0 && !stream->held)
+        widen(stream->table, &stream->receive_window, &stream->table->lent_for_receiving);
     /* One request per gap, or each packet behind a lost one would start the window again. */
     bool ask = packet->offset > stream->received && (!stream->asked_resend || probed);
     stream->asked_resend |= ask;
@@ -193,6 +243,9 @@ static void receive(struct stream *stream, const Berth__Packet *packet) {
         if (!(stream = find(table, id)))
             return;
         grant_if_due(stream);
+        /* So a guest earns each answer with new data. */
+        if (packet->probe && stream->received - stream->reported >= STREAM_WINDOW_MIN / 4)
+            send_status(stream, false, false);
     }
     flush(stream);
 }
@@ -204,7 +257,7 @@ static struct stream *accept_new(struct stream_table *table, const Berth__Packet
     } else if (HASH_COUNT(table->streams) >= table->max_accepted) {
         error_set(&err, ERR_RATE_LIMITED, "the sandbox already serves %zu calls", table->max_accepted);
     } else {
-        struct stream *stream = add(table, packet->stream_id);
+        struct stream *stream = add(table, packet->stream_id, false);
         table->accept(stream);
         return stream;
     }
@@ -272,6 +325,10 @@ static void tick(struct stream *stream) {
     }
     stream->asked_resend = false;
     stream->resends = 0;
+    /* A stream that is idle, or whose reader has stalled, leaves the budget to others. */
+    bool promised = stream->handler && stream->handler->sends_later && stream->end < stream->peer_limit;
+    if (!stream->queue && !promised)
+        narrow(stream->table, &stream->send_window, &stream->table->lent_for_sending);
     if (stream->is_caller)
         send_status(stream, true, false);
     flush(stream);
@@ -285,8 +342,7 @@ struct stream *stream_open(struct stream_table *table, void *link, const struct 
                            void *ctx) {
     uint64_t id;
     random_fill(&id, sizeof id);
-    struct stream *stream = add(table, id);
-    stream->is_caller = true;
+    struct stream *stream = add(table, id, true);
     stream->link = link;
     stream_set_handler(stream, handler, ctx);
     return stream;
@@ -321,6 +377,19 @@ bool stream_writable(const struct stream *stream) {
     return !stream->unsent && stream->end < send_limit(stream);
 }
 
+size_t stream_credit(const struct stream *stream) {
+    return send_limit(stream) - MIN(stream->end, send_limit(stream));
+}
+
+size_t stream_chunk(const struct stream *stream) {
+    size_t window = stream ? MIN(stream->send_window, stream->peer_window) : STREAM_WINDOW_MIN;
+    return MIN(window / 2, STREAM_CHUNK);
+}
+
+size_t stream_backlog_max(const struct stream *stream) {
+    return stream->receive_window / 2;
+}
+
 void stream_hold(struct stream *stream, bool held) {
     bool released = stream->held && !held;
     stream->held = held;
@@ -334,10 +403,6 @@ bool stream_quiet(const struct stream *stream) {
 
 bool stream_silent(const struct stream *stream) {
     return stream->silent_ticks >= 2;
-}
-
-bool stream_heard(const struct stream *stream) {
-    return stream->heard;
 }
 
 void stream_excuse(struct stream *stream) {

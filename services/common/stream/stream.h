@@ -6,8 +6,11 @@
  *
  * - Offsets. Each direction counts its bytes. A sender keeps a message until the other end has it.
  *   A receiver takes only the next offset, so nothing arrives twice, and asks again after a gap.
- * - Credit. A sender stays within STREAM_WINDOW of what the receiver has taken. A receiver that
- *   holds its stream grants no more, so it must have room for one window and one message.
+ * - Credit. A sender stays within a window of what the receiver has taken. A receiver that holds
+ *   its stream grants no more, so it must have room for one window and one message.
+ * - Budget. A guest has no memory for a full window on every stream. So its windows begin at
+ *   STREAM_WINDOW_MIN, and grow by a share of what is left of a budget. A sender that a small
+ *   window is about to stop sets `probe` on its message, and is answered at once.
  * - Probes. The caller probes every tick, which uncovers a lost tail and shows both ends alive.
  * - Once only. A stream is created by the caller's first message, and guestd keeps it for longer
  *   than the caller keeps trying, so a repeat of that message never starts the work again.
@@ -21,8 +24,9 @@
 #include "stream.pb-c.h"
 
 #define STREAM_WINDOW MIB
+#define STREAM_WINDOW_MIN (16 * KIB)
 #define STREAM_MESSAGE_MAX (256 * KIB)
-/* How much bulk data to put in one message. Each wakes several threads on its way, whatever its size. */
+/* The most bulk data to put in one message. Each wakes several threads on its way, whatever its size. */
 #define STREAM_CHUNK (240 * KIB)
 
 enum {
@@ -41,6 +45,8 @@ struct stream_handler {
     void (*writable)(void *ctx);
     /* The stream no longer exists. `err` is NULL only when the caller closed it in good order. */
     void (*closed)(void *ctx, const struct error *err);
+    /* It promises the stream's credit to a thread, so that must not be taken back. */
+    bool sends_later;
 };
 
 /* The streams at one end. Zero it, and set the first members. */
@@ -50,7 +56,11 @@ struct stream_table {
     /* Only where streams are accepted. It gives the stream a handler, or finishes it. */
     void (*accept)(struct stream *stream);
     size_t max_accepted;
+    /* What the accepted streams' windows may have beyond their minimum, in each direction. Zero is no limit.
+     */
+    size_t budget;
 
+    size_t lent_for_sending, lent_for_receiving;
     struct stream *streams;
     struct watch ticker;
 };
@@ -75,13 +85,18 @@ void stream_set_handler(struct stream *stream, const struct stream_handler *hand
 void stream_send(struct stream *stream, const ProtobufCMessage *message);
 void stream_send_packed(struct stream *stream, const void *data, size_t size);
 bool stream_writable(const struct stream *stream);
+/* New messages may start within this many bytes. */
+size_t stream_credit(const struct stream *stream);
+/* How much bulk data to put in the next message. NULL stands for a stream that is yet to be opened. */
+size_t stream_chunk(const struct stream *stream);
+/* How much a receiver may have waiting before it should hold the stream. */
+size_t stream_backlog_max(const struct stream *stream);
 void stream_hold(struct stream *stream, bool held);
 /* Whether the other end has been silent for STREAM_QUIET_TICKS. */
 bool stream_quiet(const struct stream *stream);
 
-/* Whether it has let a probe go unanswered, and whether it has ever answered. */
+/* Whether it has let a probe go unanswered. */
 bool stream_silent(const struct stream *stream);
-bool stream_heard(const struct stream *stream);
 /* Its silence so far has a reason, and does not count. */
 void stream_excuse(struct stream *stream);
 /* As stream_table_resync(). It may call the handler. */

@@ -7,7 +7,8 @@
 #include "tar/writer.h"
 
 enum {
-    BLOCK = 128 * 1024,
+    /* Small, since guestd holds two for each download, however long that stalls. */
+    BLOCK = 16 * 1024,
     DEPTH_MAX = 256
 };
 

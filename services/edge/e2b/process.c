@@ -290,7 +290,7 @@ static int take_message(struct call *call, struct bytes text, struct error *err)
 static int write_once(struct call *call, struct error *err) {
     struct writer *writer = call->state;
     struct http_request *http = call->http;
-    size_t size = MIN(writer->data.size - writer->sent, STREAM_CHUNK);
+    size_t size = MIN(writer->data.size - writer->sent, stream_chunk(call->stream));
     if (writer->finished || (call->stream && !stream_writable(call->stream)))
         return 0;
     if (size > 0) {
