@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "procfs.h"
 
 #define ROOT "/sys/fs/cgroup"
 #define WORKLOAD ROOT "/workload"
@@ -11,7 +12,8 @@ enum {
     GUESTD_RESERVE_MIB = 24,
     PIDS_PER_MIB = 2,
     PIDS_MAX = 32768,
-    NESTING_MAX = 32
+    NESTING_MAX = 32,
+    THREADS_LOOKED_AT = 64
 };
 
 struct cgroup {
@@ -55,11 +57,15 @@ int cgroups_start(struct error *err) {
     return 0;
 }
 
-uint64_t cgroups_cpu_us(void) {
+static uint64_t read_cpu_us(int directory) {
     char text[64] = "";
-    AUTO_CLOSE int fd = openat(workload_fd, "cpu.stat", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(directory, "cpu.stat", O_RDONLY | O_CLOEXEC);
     return read(fd, text, sizeof text - 1) < 0 ? 0
                                                : strtoull(skip_prefix(text, "usage_usec ") ?: "", NULL, 10);
+}
+
+uint64_t cgroups_cpu_us(void) {
+    return read_cpu_us(workload_fd);
 }
 
 static int make(struct cgroup **out, struct error *err) {
@@ -111,4 +117,23 @@ bool cgroup_empty(const struct cgroup *cgroup) {
 
 bool cgroup_saw_oom_kill(const struct cgroup *cgroup) {
     return !has_line(cgroup, "memory.events", "\noom_kill 0\n");
+}
+
+uint64_t cgroup_cpu_us(const struct cgroup *cgroup) {
+    return read_cpu_us(cgroup->fd);
+}
+
+bool cgroup_has_runnable(const struct cgroup *cgroup) {
+    char text[THREADS_LOOKED_AT * sizeof "4194304"] = "";
+    AUTO_CLOSE int fd = openat(cgroup->fd, "cgroup.threads", O_RDONLY | O_CLOEXEC);
+    if (read(fd, text, sizeof text - 1) < 0)
+        return false;
+    char *rest = text;
+    for (int count = 0; count < THREADS_LOOKED_AT && strchr(rest, '\n'); count++) {
+        struct proc_stat thread;
+        pid_t id = (pid_t)strtol(strsep(&rest, "\n"), NULL, 10);
+        if (proc_stat_read(id, &thread) && (thread.state == 'R' || thread.state == 'D'))
+            return true;
+    }
+    return false;
 }

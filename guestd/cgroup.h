@@ -20,3 +20,6 @@ int cgroup_fd(const struct cgroup *cgroup);
 void cgroup_kill(struct cgroup *cgroup);
 bool cgroup_empty(const struct cgroup *cgroup);
 bool cgroup_saw_oom_kill(const struct cgroup *cgroup);
+uint64_t cgroup_cpu_us(const struct cgroup *cgroup);
+/* Whether one of its first few threads waits for a CPU or for the disk. */
+bool cgroup_has_runnable(const struct cgroup *cgroup);

@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <sys/wait.h>
-#include <termios.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -26,7 +25,6 @@ enum {
     LEAD_MAX = 128 * 1024,
     BULK_READ = 2048,
     GATHER_MS = 5,
-    INPUT_MAX = 16 << 20,
     SHOWN_ARGV_BYTES = 4096,
     SHOWN_ENV_BYTES = 4096,
     SELECTABLE_US = 30 * 1000 * 1000,
@@ -70,7 +68,7 @@ int process_recall(const char *id, struct process **out, struct error *err) {
     return process_find(id, out, err) == 0 || (*out = select_from(ended, id)) ? 0 : err->code;
 }
 
-static void notify(struct process *process) {
+void process_notify(struct process *process) {
     struct observer *observer, *next;
     DL_FOREACH_SAFE (process->observers, observer, next)
         observer->changed(observer);
@@ -87,19 +85,34 @@ static size_t outlet_read(struct outlet *outlet) {
     static uint8_t buffer[STREAM_CHUNK];
     struct process *process = outlet->process;
     ssize_t got = outlet->fd < 0 ? 0 : read(outlet->fd, buffer, sizeof buffer);
-    if (got > 0 && !process_ended(process))
-        journal_append(&process->journal, outlet == &process->outlets[1], buffer, got);
+    if (got > 0 && !process_ended(process)) {
+        bool is_stderr = outlet == &process->outlets[1];
+        journal_append(&process->journal, is_stderr, buffer, got);
+        *(is_stderr ? &process->info->stderr_bytes : &process->info->stdout_bytes) += got;
+    }
     /* A terminal reports its end as EIO. */
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
         outlet_close(outlet);
     return MAX(got, 0);
 }
 
+static void drain_outlets(struct process *process) {
+    for (struct outlet *outlet = process->outlets; outlet < process->outlets + 2; outlet++)
+        for (size_t total = 0, got = 1; got > 0 && total < LAST_OUTPUT_MAX; total += got)
+            got = outlet_read(outlet);
+}
+
+static bool outlets_closed(const struct process *process) {
+    return process->outlets[0].fd < 0 && process->outlets[1].fd < 0;
+}
+
+static task_fn end;
+
 static void announce_output(void *arg) {
     struct process *process = arg;
     watch_stop(&process->gather_timer);
     process->announced = process->journal.end;
-    notify(process);
+    process_notify(process);
     process_reconsider(process);
 }
 
@@ -108,6 +121,11 @@ static void announce_output(void *arg) {
 static void on_output(void *arg) {
     struct process *process = ((struct outlet *)arg)->process;
     size_t got = outlet_read(arg);
+    if (process->lingers &&
+        (outlets_closed(process) || !linger_has_room(&process->linger, process->journal.end))) {
+        end(process);
+        return;
+    }
     if (got == 0 || process_ended(process))
         return;
     if (got < BULK_READ || process->journal.end - process->announced >= 2 * JOURNAL_BLOCK)
@@ -143,7 +161,8 @@ void process_reconsider(struct process *process) {
         if (position != UINT64_MAX)
             lead = MIN(lead, process->journal.end - position);
     }
-    bool throttle = lead != UINT64_MAX && lead >= LEAD_MAX && !process_ended(process) && !all_ending;
+    /* Children that were held back would seem to have stopped working. */
+    bool throttle = lead != UINT64_MAX && lead >= LEAD_MAX && !process->reaped && !all_ending;
     if (throttle != process->throttled)
         set_throttled(process, throttle);
 }
@@ -155,71 +174,6 @@ void process_observe(struct process *process, struct observer *observer) {
 void process_unobserve(struct process *process, struct observer *observer) {
     DL_DELETE(process->observers, observer);
     process_reconsider(process);
-}
-
-/* ---- Input ---- */
-
-static void input_close(struct process *process) {
-    watch_stop(&process->input_watch);
-    close_at(&process->input_fd);
-    (void)evbuffer_drain(process->input, evbuffer_get_length(process->input));
-}
-
-static void on_input_room(void *arg);
-
-static void input_write(struct process *process) {
-    bool broken = evbuffer_get_length(process->input) > 0 &&
-                  evbuffer_write(process->input, process->input_fd) < 0 && errno != EAGAIN && errno != EINTR;
-    bool waiting = evbuffer_get_length(process->input) > 0;
-    if (broken || (!waiting && process->input_closed))
-        input_close(process);
-    else if (!waiting)
-        watch_stop(&process->input_watch);
-    else if (!watch_active(&process->input_watch))
-        watch_fd(&process->input_watch, process->input_fd, EV_WRITE, on_input_room, process);
-}
-
-static void on_input_room(void *arg) {
-    struct process *process = arg;
-    /* A terminal whose other side is closed stays ready for ever, and takes nothing. */
-    if (process->has_terminal && process->outlets[0].fd < 0)
-        input_close(process);
-    else
-        input_write(process);
-    notify(process);
-}
-
-int process_input(struct process *process, const Berth__Guest__Input *input, struct error *err) {
-    if (input->positioned && input->offset > process->input_offset)
-        return error_set(err, ERR_CONFLICT, "offset is %ju, but stdin has had only %ju bytes",
-                         (uintmax_t)input->offset, (uintmax_t)process->input_offset);
-    size_t repeated = input->positioned ? MIN(process->input_offset - input->offset, input->data.len) : 0;
-    size_t size = input->data.len - repeated;
-    if (process->input_fd < 0 || process->input_closed)
-        return size == 0 ? 0
-                         : error_set(err, ERR_FAILED_PRECONDITION, "%s",
-                                     process_ended(process)
-                                         ? "the process has ended"
-                                         : "the process's stdin is closed, or was not asked for");
-    if (evbuffer_get_length(process->input) + size > INPUT_MAX)
-        return error_set(err, ERR_RATE_LIMITED, "the process has %d MiB of input to read first",
-                         INPUT_MAX >> 20);
-
-    if (size > 0) {
-        (void)evbuffer_add(process->input, input->data.data + repeated, size);
-        uint8_t last = input->data.data[input->data.len - 1];
-        process->input_mid_line = last != '\n' && last != '\r';
-    }
-    process->input_offset += size;
-    /* A terminal has no end of input, only the key that stands for it. Within a line that first ends the
-     * line. */
-    struct termios modes;
-    if (input->close && process->has_terminal && tcgetattr(process->input_fd, &modes) == 0)
-        for (int presses = TAKE_AS(process->input_mid_line, false) ? 2 : 1; presses > 0; presses--)
-            (void)evbuffer_add(process->input, &modes.c_cc[VEOF], 1);
-    process->input_closed = input->close && !process->has_terminal;
-    input_write(process);
-    return 0;
 }
 
 /* ---- Ending ---- */
@@ -279,13 +233,13 @@ static void record_result(struct process *process) {
 
 static void end(void *arg) {
     struct process *process = arg;
-    for (struct outlet *outlet = process->outlets; outlet < process->outlets + 2; outlet++)
-        for (size_t total = 0, got = 1; got > 0 && total < LAST_OUTPUT_MAX; total += got)
-            got = outlet_read(outlet);
+    process->lingers = false;
+    drain_outlets(process);
+    terminal_hang_up(&process->leader);
     watch_stop(&process->gather_timer);
     record_result(process);
-    input_close(process);
-    notify(process);
+    process_input_close(process);
+    process_notify(process);
 
     journal_seal(&process->journal);
     process_reconsider(process);
@@ -296,6 +250,38 @@ static void end(void *arg) {
     ended_count++;
     release_if_empty(process);
     forget_oldest();
+}
+
+static struct linger_sample sample(const struct process *process) {
+    return (struct linger_sample){process->journal.end, cgroup_cpu_us(process->cgroup)};
+}
+
+static void on_linger_look(void *arg) {
+    struct process *process = arg;
+    /* First, so that the CPU time shows a thread that went to sleep while the others were looked at. */
+    bool runnable = cgroup_has_runnable(process->cgroup);
+    drain_outlets(process);
+    bool goes_on = linger_goes_on(&process->linger, sample(process), runnable);
+    /* The end hangs a terminal up, which must not cut short a program's grace. */
+    if (outlets_closed(process) || (!goes_on && !all_ending))
+        end(process);
+    else
+        announce_output(process);
+}
+
+static void end_or_linger(struct process *process) {
+    drain_outlets(process);
+    if (outlets_closed(process) || process->killed) {
+        end(process);
+        return;
+    }
+    int64_t limit_ms = INT64_MAX;
+    if (process->step_ends_at)
+        limit_ms = process->time_left_ms + MAX(process->step_ends_at - clock_monotonic_ms(), 0);
+    process->lingers = true;
+    process->linger = linger_begin(sample(process), limit_ms);
+    watch_every(&process->timer, LINGER_LOOK_MS, on_linger_look, process);
+    announce_output(process);
 }
 
 static void on_child_signal(void *ctx) {
@@ -314,7 +300,7 @@ static void on_child_signal(void *ctx) {
         if (process->killed && !cgroup_empty(process->cgroup))
             watch_after(&process->timer, TREE_WAIT_MS, end, process);
         else
-            end(process);
+            end_or_linger(process);
     }
     if (!saw_orphan)
         return;
@@ -354,6 +340,7 @@ static void count_down(void *arg) {
     int64_t step = MIN(process->time_left_ms, SECOND_MS);
     process->time_left_ms -= step;
     if (step > 0) {
+        process->step_ends_at = clock_monotonic_ms() + step;
         watch_after(&process->timer, step, count_down, process);
         return;
     }
@@ -368,10 +355,13 @@ int process_signal(struct process *process, const Berth__Guest__Signal *signal, 
     }
     if (process->reaped)
         return error_set(err, ERR_FAILED_PRECONDITION, "the process has ended");
-    /* To its process group, as a terminal would. In its first instant it has none yet. */
-    pid_t pid = (pid_t)process->info->pid;
-    if (kill(-pid, (int)signal->number) < 0 && kill(pid, (int)signal->number) < 0)
+    /* To its process group, as a terminal would, and to those that it left behind in its first one. */
+    pid_t pid = (pid_t)process->info->pid, group = getpgid(pid);
+    if ((group < 0 || kill(-group, (int)signal->number) < 0) && kill(pid, (int)signal->number) < 0)
         return error_errno(err, "cannot send signal %u", signal->number);
+    /* Once it has left the session too, that number may belong to another. */
+    if (!process->has_terminal && group != process->session && getsid(pid) == process->session)
+        (void)kill(-process->session, (int)signal->number);
     process->killed |= signal->number == SIGKILL;
     return 0;
 }
@@ -429,9 +419,10 @@ int process_start(const Berth__Guest__Start *start, struct process **out, struct
                                 .outlets = {{process, child.out}, {process, child.err}},
                                 .has_terminal = start->terminal,
                                 .hidden = !*identity()->sandbox_id && !streq(start->id, GUEST_START_ID),
-                                .input = checked(evbuffer_new()),
-                                .input_fd = child.in};
+                                .session = child.session,
+                                .leader = child.leader};
     free(child.cwd);
+    process_input_open(process, child.in);
     journal_init(&process->journal);
     set_throttled(process, false);
     if ((process->time_left_ms = (int64_t)start->timeout_ms) > 0)

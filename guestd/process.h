@@ -1,9 +1,10 @@
 /*
  * Commands, running and ended.
  *
- * A command ends when its first process does. What its other processes write after that is read
- * and dropped, so they live on. Its whole output is kept for 15 minutes more, and its result and
- * the tail of its output until ENDED_MAX newer commands have ended.
+ * A command ends when its first process has, and the others have let go of its output or stopped
+ * working: see linger.h. What they write after that is read and dropped, so they live on. Its whole output is
+ * kept for 15 minutes more, and its result and the tail of its output until ENDED_MAX newer commands have
+ * ended.
  */
 #pragma once
 
@@ -13,9 +14,7 @@
 #include "base/loop.h"
 #include "guest.pb-c.h"
 #include "journal.h"
-
-/* Input that a command has not read, at which writers should wait. */
-#define PROCESS_INPUT_FULL (128 * KIB)
+#include "linger.h"
 
 struct process;
 
@@ -59,11 +58,16 @@ struct process {
     uint64_t input_offset;
     bool input_closed, input_mid_line;
 
-    /* The first process has been reaped; the command may still wait for its killed tree. */
-    bool reaped, killed, timed_out;
+    /* As in struct child. */
+    pid_t session;
+    int leader;
+
+    /* The first process has been reaped; the command may still linger, or wait for its killed tree. */
+    bool reaped, lingers, killed, timed_out;
     int wait_status;
-    /* What its timeout has left once `timer` fires. */
-    int64_t time_left_ms;
+    struct lingering linger;
+    /* What its timeout has left once `timer` fires, and when that is; 0 without a timeout. */
+    int64_t time_left_ms, step_ends_at;
 
     UT_hash_handle hh;
     struct process *prev, *next;
@@ -86,6 +90,16 @@ void process_unobserve(struct process *process, struct observer *observer);
 /* A reader has moved on. */
 void process_reconsider(struct process *process);
 
+/* Tells the observers that something has changed. */
+void process_notify(struct process *process);
+
+/* Takes `fd` over, which may be -1. Closing drops what the command has not read. */
+void process_input_open(struct process *process, int fd);
+void process_input_close(struct process *process);
+/* Whether it has so much input to read that writers should wait. */
+bool process_input_full(const struct process *process);
+/* Each new writer brings a message that cannot be held back, so there is a limit to them. */
+int process_admit_writer(const struct process *process, size_t size, struct error *err);
 int process_input(struct process *process, const Berth__Guest__Input *input, struct error *err);
 int process_signal(struct process *process, const Berth__Guest__Signal *signal, struct error *err);
 int process_resize(struct process *process, const Berth__Guest__Terminal *size, struct error *err);

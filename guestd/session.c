@@ -23,6 +23,8 @@ static void send_next(struct session *session) {
     struct journal_run run = session->offset < journal->start
                                  ? (struct journal_run){.size = journal->start - session->offset}
                                  : journal_read(journal, session->offset);
+    if (run.data)
+        run.size = MIN(run.size, stream_chunk(session->stream));
     session->offset += run.size;
     if (!run.data) {
         Berth__Guest__Gap gap = BERTH__GUEST__GAP__INIT;
@@ -42,7 +44,7 @@ static void send_next(struct session *session) {
 static void pump(struct observer *observer) {
     struct session *session = (struct session *)observer;
     struct process *process = session->process;
-    bool input_full = evbuffer_get_length(process->input) >= PROCESS_INPUT_FULL;
+    bool input_full = process_input_full(process);
     stream_hold(session->stream, input_full);
     if (!session->reads) {
         if (session->input_complete && !input_full) {
@@ -172,7 +174,8 @@ int serve_list_processes(struct stream *stream, const Berth__Guest__Request *req
 
 int serve_input(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     struct process *process;
-    if (process_find(request->input->id, &process, err) < 0)
+    if (process_find(request->input->id, &process, err) < 0 ||
+        process_admit_writer(process, request->input->data.len, err) < 0)
         return err->code;
     handle(session_new(stream, process), request);
     return 0;

@@ -1,8 +1,10 @@
 #include "spawn.h"
 
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <termios.h>
 
@@ -13,6 +15,8 @@
 #include "model/spec.h"
 #include "model/wire_error.h"
 #include "trust.h"
+
+static int own_program = -1;
 
 /* Both ends of stdin, stdout and stderr. */
 struct plumbing {
@@ -78,7 +82,11 @@ static char *choose_directory(const Berth__Guest__Start *start, const struct acc
     AUTO_CLOSE int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (fd >= 0 || !*asked)
         return fd >= 0 ? TAKE(path) : xstrdup("/");
-    error_set(err, -EINVAL, "cwd %.300s: %s", path, strerror(errno));
+    /* E2B's clients look for the first wording. */
+    if (errno == ENOENT)
+        error_set(err, -EINVAL, "cwd %.300s does not exist", path);
+    else
+        error_set(err, -EINVAL, "cwd %.300s: %s", path, strerror(errno));
     return NULL;
 }
 
@@ -124,23 +132,96 @@ static _Noreturn void child_fail(const char *subject, int status) {
     _exit(status);
 }
 
+/* What the leader and the command's process work from. */
+struct launch {
+    const struct plumbing *plumbing;
+    bool terminal;
+    const struct account *account;
+    const char *cwd;
+    char **argv, **env;
+    int cgroup_fd;
+    /* The leader's result: the command's pid, or a negative errno. */
+    pid_t pid;
+};
+
 /* guestd has threads, so this takes no lock, and changes ids without glibc's call to all of them. */
-static _Noreturn void child_run(const struct plumbing *plumbing, bool terminal, const struct account *account,
-                                const char *cwd, char **argv, char **env) {
-    (void)signal(SIGPIPE, SIG_DFL);
-    (void)setsid();
+static _Noreturn void child_run(const struct launch *launch) {
+    const struct account *account = launch->account;
     for (int i = 0; i < 3; i++)
-        (void)dup2(plumbing->theirs[terminal ? 0 : i], i);
-    if (terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)
+        (void)dup2(launch->plumbing->theirs[launch->terminal ? 0 : i], i);
+    /* SIGTTOU is still blocked, which lets a background group take the terminal. */
+    if (launch->terminal && (setpgid(0, 0) < 0 || tcsetpgrp(STDIN_FILENO, getpid()) < 0))
         child_fail("the terminal", 126);
+    sigset_t none;
+    sigemptyset(&none);
+    (void)signal(SIGPIPE, SIG_DFL);
+    (void)sigprocmask(SIG_SETMASK, &none, NULL);
     if (syscall(SYS_setgroups, account->group_count, account->groups) < 0 ||
         syscall(SYS_setgid, account->gid) < 0 || syscall(SYS_setuid, account->uid) < 0)
         child_fail(account->name, 126);
-    if (chdir(cwd) < 0)
-        child_fail(cwd, 126);
-    environ = env;
-    (void)execvp(argv[0], argv);
-    child_fail(argv[0], errno == ENOENT || errno == ENOTDIR ? 127 : 126);
+    if (chdir(launch->cwd) < 0)
+        child_fail(launch->cwd, 126);
+    environ = launch->env;
+    (void)execvp(launch->argv[0], launch->argv);
+    child_fail(launch->argv[0], errno == ENOENT || errno == ENOTDIR ? 127 : 126);
+}
+
+/* It runs in guestd's memory, and guestd waits, until it exits or executes. */
+static int leader_run(void *arg) {
+    struct launch *launch = arg;
+    int gate[2];
+    if (setsid() < 0 || pipe2(gate, O_CLOEXEC) < 0 ||
+        (launch->terminal && ioctl(launch->plumbing->theirs[0], TIOCSCTTY, 0) < 0)) {
+        launch->pid = -errno;
+        return 1;
+    }
+    struct clone_args args = {.flags = CLONE_PARENT | CLONE_INTO_CGROUP | CLONE_CLEAR_SIGHAND,
+                              .cgroup = launch->cgroup_fd};
+    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args);
+    if (pid == 0) {
+        /* Not before the leader has let guestd go on: a command that stopped its group would stop both. */
+        char unused;
+        close_at(&gate[1]);
+        (void)!read(gate[0], &unused, 1);
+        child_run(launch);
+    }
+    launch->pid = pid < 0 ? -errno : pid;
+    if (pid > 0 && launch->terminal)
+        (void)fexecve(own_program, (char *[]){TERMINAL_LEADER, NULL}, (char *[]){NULL});
+    return 0;
+}
+
+/* The leader's pid, or -1. It has guestd's signal handlers, so every signal stays blocked in it. */
+static pid_t launch_session(struct launch *launch, int *leader_fd) {
+    /* execvp() copies the words of a script's command line onto the stack. */
+    static _Alignas(16) uint8_t stack[256 * KIB];
+    sigset_t all, before;
+    sigfillset(&all);
+    (void)pthread_sigmask(SIG_SETMASK, &all, &before);
+    launch->pid = -EINTR;
+    int flags = CLONE_VM | CLONE_VFORK | SIGCHLD | (launch->terminal ? CLONE_PIDFD : 0);
+    pid_t leader = clone(leader_run, stack + sizeof stack, flags, launch, leader_fd);
+    if (leader < 0)
+        launch->pid = -errno;
+    (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return leader;
+}
+
+_Noreturn void terminal_lead(void) {
+    (void)prctl(PR_SET_NAME, TERMINAL_LEADER);
+    for (;;)
+        (void)pause();
+}
+
+void terminal_hang_up(int *leader) {
+    if (*leader >= 0)
+        (void)syscall(SYS_pidfd_send_signal, *leader, SIGKILL, NULL, 0);
+    close_at(leader);
+}
+
+int spawn_start(struct error *err) {
+    own_program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+    return own_program < 0 ? error_errno(err, "cannot open guestd's own program") : 0;
 }
 
 int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, struct error *err) {
@@ -167,17 +248,20 @@ int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, st
         return error_set(err, ERR_FAILED_PRECONDITION, "cannot open the command's %s: %s",
                          start->terminal ? "terminal" : "pipes", strerror(errno));
 
-    struct clone_args args = {
-        .flags = CLONE_INTO_CGROUP | CLONE_CLEAR_SIGHAND, .exit_signal = SIGCHLD, .cgroup = cgroup_fd};
-    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args);
-    if (pid == 0)
-        child_run(&plumbing, start->terminal, &account, cwd, argv.items, env.items);
-    if (pid < 0)
+    struct launch launch = {&plumbing, start->terminal, &account, cwd, argv.items, env.items, cgroup_fd};
+    AUTO_CLOSE int leader = -1;
+    pid_t session = launch_session(&launch, &leader);
+    if (launch.pid < 0)
         return error_set(err, ERR_RATE_LIMITED, "the sandbox cannot start another process: %s",
-                         strerror(errno));
+                         strerror(-launch.pid));
 
-    *out = (struct child){
-        pid, TAKE_FD(plumbing.ours[0]), TAKE_FD(plumbing.ours[1]), TAKE_FD(plumbing.ours[2]), TAKE(cwd), ""};
+    *out = (struct child){.pid = launch.pid,
+                          .session = session,
+                          .in = TAKE_FD(plumbing.ours[0]),
+                          .out = TAKE_FD(plumbing.ours[1]),
+                          .err = TAKE_FD(plumbing.ours[2]),
+                          .leader = TAKE_FD(leader),
+                          .cwd = TAKE(cwd)};
     FORMAT(out->user, "%s", account.name);
     return 0;
 }

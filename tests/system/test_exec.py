@@ -1,10 +1,12 @@
 """Running commands: `:exec`, `/commands`, their events, and the process list."""
 
+import asyncio
 import base64
 import os
 
 import pytest
 from api import output_of
+from bus import Team, script
 
 
 @pytest.mark.core
@@ -53,6 +55,52 @@ def test_text_and_binary_output(sandbox):
 def test_output_is_capped(sandbox, size, truncated):
     result = sandbox.exec("sh", "-c", f"yes | head -c {size}; exit 3", max_output_bytes=100000)
     assert (len(result["stdout"]), result["output_truncated"], result["exit_code"]) == (min(size, 100000), truncated, 3)
+
+
+def test_neither_stream_takes_all_the_room(stack, new_tenant):
+    tenant = new_tenant()
+    sandbox = tenant.create()
+    cases = [
+        ("head -c 300000 /dev/zero; echo error >&2", (994, 6, 299006, 0)),
+        ("head -c 300000 /dev/zero >&2; echo result", (7, 993, 0, 299007)),
+        ("head -c 3000 /dev/zero; head -c 2000 /dev/zero >&2", (500, 500, 2500, 1500)),
+    ]
+    for text, expected in cases:
+        result = sandbox.exec("sh", "-c", text, max_output_bytes=1000)
+        sizes = len(result["stdout"]), len(result["stderr"])
+        assert (*sizes, result.get("stdout_omitted_bytes"), result.get("stderr_omitted_bytes")) == expected
+
+    async def on_the_bus():
+        async with Team.of(stack, tenant) as team:
+            for text, expected in cases:
+                result = (await team.succeed(exec=script(sandbox.id, text, max_output_bytes=1000))).exec_result
+                sizes = len(result.stdout), len(result.stderr)
+                assert (*sizes, result.stdout_omitted_bytes, result.stderr_omitted_bytes) == expected
+
+    asyncio.run(on_the_bus())
+
+
+def test_a_command_may_start_a_session_of_its_own(sandbox):
+    result = sandbox.exec("setsid", "sh", "-c", "echo hi; exit 3")
+    assert (result["stdout"], result["exit_code"]) == ("hi\n", 3)
+    # Its group and its session are still not guestd's, or another command's.
+    other = sandbox.start("sleep 300")
+    assert sandbox.exec("sh", "-c", "pkill -s 0 sleep; kill 0")["exit_code"] == 143
+    assert other.get()["state"] == "running"
+
+
+def test_output_that_passes_through_a_child_is_whole(sandbox):
+    numbers = [str(number) for number in range(1, 100001)]
+    assert sandbox.sh("seq 100000 > >(cat)").split() == numbers
+    assert sandbox.sh("exec > >(tac | tac); seq 100000").split() == numbers
+    assert sandbox.sh("seq 100000 > >(tac)", pty={}).split() == numbers[::-1]
+
+
+def test_a_child_that_never_lets_go_does_not_hold_the_result(sandbox):
+    for child in ["sleep 300", "while :; do :; done", "yes >&2"]:
+        result = sandbox.exec("bash", "-c", f"{child} & echo $!; exit 3", max_output_bytes=100)
+        assert (result["exit_code"], result["status"]) == (3, "exited")
+        sandbox.sh(f"kill {int(result['stdout'])}")
 
 
 def test_a_bad_command_is_refused_by_name(sandbox):

@@ -207,6 +207,36 @@ def test_a_terminal_has_its_size_and_delivers_sigwinch_and_ctrl_c(sandbox):
     assert sandbox.sh("seq 20000", pty={}).split("\r\n")[-2] == "20000"
 
 
+def test_a_signal_reaches_the_group_whichever_the_command_has_moved_to(sandbox):
+    for script in [
+        "sleep 300 & sleep 300",
+        "exec setsid sh -c 'sleep 300 & sleep 300'",
+        "sleep 300 & exec timeout 300 sleep 300",
+    ]:
+        process = sandbox.start(script)
+        wait_until(lambda: sandbox.exec("pgrep", "-cx", "sleep")["stdout"] == "2\n", "both sleep")
+        process.steer("signal", signal="TERM").expect(200)
+        assert process.ended()["exit_code"] == 143
+        wait_until(lambda: sandbox.exec("pgrep", "-x", "sleep")["exit_code"] == 1, "both have ended")
+
+
+def test_a_terminal_has_job_control_and_hangs_up_when_its_command_ends(sandbox):
+    # `timeout` makes a group of its own, which must be the one that may read.
+    assert sandbox.exec("timeout", "100", "head", "-1", pty={}, input="typed\n")["stdout"] == "typed\r\n" * 2
+    shell = sandbox.start("exec bash --norc -i", pty={})
+    with shell.events() as events:
+        events = iter(events)
+        shell.write(b"sh -c 'echo $((6 * 7)); read word; echo got $word'\n").expect(200)
+        read_until(events, b"42\r\n")
+        shell.write(b"\x1a").expect(200)
+        read_until(events, b"Stopped")
+        shell.write(b"fg; exit 4\nit\n").expect(200)
+        assert b"got it" in output_of(events)
+    assert shell.ended()["exit_code"] == 4
+    sandbox.sh("sleep 300 &", pty={})
+    wait_until(lambda: sandbox.exec("pgrep", "sleep|berth-terminal")["exit_code"] == 1, "nothing is left")
+
+
 class Socket:
     def __init__(self, connection):
         self.connection = connection
