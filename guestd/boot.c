@@ -12,6 +12,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "cgroup.h"
+#include "connections.h"
 #include "journal.h"
 #include "modules.h"
 #include "network/link.h"
@@ -172,7 +173,7 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
     /* One with recorded errors refuses any resize, and must still boot. */
     if ((!keep_size && grow_root(file_system_bytes, err) < 0) ||
         journals_start(DISK_DEVICE, file_system_bytes, err) < 0 || switch_root(err) < 0 ||
-        mount_late(err) < 0 || cgroups_start(err) < 0)
+        mount_late(err) < 0 || connections_start(err) < 0 || cgroups_start(err) < 0)
         return err->code;
 
     static const char *const LINKS[][2] = {{"/proc/self/fd", "/dev/fd"},

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/log.h"
 #include "boot.h"
+#include "connections.h"
 #include "files.h"
 #include "identity.h"
 #include "session.h"
@@ -12,7 +14,8 @@
 #include "tunnel.h"
 
 enum {
-    FLUSHES_MAX = 16
+    /* Every upload of several files ends with a flush. */
+    WAITING_MAX = 1024
 };
 
 void respond(struct stream *stream, const Berth__Guest__Response *response) {
@@ -37,13 +40,27 @@ static int serve_prepare(struct stream *stream, const Berth__Guest__Request *req
     return respond_end(stream, NULL);
 }
 
+/* A workload that has made this impossible must not lose its sandbox over it. */
+static int reset_in_thread(void *unused, struct error *err) {
+    if (connections_reset(err) < 0)
+        log_warning("%s", err->message);
+    return 0;
+}
+
 static int serve_configure(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     if (request->configure->drop_streams)
         stream_fail_others(stream, &(struct error){ERR_SERVICE_UNAVAILABLE, "the caller has gone"});
     if (identity_apply(request->configure, err) < 0)
         return err->code;
+    /* The answer waits for the reset, which would otherwise catch the connections of new commands. */
+    static struct workers *worker;
+    if (request->configure->loaded && connections_may_exist()) {
+        worker = worker ?: workers_new(1, WAITING_MAX);
+        task_start(stream, worker, reset_in_thread, NULL);
+    } else {
+        respond_end(stream, NULL);
+    }
     /* The rest is done while the host reports, and before the next request is read. */
-    respond_end(stream, NULL);
     identity_finish();
     if (*request->configure->sandbox_id)
         stats_start(request->configure->sample_ms);
@@ -58,7 +75,7 @@ static int flush_in_thread(void *unused, struct error *err) {
 /* Not as a job, which would need /etc/passwd and could be kept waiting by the workload's own. */
 static int serve_flush(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     static struct workers *worker;
-    worker = worker ?: workers_new(1, FLUSHES_MAX);
+    worker = worker ?: workers_new(1, WAITING_MAX);
     task_start(stream, worker, flush_in_thread, NULL);
     return 0;
 }

@@ -19,6 +19,7 @@ unit_test(frame)
 unit_test(stream)
 unit_test(stream_budget)
 unit_test(output)
+unit_test(guestd guestd/linger.c guestd/outside.c guestd/procfs.c)
 unit_test(decisions services/scheduler/placement.c services/scheduler/verdict.c services/node/retention.c
   services/node/shares.c)
 unit_test(recipe services/builder/dockerfile.c services/builder/words.c services/builder/reference.c)
