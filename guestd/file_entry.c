@@ -1,4 +1,6 @@
 /* What the host is told of one file. */
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <sys/xattr.h>
 
 #include "base/fs.h"
@@ -8,10 +10,30 @@
 #define METADATA_PREFIX "user.e2b."
 
 enum {
-    /* ext4 keeps a file's attributes in one block. */
-    ATTRIBUTE_BYTES = 4096,
     METADATA_MAX = 128
 };
+
+int file_require_regular(const struct stat *status, const char *path, struct error *err) {
+    if (S_ISREG(status->st_mode))
+        return 0;
+    return error_set(err, -EINVAL, "%.300s is %s, not a regular file", path,
+                     S_ISDIR(status->st_mode)    ? "a directory"
+                     : S_ISFIFO(status->st_mode) ? "a FIFO"
+                     : S_ISSOCK(status->st_mode) ? "a socket"
+                                                 : "a device");
+}
+
+bool file_is_virtual(const char *path) {
+    static const long KINDS[] = {PROC_SUPER_MAGIC, SYSFS_MAGIC,   CGROUP2_SUPER_MAGIC, CGROUP_SUPER_MAGIC,
+                                 DEBUGFS_MAGIC,    TRACEFS_MAGIC, BINFMTFS_MAGIC};
+    struct statfs kind;
+    if (statfs(path, &kind) < 0)
+        return false;
+    for (size_t i = 0; i < COUNT(KINDS); i++)
+        if (kind.f_type == KINDS[i])
+            return true;
+    return false;
+}
 
 int file_set_metadata(int fd, Berth__Pair *const *pairs, size_t count) {
     char names[2 * ATTRIBUTE_BYTES];

@@ -12,6 +12,8 @@
 #define EVENTS                                                                                               \
     (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE_SELF |          \
      IN_MOVE_SELF | IN_EXCL_UNLINK)
+/* Of the name that a file has for an instant, before it replaces another: see base/draft.c. */
+#define DRAFT_PREFIX ".berth-"
 #define CHANGE(name) BERTH__GUEST__CHANGE__CHANGE_##name
 
 /* How often a quiet watch looks whether its caller has gone. */
@@ -37,6 +39,8 @@ struct watcher {
     /* To watch one file is to watch its directory for that name, so that the watch outlives a replacement. */
     const char *only;
     struct watched *watched;
+    /* What ties the two events of the last draft's rename together. */
+    uint32_t draft_cookie;
     struct error *err;
 };
 
@@ -68,6 +72,16 @@ static void watcher_done(struct watcher *watcher) {
     close_at(&watcher->fd);
 }
 
+static bool is_draft(const char *name) {
+    return id_valid(name, DRAFT_PREFIX) && strlen(name) == strlen(DRAFT_PREFIX) + ID_CHARS;
+}
+
+/* The kernel reports changes to a file that has no name yet under "#" and its inode's number. */
+static bool is_nameless(const struct inotify_event *event, const char *path) {
+    return event->mask & (IN_MODIFY | IN_ATTRIB) && *event->name == '#' &&
+           text_is(event->name + 1, DIGITS, 1, NAME_MAX) && lstat(path, &(struct stat){0}) < 0;
+}
+
 static int report_found(struct watcher *watcher, const char *path) {
     struct stat status;
     bool written = watcher->e2b && lstat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
@@ -95,6 +109,8 @@ static int add_tree(struct watcher *watcher, const char *path, bool is_new, int 
 
     AUTO_DIR DIR *dir = watcher->recursive ? opendir(path) : NULL;
     DIR_FOREACH (entry, dir) {
+        if (is_draft(entry->d_name))
+            continue;
         AUTO_FREE char *child = path_join(path, entry->d_name);
         if ((is_new && report_found(watcher, child) < 0) ||
             ((entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN) &&
@@ -140,8 +156,16 @@ static int on_event(struct watcher *watcher, const struct inotify_event *event) 
         return 0;
 
     AUTO_FREE char *path = path_join(watched->path, event->name);
-    Berth__Guest__Change change =
-        watcher->e2b && event->mask & IN_ATTRIB ? CHANGE(ATTRIBUTES) : change_of(event->mask);
+    if (is_draft(event->name) && event->mask & IN_MOVED_FROM)
+        watcher->draft_cookie = event->cookie;
+    if (is_draft(event->name) || is_nameless(event, path))
+        return 0;
+    Berth__Guest__Change change = change_of(event->mask);
+    if (watcher->e2b && event->mask & IN_ATTRIB)
+        change = CHANGE(ATTRIBUTES);
+    /* In E2B a file that is uploaded again is written to, and not created. */
+    if (watcher->e2b && event->mask & IN_MOVED_TO && event->cookie == watcher->draft_cookie)
+        change = CHANGE(MODIFIED);
     if (report(watcher, change, path) < 0)
         return watcher->err->code;
     if (event->mask & IN_ISDIR && change == CHANGE(RENAMED))

@@ -10,18 +10,25 @@ char *path_join(const char *directory, const char *name) {
     return xasprintf("%s%s%s", directory, directory[strlen(directory) - 1] == '/' ? "" : "/", name);
 }
 
-int file_make_directories(const char *path, struct error *err) {
+int file_make_directories(const char *path, bool durable, struct error *err) {
     struct stat status;
     if (stat(path, &status) == 0)
         return S_ISDIR(status.st_mode)
                    ? 0
                    : error_set(err, -EEXIST, "%.300s exists, and is not a directory", path);
+    AUTO(strings_done) struct strings made = {0};
     AUTO_FREE char *part = xasprintf("%s/", path);
     for (char *slash = part; (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
-        if (mkdir(part, 0755) < 0 && errno != EEXIST)
+        if (mkdir(part, 0755) == 0)
+            strings_add(&made, "%s", part);
+        else if (errno != EEXIST)
             return error_errno(err, "cannot make %.300s", part);
     }
+    /* Afterwards, so that one commit of the file system's journal covers them all. */
+    for (size_t i = 0; durable && i < made.count; i++)
+        if (file_sync_parent(made.items[i], err) < 0)
+            return err->code;
     return 0;
 }
 
@@ -34,14 +41,18 @@ static int file_mkdir(struct job *job, const Berth__Guest__File *request, const 
                       struct error *err) {
     struct stat old;
     bool existed = stat(path, &old) == 0;
+    /* E2B's clients look for "already exists". */
     if (request->e2b && existed)
-        return S_ISDIR(old.st_mode) ? error_set(err, -EEXIST, "the directory %.300s exists", path)
-                                    : error_set(err, -EINVAL, "%.300s exists, and is not a directory", path);
-    if (request->recursive && file_make_directories(path, err) < 0)
+        return S_ISDIR(old.st_mode)
+                   ? error_set(err, -EEXIST, "the directory %.300s already exists", path)
+                   : error_set(err, -EINVAL, "%.300s already exists, and is not a directory", path);
+    if (request->recursive && file_make_directories(path, true, err) < 0)
         return err->code;
     if ((!request->recursive && mkdir(path, 0755) < 0) ||
         (request->has_mode && !existed && chmod(path, request->mode) < 0))
         return error_errno(err, "cannot make %.300s", path);
+    if (file_sync_directory(path, err) < 0 || file_sync_parent(path, err) < 0)
+        return err->code;
     return file_send_entry(job, path, err);
 }
 
@@ -56,11 +67,11 @@ static int file_remove(struct job *job, const Berth__Guest__File *request, const
         (stat("/", &root) == 0 && root.st_ino == status.st_ino && root.st_dev == status.st_dev))
         return error_set(err, -EINVAL, "\"/\", \".\" and \"..\" cannot be removed");
     if (request->recursive)
-        return tree_remove(path, err);
+        return tree_remove(path, err) ?: file_sync_parent(path, err);
     if (remove(path) < 0)
         return error_errno(err, "cannot remove %.300s%s", path,
                            errno == ENOTEMPTY ? " without `recursive`" : "");
-    return 0;
+    return file_sync_parent(path, err);
 }
 
 static int file_rename(struct job *job, const Berth__Guest__File *request, const char *path,
@@ -71,10 +82,12 @@ static int file_rename(struct job *job, const Berth__Guest__File *request, const
     AUTO_FREE char *parent = xstrdup(target);
     if (lstat(path, &(struct stat){0}) < 0)
         return error_errno(err, "%.300s", path);
-    if (file_make_directories(dirname(parent), err) < 0)
+    if (file_make_directories(dirname(parent), true, err) < 0)
         return err->code;
     if (rename(path, target) < 0)
         return error_errno(err, "cannot rename %.200s to %.200s", path, target);
+    if (file_sync_parent(target, err) < 0 || file_sync_parent(path, err) < 0)
+        return err->code;
     return file_send_entry(job, target, err);
 }
 

@@ -1,6 +1,7 @@
 """E2B's clients, unchanged, and the protocol under them."""
 
 import gzip
+import http.client
 import json
 import os
 import re
@@ -150,6 +151,69 @@ def test_files_are_written_with_root_s_rights_and_the_user_s_name(api):
     sandbox.git.init("repo")
     sandbox.files.write("repo/file", "text")
     assert [file.name for file in sandbox.git.status("repo").file_status] == ["file"]
+
+
+def test_an_upload_that_is_cut_off_leaves_the_old_file(api):
+    made = control(api, "POST", "/sandboxes", {"templateID": "base"}).expect(201)
+    box = native(api, Sandbox.connect(made["sandboxID"]))
+
+    def used():
+        return api.get(f"{box.path}/stats")["disk"]["used_bytes"]
+
+    box.sh("mkdir /d; cd /d; echo old | tee plain linked; ln linked other")
+    before, unchanged = used(), "linked\nother\nplain\nold\nold\nold\n"
+    for name in ["plain", "linked"]:
+        connection = http.client.HTTPConnection(api.address)
+        headers = {"X-Access-Token": made["envdAccessToken"], "Content-Length": str(8 << 20)}
+        connection.request("POST", f"/files?path=/d/{name}", bytes(4 << 20), headers)
+        wait_until(lambda: used() > before + (2 << 20), "a part has arrived")
+        connection.close()
+        assert box.sh("ls -A /d; head -qc 9 /d/*") == unchanged
+        wait_until(lambda: used() < before + (1 << 20), "its room is given back")
+    assert box.sh("ls -A /d; cat /d/*") == unchanged
+
+
+def test_a_write_keeps_what_belongs_to_the_file_and_shows_as_a_write(api):
+    sandbox = Sandbox.create()
+    box = native(api, sandbox)
+    box.sh(
+        "mkdir /d; cd /d; echo the old text | tee script linked mounted /source; chmod 750 script; ln linked /other;"
+        "ln -s script link; mount --bind /source mounted;"
+        """python3 -c 'import os; os.setxattr("script", "user.own", b"kept")'"""
+    )
+    watch = sandbox.files.watch_dir("/d")
+    for name in ["link", "linked", "mounted", "new"]:
+        assert sandbox.files.write(f"/d/{name}", f"{name}\n").path == f"/d/{name}"
+    assert {(event.name, event.type.value) for event in watch.get_new_events() if event.type.value != "chmod"} == {
+        ("script", "write"),
+        ("linked", "write"),
+        ("new", "create"),
+        ("new", "write"),
+    }
+    assert box.sh("cat /d/script /other /source; stat -c '%a %U' /d/script") == "link\nlinked\nmounted\n750 user\n"
+    assert box.sh("""python3 -c 'import os; print(os.getxattr("/d/script", "user.own"))'""") == "b'kept'\n"
+    sandbox.files.write("/proc/sys/vm/swappiness", "7")
+    assert sandbox.files.read("/proc/sys/vm/swappiness") == "7\n"
+
+
+def test_what_frameworks_depend_on():
+    sandbox = Sandbox.create()
+    with pytest.raises(e2b.CommandExitException) as exited:
+        sandbox.commands.run("setsid sh -c 'echo hi; exit 3'")
+    assert (exited.value.stdout, exited.value.exit_code) == ("hi\n", 3)
+    assert sandbox.commands.run("seq 100000 > >(cat)").stdout.endswith("\n99999\n100000\n")
+    # They tell errors apart by these words.
+    for words, call in [
+        ("already exists", lambda: sandbox.files.make_dir("/etc/passwd")),
+        ("not a directory", lambda: sandbox.files.make_dir("/etc/passwd/below")),
+        ("not a directory", lambda: sandbox.files.write("/etc/passwd/below", "")),
+        ("not a directory", lambda: sandbox.files.list("/etc/passwd")),
+        ("is a directory", lambda: sandbox.files.read("/etc")),
+        ("is a directory", lambda: sandbox.files.write("/etc", "")),
+        ("cwd .* does not exist", lambda: sandbox.commands.run("true", cwd="/nowhere")),
+    ]:
+        with pytest.raises(e2b.SandboxException, match=f"(?i){words}"):
+            call()
 
 
 def test_a_token_opens_only_its_own_sandbox(stack, api):

@@ -4,12 +4,15 @@ import base64
 import hashlib
 import http.client
 import io
+import itertools
 import os
+import signal
 import tarfile
 import time
 
 import pytest
 from api import Events, wait_until
+from e2b_clients import control, raw
 
 MIB = 1 << 20
 
@@ -116,6 +119,37 @@ def test_a_broken_upload_leaves_the_old_file_and_nothing_else(api, sandbox):
     connection.close()
     wait_until(lambda: used() < before + MIB, "its room is given back")
     assert sandbox.sh("ls -A /d; cat /d/file") == "file\nold"
+
+
+def test_every_acknowledged_call_survives_a_crash(stack, api, sandbox):
+    """Each comes last before a crash of its own, since a later call's sync would cover for it."""
+
+    def e2b_upload(box, query, body, **headers):
+        token = control(api, "POST", f"/sandboxes/{box.id[4:]}/connect", {"timeout": 900}).json["envdAccessToken"]
+        return raw(api, "POST", f"/files{query}", body, X_Access_Token=token, **headers)
+
+    part = '--b\r\nContent-Disposition: form-data; name="file"; filename="/d/parts/{0}"\r\n\r\n{0}\r\n'
+    parts, multipart = f"{part.format('a')}{part.format('b')}--b--".encode(), "multipart/form-data; boundary=b"
+    sandbox.sh("mkdir /d; echo old | tee /d/old /d/doomed; sync")
+    archive = archive_of(*(entry(f"deep/{number}", data=b"x") for number in range(50)))
+    cases = [
+        (lambda box: box.file("PUT", "/d/new/deep/file", b"new"), "cat /d/new/deep/file", "new"),
+        (lambda box: box.file("PUT", "/d/tar", archive, route="archive"), "cat /d/tar/deep/*", "x" * 50),
+        (lambda box: box.files("mkdir", path="/d/a/b", mode="0700"), "stat -c %a /d/a/b", "700\n"),
+        (lambda box: box.files("rename", old_path="/d/old", new_path="/d/to/name"), "cat /d/old /d/to/*", "old\n"),
+        (lambda box: box.files("remove", path="/d/doomed"), "cat /d/doomed", ""),
+        (lambda box: e2b_upload(box, "?path=/d/e2b/file", b"e2b"), "cat /d/e2b/*", "e2b"),
+        (lambda box: e2b_upload(box, "", parts, Content_Type=multipart), "cat /d/parts/*", "ab"),
+    ]
+    # The fourth crash in a row would leave a sandbox failed.
+    boxes = [sandbox, *sandbox.fork(count=2)]
+    for index, (call, script, expected) in enumerate(cases):
+        box = boxes[index // 3]
+        vmm = stack.vmms()[stack.vm_of(box)]
+        call(box).expect(200)
+        os.kill(vmm, signal.SIGKILL)
+        box.event("recovered", index % 3 + 1)
+        assert box.exec("sh", "-c", script)["stdout"] == expected, script
 
 
 def test_an_upload_to_a_full_disk_says_so(sandbox):
@@ -270,6 +304,18 @@ def test_a_watch_of_one_file_outlives_its_replacement(api, sandbox):
             ("created", "/w/f"),
             ("modified", "/w/f"),
         ]
+
+
+def test_a_watch_tells_only_of_the_real_files(api, sandbox):
+    sandbox.sh("mkdir /w; touch /w/old")
+    with api.events(f"{sandbox.path}/files:watch?path=/w&recursive=true") as stream:
+        for name in ["new", "old", "deep/file"]:
+            sandbox.file("PUT", f"/w/{name}", b"text").expect(200)
+        sandbox.file("PUT", "/w", archive_of(entry("old", data=b"1"), entry("tar")), route="archive").expect(200)
+        sandbox.sh("cd /w; echo text > '#12'; mkdir .berth-mine end")
+        seen = [(e["kind"], e["path"][3:]) for e in itertools.takewhile(lambda e: e["path"] != "/w/end", stream)]
+    created = {("created", name) for name in ["new", "old", "deep", "deep/file", "tar", "#12", ".berth-mine"]}
+    assert set(seen) == {*created, ("modified", "#12")}
 
 
 def test_an_idempotency_key_compares_an_upload_s_content(sandbox):

@@ -111,6 +111,7 @@ static int open_file(struct call *call, const char *path, struct error *err) {
     file.user = upload->user.text;
     file.metadata = metadata.items;
     file.n_metadata = metadata.count;
+    file.flush_follows = !query_get(&call->query, "path");
     guest_open(call, &HANDLER, GUEST_REQUEST(FILE, file, &file));
     return 0;
 }
@@ -169,6 +170,23 @@ static int advance(struct call *call, struct error *err) {
     return upload->is_multipart ? OVER : GOES_ON;
 }
 
+static void on_flushed(struct call *call, const Berth__Guest__Response *response) {
+    if (response->kind_case == BERTH__GUEST__RESPONSE__KIND_DONE)
+        call_answer_result(call);
+    else
+        guest_misbehaved(call);
+}
+
+/* Without `path` there may be thousands of files, so they are synced together. */
+static void finish_parts(struct call *call) {
+    static const struct guest_handler HANDLER = {.response = on_flushed};
+    call->http->on_body = NULL;
+    if (query_get(&call->query, "path"))
+        call_answer_result(call);
+    else
+        guest_ask(call, &HANDLER, GUEST_REQUEST(FLUSH, flush, PB_EMPTY));
+}
+
 static void pump(struct call *call) {
     struct error err;
     int r = GOES_ON;
@@ -179,7 +197,7 @@ static void pump(struct call *call) {
     else if (r == OVER && json_array_size(call->result) == 0)
         call_failf(call, ERR_INVALID_REQUEST, "the body has no part with a filename");
     else if (r == OVER)
-        call_answer_result(call);
+        finish_parts(call);
 }
 
 static void on_body(void *call) {
