@@ -5,7 +5,6 @@
 #include "settings/settings.h"
 
 enum {
-    STATEMENTS_MAX = 256,
     PARAMS_MAX = 32,
     NAME_SIZE = 24,
     PENDING_MAX = 64,
@@ -15,7 +14,8 @@ enum {
 
 struct db {
     PGconn *connection;
-    const char *prepared[STATEMENTS_MAX];
+    /* Statements are literals, so the program's text bounds this. */
+    const char **prepared;
     size_t prepared_count;
     /* Where the results go of the statements in libpq's pipeline. */
     PGresult **pending[PENDING_MAX];
@@ -100,15 +100,16 @@ static void prepare(struct db *db, const char *sql, char name[NAME_SIZE]) {
     size_t index = 0;
     while (index < db->prepared_count && db->prepared[index] != sql)
         index++;
-    assert(index < STATEMENTS_MAX);
     text_format(name, NAME_SIZE, "s%zu", index);
     if (index < db->prepared_count)
         return;
     settle(db);
     AUTO_ROWS PGresult *prepared =
         db->err.code == 0 ? check(db, PQprepare(db->connection, name, sql, 0, NULL)) : NULL;
-    if (prepared)
-        db->prepared[db->prepared_count++] = sql;
+    if (!prepared)
+        return;
+    db->prepared = xrealloc(db->prepared, db->prepared_count + 1, sizeof *db->prepared);
+    db->prepared[db->prepared_count++] = sql;
 }
 
 static void enqueue(struct db *db, PGresult **result, const char *sql, const struct db_param *params,
@@ -151,6 +152,11 @@ PGresult *db_query_list(struct db *db, const char *sql, const struct db_param *p
     enqueue(db, &result, sql, params, count);
     settle(db);
     return result;
+}
+
+void db_commit_and_continue(struct db *db) {
+    enqueue(db, NULL, "COMMIT AND CHAIN", NULL, 0);
+    settle(db);
 }
 
 static int perform(struct db *db, const struct job *job, const char *options, struct error *err) {
@@ -243,6 +249,7 @@ int db_transact_now(db_work_fn *work, void *ctx, struct error *err) {
     struct db db = {0};
     int r = perform(&db, &(struct job){.work = work, .ctx = ctx, .transaction = true}, "", err);
     PQfinish(db.connection);
+    free(db.prepared);
     return r;
 }
 

@@ -61,6 +61,8 @@ void db_query_later_list(struct db *db, PGresult **result, const char *sql, cons
  * something outside the database.
  */
 void db_batch(struct db *db);
+/* Commits the transaction so far, which releases its locks, and begins another for the rest of the work. */
+void db_commit_and_continue(struct db *db);
 /* Any number of statements, with no parameters. */
 void db_script(struct db *db, const char *sql);
 
