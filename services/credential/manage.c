@@ -22,6 +22,8 @@ struct change {
     const Berth__Manage *asked;
     struct audit entry;
     PGresult *old;
+    /* Reserved for the request's value; empty once that has been sent to the vault. */
+    struct id reserved;
 };
 
 static void note_stale(struct change *change) {
@@ -50,13 +52,15 @@ static bool lock_existing(struct change *change, const char *id) {
     return true;
 }
 
-static int store_value(const struct change *change, struct id *secret_id, struct error *err) {
+static int store_value(struct change *change, struct id *secret_id, struct error *err) {
     const Berth__PutCredential *put = change->asked->put;
     AUTO(bytes_wipe) struct bytes value = {0};
     if (unseal(master_seal_key(), put->id, put->sealed_value.data, put->sealed_value.len, &value, err) < 0)
         return error_wrap(err, "the value");
-    return credential_value_check(value, err)
-               ?: secret_put(change->db, change->entry.organization_id, value, secret_id, err);
+    if (credential_value_check(value, err) < 0)
+        return err->code;
+    *secret_id = TAKE_AS(change->reserved, (struct id){0});
+    return secret_put(change->db, secret_id->text, value, err);
 }
 
 static int check_room(const struct change *change, struct error *err) {
@@ -146,6 +150,8 @@ static int serve_put(struct change *change, struct error *err) {
     change->entry.action = put->version == 0 ? "create" : put->sealed_value.len ? "rotate" : "update";
     if (!id_valid(put->id, CREDENTIAL_ID_PREFIX))
         return refuse_unknown(err);
+    if (put->sealed_value.len)
+        change->reserved = secret_reserve(change->db, change->entry.organization_id);
     bool exists = lock_existing(change, put->id);
     if (!exists && put->version)
         return refuse_unknown(err);
@@ -204,6 +210,8 @@ static int serve(struct db *db, struct request *request, struct error *err) {
         return error_set(err, ERR_INVALID_REQUEST, "the request is malformed");
     struct change change = {db, request, asked, {request->sender.text, asked->project_id, asked->actor}};
     int r = ACTIONS[asked->action_case](&change, err);
+    if (*change.reserved.text)
+        secret_cancel(db, change.reserved.text);
     (void)audit_record(db, change.entry, r, err);
     PQclear(change.old);
     return r;

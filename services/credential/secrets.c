@@ -18,18 +18,34 @@ int secrets_check(struct error *err) {
     return vault ? vault->check(err) : err->code;
 }
 
-int secret_put(struct db *db, const char *organization_id, struct bytes value, struct id *id,
-               struct error *err) {
-    const struct vault *vault = vault_named(setting_text("credential.vault"), err);
-    if (!vault)
-        return err->code;
-    *id = id_new("sec_");
+struct id secret_reserve(struct db *db, const char *organization_id) {
+    struct id id = id_new("sec_");
     /* A write that timed out may still land, so it is looked for only after a while. */
-    db_exec(
-        db,
-        "INSERT INTO secrets (id, organization_id, vault, collect_at) VALUES ($1, $2, $3, now() + interval '1 min')",
-        DB_TEXT(id->text), DB_TEXT(organization_id), DB_TEXT(vault->name));
-    return vault->put(db, (struct secret_ref){organization_id, id->text}, value, err);
+    db_exec(db,
+            "INSERT INTO secrets (id, organization_id, vault, collect_at)"
+            " VALUES ($1, $2, $3, now() + interval '90 s')",
+            DB_TEXT(id.text), DB_TEXT(organization_id), DB_TEXT(setting_text("credential.vault")));
+    db_commit_and_continue(db);
+    return id;
+}
+
+int secret_put(struct db *db, const char *id, struct bytes value, struct error *err) {
+    /* The lock ends if the database fails. Only time then keeps the collector from overtaking the write. */
+    AUTO_ROWS PGresult *rows =
+        db_query(db,
+                 "SELECT organization_id, vault FROM secrets"
+                 " WHERE id = $1 AND collect_at > clock_timestamp() + interval '1 min' FOR UPDATE",
+                 DB_TEXT(id));
+    struct row row = FIRST_ROW(rows);
+    if (!row_exists(row))
+        return error_set(err, -EAGAIN, "the database is too slow");
+    const struct vault *vault = vault_named(row_text(row, "vault"), err);
+    return vault ? vault->put(db, (struct secret_ref){row_text(row, "organization_id"), id}, value, err)
+                 : err->code;
+}
+
+void secret_cancel(struct db *db, const char *id) {
+    db_exec(db, "DELETE FROM secrets WHERE id = $1", DB_TEXT(id));
 }
 
 int secret_get(struct db *db, const char *id, struct bytes *value, struct error *err) {

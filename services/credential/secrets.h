@@ -9,11 +9,17 @@
 int secrets_check(struct error *err);
 
 /*
- * Into that vault. If the transaction commits and no credential soon refers to it, it is removed again. If
- * the transaction does not, a remote vault may keep the value, with no row by which to find it.
+ * A vault takes no part in a transaction, so a value's row is committed before the value is written. Whatever
+ * fails afterwards, the row leads to the value, which is removed unless a credential soon refers to it.
+ *
+ * secret_reserve() commits the transaction so far, so it comes before any lock or change. secret_put() or
+ * secret_cancel() follows.
  */
-int secret_put(struct db *db, const char *organization_id, struct bytes value, struct id *id,
-               struct error *err);
+struct id secret_reserve(struct db *db, const char *organization_id);
+/* Into the vault that `credential.vault` names. */
+int secret_put(struct db *db, const char *id, struct bytes value, struct error *err);
+/* Only if secret_put() has not been tried. */
+void secret_cancel(struct db *db, const char *id);
 /* The caller wipes *value. */
 int secret_get(struct db *db, const char *id, struct bytes *value, struct error *err);
 /* A credential has ceased to refer to it. */

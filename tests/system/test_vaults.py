@@ -40,11 +40,33 @@ def stored(stack):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in stack.dir.glob("objects/snapshots/*/*")}
 
 
-@pytest.mark.full
-def test_each_value_stays_in_the_vault_that_it_was_put_in(stack, servers, internet):
+def lose_the_database_after_the_write(stack, server):
+    """A create and a rotation each fail between the vault's write and the commit."""
+    api = stack.api
+    made = add_credential(api, "doomed", "kept")
+    stack.sql("""CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+                     AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(5); RETURN NEW; END';
+                 CREATE TRIGGER hang_up BEFORE INSERT OR UPDATE ON credentials
+                     FOR EACH ROW EXECUTE FUNCTION hang_up()""")
+    try:
+        body = {"name": "lost", "value": "orphan", "hosts": ["api.example.com"], "inject": {"header": "X-Lost"}}
+        api.request("POST", "/v1/credentials", body).expect(503)
+        api.request("PUT", f"/v1/credentials/{made['id']}", {"value": "second orphan"}).expect(503)
+    finally:
+        stack.sql("DROP FUNCTION hang_up CASCADE")
+    assert set(server.values()) == {"kept", "orphan", "second orphan"}
+    # In the place of the minute that a write is given to land.
+    stack.sql("UPDATE secrets SET collect_at = now()")
+    wait_until(lambda: server.values() == ["kept"], "the values that nothing refers to are gone")
+    api.request("DELETE", f"/v1/credentials/{made['id']}").expect(200)
+
+
+def test_each_value_stays_in_the_vault_that_it_was_put_in_and_none_is_left_behind(stack, servers, internet):
     names = ["builtin", "vault", "aws"]
     for name in names:
         api = restart(stack, f"credential.vault={name}") if name != "builtin" else stack.api
+        if name in servers:
+            lose_the_database_after_the_write(stack, servers[name])
         made = add_credential(api, name, "first", inject={"header": f"X-{name}"})
         api.request("PUT", f"/v1/credentials/{made['id']}", {"value": f"in {name}, é"}).expect(200)
     for name, server in servers.items():
@@ -68,8 +90,7 @@ def test_each_value_stays_in_the_vault_that_it_was_put_in(stack, servers, intern
     restart(stack, "credential.vault=builtin")
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("name", ["vault", "aws"])
+@pytest.mark.parametrize("name", ["vault", pytest.param("aws", marks=pytest.mark.full)])
 def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, api, servers, internet, name):
     server = servers[name]
     add_credential(api, name, "token-1234")
@@ -122,7 +143,6 @@ def test_a_revoked_key_locks_everything_and_a_granted_one_brings_it_back(stack, 
     assert api.request("DELETE", "/v1/encryption-key").expect(200)["provider"] == "builtin"
 
 
-@pytest.mark.full
 def test_rotation_uploads_nothing_and_an_outage_is_no_revocation(stack, api, servers, sandbox):
     vault, aws = servers.values()
     for provider, key in ("vault_transit", "missing"), ("aws_kms", "alias/name"):
