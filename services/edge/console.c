@@ -53,6 +53,7 @@ void serve_console(struct call *call) {
     size_t index = 0;
     while (index < COUNT(FILES) && !streq(FILES[index].path, call->path_rest))
         index++;
+    /* Both / and /console. The address is relative, so that it holds behind a proxy's prefix. */
     if (!*call->path_rest) {
         http_add_header(call->http, "Location", "console/");
         http_respond(TAKE(call->http), 302, HTML, "", 0);

@@ -36,6 +36,7 @@
 #define S "/v1/sandboxes/{sandbox}"
 
 static const struct route ROUTES[] = {
+    {"GET", "/", serve_console, ROUTE_PUBLIC},
     {"GET", "/healthz", serve_health, ROUTE_PUBLIC},
     {"GET", "/readyz", serve_readiness, ROUTE_PUBLIC},
     {"GET", "/openapi.json", serve_openapi, ROUTE_PUBLIC},

@@ -1,6 +1,7 @@
 """The web console. Its screenshots are left in build/screenshots."""
 
 import re
+import urllib.request
 
 import pytest
 from api import Sandbox, wait_until
@@ -38,6 +39,15 @@ def test_every_file_is_served_under_a_strict_policy(api):
         assert (answer.status, answer.body) == (200, path.read_bytes())
         assert not re.search(r"unsafe|\*|http|data:", answer.headers["Content-Security-Policy"])
     api.request("GET", "/console/../openapi.json").refused(404, "not_found")
+
+
+def test_the_address_that_up_prints_gives_the_console(stack):
+    (address,) = re.findall(r"ready at (\S+)", stack.progress)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address, timeout=60) as page:
+        assert (page.url, page.read()) == (
+            f"{address}/console/",
+            (ROOT / "services/edge/console/index.html").read_bytes(),
+        )
 
 
 @pytest.mark.full
