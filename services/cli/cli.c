@@ -30,6 +30,14 @@ int refuse_usage(const struct arguments *arguments, struct error *err) {
     return error_set(err, -EINVAL, "usage: berth %s %s", arguments->command->name, arguments->command->usage);
 }
 
+int refuse_other_options(const struct arguments *arguments, const char *allowed, struct error *err) {
+    for (const struct cli_option *o = arguments->command->options; o->name; o++)
+        if (option(arguments, o->name) && !words_have(allowed, o->name))
+            return error_set(err, -EINVAL, "%s %s takes no --%s", arguments->command->name,
+                             arguments->words.items[0], o->name);
+    return 0;
+}
+
 static int refuse_option(const struct command *command, const char *name, const char *word,
                          struct error *err) {
     const char *nearest = "help";
@@ -55,7 +63,10 @@ static int take_option(struct arguments *arguments, char **words, struct error *
         return error_set(err, -EINVAL, "--%s takes no value", o->name);
     if (o->value && !attached && !words[1])
         return error_set(err, -EINVAL, "--%s needs a value: %s", o->name, o->value);
-    strings_add(&arguments->values[o - options], "%s", o->value ? attached ?: words[1] : "");
+    const char *value = o->value ? attached ?: words[1] : "";
+    if (o->value && !*value && !o->may_be_empty)
+        return error_set(err, -EINVAL, "--%s is empty; give it a value, or leave it out", o->name);
+    strings_add(&arguments->values[o - options], "%s", value);
     return o->value && !attached ? 2 : 1;
 }
 
@@ -78,6 +89,11 @@ static int parse(struct arguments *arguments, int count, char **words, struct er
     }
     if (arguments->words.count < command->min_words || arguments->words.count > command->max_words)
         return refuse_usage(arguments, err);
+    size_t own_words = command->program_at ? command->program_at - 1 : arguments->words.count;
+    for (size_t i = 0; i < MIN(own_words, arguments->words.count); i++)
+        if (!*arguments->words.items[i])
+            return error_set(err, -EINVAL, "argument %zu is empty; usage: berth %s %s", i + 1, command->name,
+                             command->usage);
     return 0;
 }
 

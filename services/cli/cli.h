@@ -17,6 +17,8 @@ struct cli_option {
     /* What its value is called; NULL for a flag. */
     const char *value;
     const char *help;
+    /* An empty value is otherwise refused: from a variable that is not set, it would act as no option. */
+    bool may_be_empty;
 };
 
 /* clang-format off */
@@ -44,6 +46,8 @@ struct command {
 int cli_run(const struct command *command, int count, char **words);
 /* Fails with the command's usage line. */
 int refuse_usage(const struct arguments *arguments, struct error *err);
+/* For a command whose first word is a verb: refuses any option but the space-separated `allowed`. */
+int refuse_other_options(const struct arguments *arguments, const char *allowed, struct error *err);
 
 /* The last value, "" for a flag, or NULL. */
 const char *option(const struct arguments *arguments, const char *name);

@@ -196,17 +196,23 @@ static int list(const struct arguments *arguments, struct error *err) {
     return 0;
 }
 
+#define OF_A_SCOPE "organization sandbox json "
+#define OF_A_CHANGE                                                                                          \
+    OF_A_SCOPE                                                                                               \
+    "from-file host method path-prefix header basic-user query form-field format env expires rate-limit"
+
 static int run(const struct arguments *arguments, struct error *err) {
     static const struct {
-        const char *name;
+        const char *name, *options;
         int (*run)(const struct arguments *arguments, struct error *err);
-    } VERBS[] = {
-        {"create", create},        {"rotate", update}, {"update", update}, {"inspect", inspect_or_remove},
-        {"rm", inspect_or_remove}, {"ls", list},       {"audit", list}};
+    } VERBS[] = {{"create", OF_A_CHANGE, create},       {"rotate", OF_A_CHANGE, update},
+                 {"update", OF_A_CHANGE, update},       {"inspect", OF_A_SCOPE, inspect_or_remove},
+                 {"rm", OF_A_SCOPE, inspect_or_remove}, {"ls", "sandbox json", list},
+                 {"audit", "sandbox json", list}};
     for (size_t i = 0; i < COUNT(VERBS); i++)
         if (streq(arguments->words.items[0], VERBS[i].name) &&
             (arguments->words.count == 2 || VERBS[i].run == list))
-            return VERBS[i].run(arguments, err);
+            return refuse_other_options(arguments, VERBS[i].options, err) ?: VERBS[i].run(arguments, err);
     return refuse_usage(arguments, err);
 }
 
@@ -219,11 +225,11 @@ const struct command command_credential = {
                 {"method", 0, "METHOD", "Only with this method"},
                 {"path-prefix", 0, "PATH", "Only below this path"},
                 {"header", 0, "NAME", "As this header (Authorization, after \"Bearer\")"},
-                {"basic-user", 0, "USER", "As this user's Basic password"},
+                {"basic-user", 0, "USER", "As this user's Basic password", .may_be_empty = true},
                 {"query", 0, "NAME", "As this query parameter"},
                 {"form-field", 0, "NAME", "As this field of a form, or of a JSON body"},
                 {"format", 0, "TEXT", "With one of those four: text around {value}"},
-                {"env", 'e', "NAME", "Give commands a placeholder in this variable"},
+                {"env", 'e', "NAME", "Give commands a placeholder in this variable", .may_be_empty = true},
                 {"expires", 0, "WHEN", "A time, a duration from now, or never"},
                 {"rate-limit", 0, "LIMIT", "Such as 600/1m, or none"},
                 {"organization", 0, NULL, "The organization's, not the project's"},

@@ -11,12 +11,12 @@ static void put_roff(const char *text) {
 }
 
 static void print_manual(void) {
-    puts(
-        ".TH BERTH 1 \"\" \"Berth " BERTH_VERSION
-        "\"\n.ad l\n.nh\n.SH NAME\nberth \\- give each task its own microVM\n"
-        ".SH SYNOPSIS\n.B berth\n.I COMMAND\n[\\fIOPTION\\fR]...\n.SH DESCRIPTION\n"
-        "The client of Berth's API, and the supervisor of a stack on one machine.\n"
-        "A SANDBOX is an id, a unique id prefix or a name. A SNAPSHOT is an id, a unique id prefix or a label.\n.SH COMMANDS");
+    puts(".TH BERTH 1 \"\" \"Berth " BERTH_VERSION
+         "\"\n.ad l\n.nh\n.SH NAME\nberth \\- give each task its own microVM\n"
+         ".SH SYNOPSIS\n.B berth\n.I COMMAND\n[\\fIOPTION\\fR]...\n.SH DESCRIPTION\n"
+         "The client of Berth's API, and the supervisor of a stack on one machine.\n"
+         "A SANDBOX is a name, an id, or sbx_ and at least four more characters of an id.\n"
+         "A SNAPSHOT is the same, with a label and snap_.\n.SH COMMANDS");
     EACH_COMMAND(command) {
         printf(".SS %s\n\\fBberth %s\\fR ", command->name, command->name);
         put_roff(command->usage);

@@ -91,6 +91,8 @@ static int port(const struct arguments *arguments, struct error *err) {
     if ((!lists && !makes_token && !streq(words[0], "open") && !streq(words[0], "close")) ||
         arguments->words.count != (lists ? 2 : 3) || (!lists && !text_to_int(words[2], 1, 65535, &number)))
         return refuse_usage(arguments, err);
+    if (!makes_token && refuse_other_options(arguments, "json", err) < 0)
+        return err->code;
     struct id id;
     AUTO_JSON json_t *answer = NULL;
     AUTO_JSON json_t *body = json_object();

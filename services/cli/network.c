@@ -72,7 +72,8 @@ int policy_from_options(const struct arguments *arguments, json_t **out, struct 
     AUTO_JSON json_t *policy = NULL;
     if (!file && !allowed->count && !option(arguments, "allow-all"))
         return 0;
-    if ((file && read_given_file(file, POLICY_FILE_MAX, &content, err) < 0) ||
+    if ((file && (read_given_file(file, POLICY_FILE_MAX, &content, err) < 0 ||
+                  text_check_file(streq(file, "-") ? "stdin" : file, content, err) < 0)) ||
         json_read_object(content, &policy, err) < 0)
         return error_wrap(err, "--network-policy");
     if (add_rules(policy, allowed->items, allowed->count, err) < 0)

@@ -14,6 +14,8 @@ static int add_pairs(json_t *pairs, const char *key, const struct strings *value
         AUTO_FREE char *name = xmemdup(values->items[i], strcspn(values->items[i], "="));
         const char *rest = values->items[i] + strlen(name);
         const char *value = *rest ? rest + 1 : !streq(key, "metadata") ? getenv(name) : NULL;
+        if (!*name)
+            return error_set(err, -EINVAL, "--%s has a value with no name", key);
         if (!value)
             return error_set(err, -EINVAL, "--%s %s has no value; write %s=VALUE", key, name, name);
         if (set_text(pairs, name, value, err) < 0)

@@ -2,6 +2,7 @@
 #include "base/fs.h"
 #include "commands.h"
 #include "http/url.h"
+#include "model/wire_error.h"
 
 int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err) {
     AUTO_JSON json_t *body = json_pack("{sb sb}", "require_kvm", !!option(arguments, "require-kvm"), "boot",
@@ -161,8 +162,15 @@ static void print_details(const json_t *sandbox) {
 /* The path of a sandbox, or of the snapshot with that id or id prefix. */
 static int resolve_either(const char *word, struct id *id, struct path *path, struct error *err) {
     bool is_snapshot = skip_prefix(word, "snap_");
-    if ((is_snapshot ? snapshot_resolve(word, NULL, id, err) : sandbox_resolve(word, id, err)) < 0)
-        return err->code;
+    int r = is_snapshot ? snapshot_resolve(word, NULL, id, err) : sandbox_resolve(word, id, err);
+    struct id snapshot = id_spelled_out(word, "snap_");
+    if (r == ERR_NOT_FOUND && *snapshot.text &&
+        api("GET", PATH("/v1/snapshots/%s", snapshot.text), NULL, NULL, &(struct error){0}) == 0) {
+        *id = snapshot;
+        is_snapshot = true;
+    } else if (r < 0) {
+        return r;
+    }
     *path = path_of("/v1/%s/%s", is_snapshot ? "snapshots" : "sandboxes", id->text);
     return 0;
 }

@@ -1,29 +1,6 @@
 /* snapshot, snapshots and rollback. */
 #include "base/fs.h"
 #include "commands.h"
-#include "http/url.h"
-#include "model/spec.h"
-#include "model/wire_error.h"
-
-int snapshot_resolve(const char *reference, const char *sandbox_id, struct id *out, struct error *err) {
-    bool by_id = skip_prefix(reference, SNAPSHOT_ID_PREFIX);
-    AUTO_FREE char *encoded = url_encode(reference);
-    AUTO_JSON json_t *page = NULL;
-    bool of_one = sandbox_id && !by_id;
-    if (api("GET",
-            PATH("/v1/%s%s%ssnapshots?limit=2&%s=%s", of_one ? "sandboxes/" : "", of_one ? sandbox_id : "",
-                 of_one ? "/" : "", by_id ? "id_prefix" : "label", encoded),
-            NULL, &page, err) < 0)
-        return err->code;
-    const json_t *found = json_object_get(page, "data");
-    if (json_array_size(found) == 0)
-        return error_set(err, ERR_NOT_FOUND, "no snapshot has the label or id \"%s\"", reference);
-    if (json_array_size(found) > 1)
-        return error_set(err, ERR_CONFLICT, "\"%s\" fits more than one snapshot; give its whole id",
-                         reference);
-    *out = id_from(json_member_text(json_array_get(found, 0), "id"));
-    return 0;
-}
 
 static int take(const struct arguments *arguments, struct error *err) {
     AUTO_JSON json_t *body = json_pack("{ss sb}", "kind", option(arguments, "disk") ? "disk" : "full",

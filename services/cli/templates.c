@@ -148,10 +148,7 @@ static int run(const struct arguments *arguments, struct error *err) {
             continue;
         if (count < VERBS[i].min_words || count > VERBS[i].max_words)
             return error_set(err, -EINVAL, "usage: berth template %s %s", VERBS[i].name, VERBS[i].usage);
-        for (const struct cli_option *o = arguments->command->options; o->name; o++)
-            if (option(arguments, o->name) && !words_have(VERBS[i].options, o->name))
-                return error_set(err, -EINVAL, "template %s takes no --%s", VERBS[i].name, o->name);
-        return VERBS[i].run(arguments, err);
+        return refuse_other_options(arguments, VERBS[i].options, err) ?: VERBS[i].run(arguments, err);
     }
     return refuse_usage(arguments, err);
 }
@@ -170,8 +167,9 @@ const struct command command_template = {
                 {"snapshot", 's', "SNAPSHOT", "Import this snapshot's disk, or pool it"},
                 {"auth-file", 0, "FILE", "Logins for registries, as `docker login` writes them"},
                 {"plain-http", 0, "HOST", "Speak to this registry without TLS"},
-                {"start", 0, "SCRIPT", "Run this at boot, in the place of ENTRYPOINT and CMD"},
-                {"ready", 0, "SCRIPT", "It is ready once this succeeds"},
+                {"start", 0, "SCRIPT", "Run this at boot, in the place of ENTRYPOINT and CMD",
+                 .may_be_empty = true},
+                {"ready", 0, "SCRIPT", "It is ready once this succeeds", .may_be_empty = true},
                 {"ready-port", 0, "PORT", "It is ready once this port listens"},
                 {"ready-timeout", 0, "DURATION", "How long that may take (60s)"},
                 OPTION_ENV,

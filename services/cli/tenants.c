@@ -13,6 +13,19 @@
 #define OPTION_ORG {"org", 0, "NAME", "Another organization than the key's own, for an operator"}
 /* clang-format on */
 
+/* "&NAME=ID" for a query, or nothing for an empty id. */
+static struct path filter_by(const char *name, const struct id *id) {
+    return *id->text ? path_of("&%s=%s", name, id->text) : (struct path){0};
+}
+
+static struct path list_of_projects(const struct id *org) {
+    return path_of("/v1/projects?%s", filter_by("organization_id", org).text);
+}
+
+static const char *id_or_null(const struct id *id) {
+    return *id->text ? id->text : NULL;
+}
+
 /* From an id or a name; empty for NULL. `list` is a path with a query. */
 static int resolve(const char *list, const char *prefix, const char *kind, const char *reference,
                    struct id *out, struct error *err) {
@@ -72,7 +85,8 @@ static int set_quota(json_t *quotas, const char *key, const struct arguments *ar
 static int run_org(const struct arguments *arguments, struct error *err) {
     const char *verb = arguments->words.items[0], *name = arguments->words.items[1];
     if (streq(verb, "ls") && !name)
-        return print_list(arguments, "/v1/organizations?", ORG_COLUMNS, err);
+        return refuse_other_options(arguments, "json", err)
+                   ?: print_list(arguments, "/v1/organizations?", ORG_COLUMNS, err);
     if (!name || (!streq(verb, "create") && !streq(verb, "update")))
         return refuse_usage(arguments, err);
     AUTO_JSON json_t *body = json_pack("{s{}}", "quotas");
@@ -115,8 +129,8 @@ static int run_project(const struct arguments *arguments, struct error *err) {
     if (resolve_org(option(arguments, "org"), &org, err) < 0)
         return err->code;
     if (!name)
-        return print_list(arguments, PATH("/v1/projects?organization_id=%s", org.text), PROJECT_COLUMNS, err);
-    AUTO_JSON json_t *body = json_pack("{ss}", "organization_id", org.text);
+        return print_list(arguments, list_of_projects(&org).text, PROJECT_COLUMNS, err);
+    AUTO_JSON json_t *body = json_pack("{ss*}", "organization_id", id_or_null(&org));
     return set_text(body, "name", name, err)
                ?: print_call(arguments, "POST", "/v1/projects", body, PROJECT_COLUMNS, err);
 }
@@ -135,7 +149,8 @@ const struct command command_project = {
 
 static int create_key(const struct arguments *arguments, const struct id *org, const struct id *project,
                       struct error *err) {
-    AUTO_JSON json_t *body = json_pack("{ss ss}", "organization_id", org->text, "project_id", project->text);
+    AUTO_JSON json_t *body =
+        json_pack("{ss* ss*}", "organization_id", id_or_null(org), "project_id", id_or_null(project));
     AUTO_JSON json_t *key = NULL;
     if (set_texts(body, "name role expires-in", arguments, err) < 0 ||
         api("POST", "/v1/keys", body, &key, err) < 0)
@@ -154,6 +169,9 @@ static int run_key(const struct arguments *arguments, struct error *err) {
     const char *verb = arguments->words.items[0], *id = arguments->words.items[1];
     if (id ? !streq(verb, "revoke") : !streq(verb, "create") && !streq(verb, "ls"))
         return refuse_usage(arguments, err);
+    if (!streq(verb, "create") &&
+        refuse_other_options(arguments, id ? "org json" : "org project json", err) < 0)
+        return err->code;
     if (id && !id_valid(id, "key_"))
         return error_set(err, -EINVAL,
                          "name the key by its id, which starts with key_; `berth key ls` has them");
@@ -161,15 +179,15 @@ static int run_key(const struct arguments *arguments, struct error *err) {
         return print_call(arguments, "DELETE", PATH("/v1/keys/%s", id), NULL, KEY_COLUMNS, err);
     struct id org, project;
     if (resolve_org(option(arguments, "org"), &org, err) < 0 ||
-        resolve(PATH("/v1/projects?organization_id=%s", org.text), "prj_", "project",
-                option(arguments, "project"), &project, err) < 0)
+        resolve(list_of_projects(&org).text, "prj_", "project", option(arguments, "project"), &project, err) <
+            0)
         return err->code;
     if (streq(verb, "create"))
         return create_key(arguments, &org, &project, err);
-    return print_list(
-        arguments,
-        PATH("/v1/keys?organization_id=%s%s%s", org.text, *project.text ? "&project_id=" : "", project.text),
-        KEY_COLUMNS, err);
+    return print_list(arguments,
+                      PATH("/v1/keys?%s%s", filter_by("organization_id", &org).text,
+                           filter_by("project_id", &project).text),
+                      KEY_COLUMNS, err);
 }
 
 const struct command command_key = {
@@ -196,8 +214,8 @@ static int run_audit(const struct arguments *arguments, struct error *err) {
     if (resolve_org(option(arguments, "org"), &org, err) < 0 ||
         (arguments->words.count && sandbox_resolve(arguments->words.items[0], &sandbox, err) < 0) ||
         api("GET",
-            PATH("/v1/audit-log?limit=%s&organization_id=%s%s%s", limit, org.text,
-                 *sandbox.text ? "&sandbox_id=" : "", sandbox.text),
+            PATH("/v1/audit-log?limit=%s%s%s", limit, filter_by("organization_id", &org).text,
+                 filter_by("sandbox_id", &sandbox).text),
             NULL, &page, err) < 0)
         return err->code;
     print_listing(arguments, json_object_get(page, "data"),

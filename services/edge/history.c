@@ -47,6 +47,14 @@ static void emit(struct call *call, struct row row, int64_t after) {
 
 void serve_events(struct call *call) {
     static const struct feed_source SOURCE = {read_events, emit};
+    for (size_t i = 0; i < call->query.count; i++) {
+        const char *name = call->query.params[i].name;
+        /* Or a filter that does not exist would give every event. */
+        if (!streq(name, "last_event_id")) {
+            call_failf(call, ERR_INVALID_REQUEST, "%.100s is not a known query parameter", name);
+            return;
+        }
+    }
     bool of_one = *call->sandbox_id.text;
     feed_serve(call, &SOURCE, of_one ? call->sandbox_id.text : call->project_id.text, of_one ? 0 : NEWEST);
 }

@@ -61,8 +61,8 @@ static int insert_key(struct db *db, struct call *call, struct error *err) {
     (void)field_choice(&fields, "role", ROLE_NAMES);
     const char *role = field(&fields, "role") ? field_text(&fields, "role", 16) : "member",
                *name = field_text(&fields, "name", 128),
-               *organization_id = field_text(&fields, "organization_id", 63),
-               *project_id = field_text(&fields, "project_id", 63);
+               *organization_id = field_owner_id(&fields, "organization_id"),
+               *project_id = field_owner_id(&fields, "project_id");
     if (!*role)
         field_refuse(&fields, "role", "must be one of: " ROLE_NAMES);
     int64_t expires_at = read_expiry(&fields);

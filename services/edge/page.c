@@ -35,11 +35,26 @@ int page_check_filters(const struct call *call, const char *known, json_t *metad
         const char *key = metadata ? skip_prefix(param->name, "metadata.") : NULL;
         if (!key && !words_have("limit cursor", param->name) && !words_have(known, param->name))
             return error_set(err, ERR_INVALID_REQUEST, "%.100s is not a known query parameter", param->name);
+        /* Passing over either would list more than the caller meant. */
+        if (!key && !*param->value && !streq(param->name, "cursor"))
+            return error_set(err, ERR_INVALID_REQUEST,
+                             "the query parameter %s is empty; leave it out for all", param->name);
+        if (query_get(query, param->name) != param->value)
+            return error_set(err, ERR_INVALID_REQUEST, "the query parameter %.100s is given twice",
+                             param->name);
         if (!utf8_valid(param->value, strlen(param->value)) ||
             (key && json_object_set_new(metadata, key, json_string(param->value)) < 0))
             return error_set(err, ERR_INVALID_REQUEST, "the query parameter %.100s is not UTF-8",
                              param->name);
     }
+    return 0;
+}
+
+int page_check_id_prefix(const struct call *call, const char *kind, struct error *err) {
+    const char *prefix = query_get(&call->query, "id_prefix");
+    if (prefix && !id_is_prefix(prefix, kind))
+        return error_set(err, ERR_INVALID_REQUEST, "id_prefix must be %s and at least %d more characters",
+                         kind, ID_PREFIX_CHARS_MIN);
     return 0;
 }
 

@@ -89,7 +89,8 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
     const struct query *query = &call->query;
     AUTO_JSON json_t *metadata = json_object();
     struct page page;
-    if (page_read(call, "state template name id_prefix parent_id", metadata, &page, err) < 0)
+    if (page_read(call, "state template name id_prefix parent_id", metadata, &page, err) < 0 ||
+        page_check_id_prefix(call, "sbx_", err) < 0)
         return err->code;
     const char *state = query_get(query, "state");
     if (state && state_from_name(state) == STATE(UNKNOWN))

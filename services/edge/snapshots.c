@@ -33,7 +33,8 @@ void serve_get_snapshot(struct call *call) {
 
 static int select_page(struct db *db, struct call *call, struct error *err) {
     struct page page;
-    if (page_read(call, "kind origin label id_prefix", NULL, &page, err) < 0)
+    if (page_read(call, "kind origin label id_prefix", NULL, &page, err) < 0 ||
+        page_check_id_prefix(call, "snap_", err) < 0)
         return err->code;
 #define SELECT_PAGE(sandbox)                                                                                 \
     SELECT_READY                                                                                             \

@@ -31,6 +31,13 @@ int organization_find(struct db *db, const struct call *call, const char *id, st
                : error_set(err, ERR_NOT_FOUND, "there is no organization with the id \"%s\"", out->text);
 }
 
+const char *field_owner_id(const struct fields *fields, const char *key) {
+    const char *id = field_text(fields, key, 63);
+    if (field(fields, key) && !*id)
+        field_refuse(fields, key, "must not be empty; leave it out for the key's own");
+    return id;
+}
+
 static const char *read_name(const struct fields *fields) {
     field_require(fields, "name");
     const char *name = field_text(fields, "name", NAME_BYTES_MAX);
@@ -149,7 +156,7 @@ static json_t *project_json(struct row row) {
 
 static int insert_project(struct db *db, struct call *call, struct error *err) {
     struct fields fields = fields_open(call->body, "name organization_id", err);
-    const char *name = read_name(&fields), *asked = field_text(&fields, "organization_id", 63);
+    const char *name = read_name(&fields), *asked = field_owner_id(&fields, "organization_id");
     struct id organization;
     if (err->code < 0 || organization_find(db, call, asked, &organization, err) < 0)
         return err->code;

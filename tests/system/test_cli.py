@@ -69,7 +69,7 @@ def test_create_ls_inspect_exec_rm(stack):
     assert header.split() == ["ID", "NAME", "STATE", "TEMPLATE", "SIZE", "CREATED"]
     assert ([row.split()[0] for row in rows], "my box" in rows[1]) == ([second["id"], first], True)
     assert [s["id"] for s in json.loads(stack.berth("ls", "--json", "-m", "team=a&b").out)] == [first]
-    for reference in [first, "my box", first[:14], first[4:14]]:
+    for reference in [first, "my box", first[:8], first[4:]]:
         assert json.loads(stack.berth("inspect", reference, "--json").out)["id"] == first
     assert "a&b" in stack.berth("inspect", "my box").out
     assert "more than one" not in stack.berth("inspect", "nope").err
@@ -79,6 +79,68 @@ def test_create_ls_inspect_exec_rm(stack):
     removed = stack.berth("rm", "my box", "nope", second["id"])
     assert (removed.returncode, removed.out.split(), '"nope"' in removed.err) == (1, [first, second["id"]], True)
     assert stack.berth("ls", "-q").out == ""
+
+
+def test_a_part_of_an_id_is_never_taken_for_more_than_it_says(stack, api, sandbox):
+    def inspected(reference):
+        return json.loads(stack.berth("inspect", "--json", reference).out)["id"]
+
+    def refusal(*arguments):
+        result = stack.berth(*arguments)
+        assert result.returncode == 1, (arguments, result.out)
+        return result.err
+
+    snapshot = sandbox.snapshot(kind="disk", durable=False)
+    for whole in sandbox.id, snapshot:
+        kind, tail = whole.split("_")
+        for part in tail[:2], tail[:4], tail[:-1]:
+            assert "no sandbox has" in refusal("rm", part)
+        for part in f"{kind}_", f"{kind}_{tail[:3]}":
+            assert "at least 4 more" in refusal("rm", part)
+        assert [inspected(reference) for reference in [whole, tail, f"{kind}_{tail[:4]}"]] == [whole] * 3
+    assert "no snapshot has" in refusal("rollback", sandbox.id, snapshot[5:9])
+
+    # A name or a label that reads as another's id picks neither.
+    namesake = api.create(name=sandbox.id[4:])
+    assert "more than one sandbox" in refusal("rm", sandbox.id[4:])
+    labelled = [sandbox.snapshot(kind="disk", durable=False, label=label) for label in [snapshot[:9], "snap_1"]]
+    assert "more than one snapshot" in refusal("rm", snapshot[:9])
+    assert inspected("snap_1") == labelled[1]
+    assert (api.ids(), len(sandbox.snapshots("origin=request"))) == ([namesake.id, sandbox.id], 3)
+    assert stack.berth("exec", sandbox.id, "printf", "[%s]", "").out == "[]"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ls", "-q", "--name="], "--name is empty"),
+        (["ls", "-q", "--state", ""], "--state is empty"),
+        (["ls", "-q", "-t", ""], "--template is empty"),
+        (["ls", "-q", "-m", "=a"], "--metadata has a value with no name"),
+        (["rm", "a", ""], "argument 2 is empty"),
+        (["rollback", "a", ""], "argument 2 is empty"),
+        (["exec", "", "true"], "argument 1 is empty"),
+        (["exec", "--user=", "a", "true"], "--user is empty"),
+        (["exec", "-w", "", "a", "true"], "--cwd is empty"),
+        (["create", "--template="], "--template is empty"),
+        (["create", "--allow-all", "--network-policy=-"], "is empty"),
+        (["credential", "ls", ""], "argument 2 is empty"),
+        (["credential", "ls", "--organization"], "credential ls takes no --organization"),
+        (["credential", "rm", "a", "--host=example.com"], "credential rm takes no --host"),
+        (["credential", "update", "a", "--path-prefix="], "--path-prefix is empty"),
+        (["key", "create", "--role=admin", "--org="], "--org is empty"),
+        (["key", "ls", "--role=member"], "key ls takes no --role"),
+        (["key", "revoke", "key_a", "--project=web"], "key revoke takes no --project"),
+        (["port", "open", "a", "80", "--expires-in=1h"], "port open takes no --expires-in"),
+        (["template", "pool", "", "--size=0"], "argument 2 is empty"),
+        (["events", "--after="], "--after is empty"),
+        (["down", "--purge", "--dir="], "--dir is empty"),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+def test_an_empty_or_ignored_argument_is_refused_before_any_call(scratch, arguments, message):
+    result = berth(*arguments, env={"BERTH_DIR": str(scratch)})
+    assert (result.returncode != 0, message in result.err, result.out) == (True, True, ""), result.err
 
 
 def test_labels_cannot_control_the_terminal(stack):

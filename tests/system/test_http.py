@@ -95,3 +95,30 @@ def test_a_client_that_never_reads_costs_no_cpu(stack, api):
         with pytest.raises(TimeoutError):
             connection.sendall(b"GET /openapi.json HTTP/1.1\r\n\r\n" * 2000000)
         wait_until(lambda: (before := ticks()) and not time.sleep(1) and ticks() - before < 10, "the edge rests", 20)
+
+
+def test_no_list_takes_an_empty_or_repeated_filter_for_none(api):
+    sandbox, filters = api.create(), []
+    for path, methods in api.document["paths"].items():
+        names = [each["name"] for each in methods.get("get", {}).get("parameters", []) if each.get("in") == "query"]
+        if "cursor" in names:
+            filters += [(path.replace("{id}", sandbox.id), name) for name in names if name not in ("limit", "cursor")]
+    assert len(filters) > 20
+    for path, name in filters:
+        api.request("GET", f"{path}?{name}=").refused(400, "invalid_request", f"{name} is empty")
+        api.request("GET", f"{path}?{name}=a&{name}=b").refused(400, "invalid_request", f"{name} is given twice")
+    for query in "sandboxes?id_prefix=sbx_", "sandboxes?id_prefix=sbx_123", "snapshots?id_prefix=s":
+        api.request("GET", f"/v1/{query}").refused(400, "invalid_request", "at least 4 more")
+    api.request("GET", "/v1/events?sandbox_id=sbx_1").refused(400, "invalid_request", "sandbox_id")
+    # A label's value may be empty, and so may the first page's cursor.
+    assert api.ids("metadata.team=&cursor=") == []
+
+
+def test_an_empty_organization_or_project_is_not_taken_for_the_caller_s_own(api):
+    """For an operator, that would make another operator's key."""
+    for path, body in [
+        ("/v1/keys", {"organization_id": "", "role": "admin"}),
+        ("/v1/keys", {"project_id": "", "role": "admin"}),
+        ("/v1/projects", {"organization_id": "", "name": "web"}),
+    ]:
+        api.request("POST", path, body).refused(400, "invalid_request", "_id must not be empty")

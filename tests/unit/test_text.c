@@ -198,6 +198,38 @@ static void hex_pairs(void **state) {
         assert_int_equal(hex_pair(CASES[i].text), CASES[i].byte);
 }
 
+static void only_enough_of_an_id_stands_for_it(void **state) {
+    for (int round = 0; round < 1000; round++) {
+        char tail[ID_CHARS + 3] = "";
+        size_t length = draw_below(sizeof tail);
+        for (size_t i = 0; i < length; i++)
+            tail[i] = (LOWER DIGITS)[draw_below(36)];
+        AUTO_FREE char *typed = xasprintf("sbx_%s", tail);
+        assert_int_equal(id_is_prefix(typed, "sbx_"), length >= 4);
+        assert_false(id_is_prefix(tail, "sbx_") || id_is_prefix(typed, "snap_"));
+        assert_string_equal(id_spelled_out(typed, "sbx_").text, length == ID_CHARS ? typed : "");
+        assert_string_equal(id_spelled_out(tail, "sbx_").text, length == ID_CHARS ? typed : "");
+        assert_string_equal(id_spelled_out(typed, "snap_").text, "");
+    }
+}
+
+static void a_file_of_nothing_but_space_is_empty(void **state) {
+    for (int round = 0; round < 1000; round++) {
+        char text[16] = UTF8_BOM;
+        size_t start = draw() & 1 ? strlen(UTF8_BOM) : 0, size = start + draw_below(8);
+        for (size_t i = start; i < size; i++)
+            text[i] = SPACES[draw_below(strlen(SPACES))];
+        struct bytes content = {(uint8_t *)text, size};
+        struct error err;
+        assert_int_equal(text_check_file("f", content, &err), -EINVAL);
+        assert_string_equal(err.message, "f is empty");
+        if (size == start)
+            continue;
+        text[start + draw_below(size - start)] = '{';
+        assert_int_equal(text_check_file("f", content, &err), 0);
+    }
+}
+
 static void errors_gain_context(void **state) {
     struct error err;
     errno = ENOENT;
@@ -220,6 +252,8 @@ int main(void) {
         cmocka_unit_test(only_ascii_is_lowered),
         cmocka_unit_test(last_parts_of_paths),
         cmocka_unit_test(hex_pairs),
+        cmocka_unit_test(only_enough_of_an_id_stands_for_it),
+        cmocka_unit_test(a_file_of_nothing_but_space_is_empty),
         cmocka_unit_test(errors_gain_context),
         cmocka_unit_test(ids_are_safe_in_subjects_and_paths),
     };

@@ -36,3 +36,15 @@ bool id_valid(const char *text, const char *prefix) {
     const char *tail = skip_prefix(text, prefix);
     return tail && text_is(tail, LOWER DIGITS, 1, 48);
 }
+
+bool id_is_prefix(const char *text, const char *kind) {
+    return id_valid(text, kind) && strlen(text) >= strlen(kind) + ID_PREFIX_CHARS_MIN;
+}
+
+struct id id_spelled_out(const char *text, const char *kind) {
+    struct id id = {0};
+    const char *tail = skip_prefix(text, kind) ?: text;
+    if (text_is(tail, LOWER DIGITS, ID_CHARS, ID_CHARS))
+        FORMAT(id.text, "%s%s", kind, tail);
+    return id;
+}

@@ -191,3 +191,14 @@ int hex_pair(const char *at) {
         return -1;
     return (int)strtol((char[]){at[0], at[1], '\0'}, NULL, 16);
 }
+
+int text_check_file(const char *name, struct bytes content, struct error *err) {
+    if (content.size && memchr(content.data, 0, content.size))
+        return error_set(err, -EINVAL, "%s is UTF-16 or not text; save it as UTF-8", name);
+    size_t at = strlen(UTF8_BOM);
+    if (content.size < at || memcmp(content.data, UTF8_BOM, at) != 0)
+        at = 0;
+    while (at < content.size && strchr(SPACES, content.data[at]))
+        at++;
+    return at < content.size ? 0 : error_set(err, -EINVAL, "%s is empty", name);
+}

@@ -41,6 +41,9 @@ bool utf8_valid(const void *data, size_t size);
 /* A copy with U+FFFD for each byte that is not UTF-8, followed by a NUL that `size` leaves out. */
 struct bytes utf8_repair(const void *data, size_t size);
 
+/* Refuses the content of a file that is blank, as a failed download leaves it, or is not text. */
+int text_check_file(const char *name, struct bytes content, struct error *err);
+
 /* A copy that is safe on a terminal and on one line: control characters become \xNN. */
 char *text_printable(const char *text);
 

@@ -227,30 +227,6 @@ int api_list(const char *path, json_t **out, struct error *err) {
     return 0;
 }
 
-int sandbox_resolve(const char *reference, struct id *out, struct error *err) {
-    const char *tail = skip_prefix(reference, "sbx_");
-    if (tail && text_is(tail, LOWER DIGITS, ID_CHARS, ID_CHARS)) {
-        *out = id_from(reference);
-        return 0;
-    }
-    AUTO_FREE char *encoded = url_encode(tail ?: reference);
-    /* No name begins as an id does. Otherwise a name wins over a prefix. */
-    for (int by_prefix = !!tail; *encoded && by_prefix < 2; by_prefix++) {
-        AUTO_JSON json_t *page = NULL;
-        if (api("GET", PATH("/v1/sandboxes?limit=2&%s%s", by_prefix ? "id_prefix=sbx_" : "name=", encoded),
-                NULL, &page, err) < 0)
-            return err->code;
-        const json_t *found = json_object_get(page, "data");
-        if (json_array_size(found) > 1)
-            return error_set(err, ERR_CONFLICT, "more than one sandbox's id begins with \"%s\"", reference);
-        if (json_array_size(found) == 1) {
-            *out = id_from(json_member_text(json_array_get(found, 0), "id"));
-            return 0;
-        }
-    }
-    return error_set(err, ERR_NOT_FOUND, "no sandbox has the name or id \"%s\"", reference);
-}
-
 json_t *sandbox_refusals(const char *sandbox_id) {
     AUTO_JSON json_t *page = NULL;
     json_t *first = json_object(), *decision;

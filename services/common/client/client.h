@@ -51,7 +51,12 @@ int api_operate(const char *method, const char *path, const json_t *body, json_t
 /* Every item of a list. `path` has a query. */
 int api_list(const char *path, json_t **out, struct error *err);
 
-/* From an id, a unique id prefix or a name. */
+/*
+ * From what a person has typed: a whole id, with or without "sbx_"; "sbx_" and at least four of its
+ * characters; or a name. ERR_CONFLICT if it fits more than one, in any of these ways.
+ */
 int sandbox_resolve(const char *reference, struct id *out, struct error *err);
+/* The same with "snap_", and a label for a name; a label of that sandbox's, unless it is NULL. */
+int snapshot_resolve(const char *reference, const char *sandbox_id, struct id *out, struct error *err);
 /* The latest refusals in its egress log, by host, as far as they can be read. The caller frees the object. */
 json_t *sandbox_refusals(const char *sandbox_id);
