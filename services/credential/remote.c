@@ -18,6 +18,10 @@ enum {
 
 int remote_prepare(struct error *err) {
     json_wipe_on_free();
+    /* libcurl reads it only for a request. */
+    AUTO_BYTES struct bytes roots = {0};
+    if (setting_read_file("credential.vault_ca", &roots, err) < 0)
+        return err->code;
     return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? 0
                                                              : error_set(err, -EIO, "cannot start libcurl");
 }

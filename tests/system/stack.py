@@ -79,9 +79,18 @@ class Stack:
     def admin(self, verb, *arguments):
         return self.berth(verb, "--dir", self.dir, *arguments)
 
+    def setting_options(self):
+        """The options of `berth up` that leave it with `settings`, whatever else it remembers."""
+        remembered = json.loads(read_if_there(self.dir / "settings.json") or "{}").get("options", {})
+        stale = set(remembered) - {setting.partition("=")[0] for setting in self.settings} - {"edge.listen", "join"}
+        return [*(f"--unset={key}" for key in sorted(stale)), *(f"--set={setting}" for setting in self.settings)]
+
     def up(self):
-        settings = [f"--set={setting}" for setting in self.settings]
-        result = self.admin("up", "--detach", "--listen=127.0.0.1:0", *settings)
+        return self.start("--listen=127.0.0.1:0", *self.setting_options())
+
+    def start(self, *options, **how):
+        """With only these options, and what it remembers."""
+        result = self.berth("up", "--dir", self.dir, "--detach", *options, **how)
         assert result.returncode == 0, result.err + self.logs()
         self.progress = result.err
         self.env = dict(shlex.split(line)[1].split("=", 1) for line in self.admin("env").out.splitlines())
@@ -99,14 +108,18 @@ class Stack:
 
     def __exit__(self, *_):
         """Stops the services first, so that what the sanitizers say at exit is read too."""
-        if pid := self.status().get("pid"):
-            os.kill(pid, signal.SIGTERM)
-            wait_until(lambda: self.status()["state"] == "stopped", "the supervisor has stopped", 120)
+        self.stop_services()
         logs = self.logs()
         purge = self.admin("down", "--purge")
         assert purge.returncode == 0, purge.err
         found = SANITIZER_REPORT.search(logs)
         assert not found, logs[max(found.start() - 500, 0) : found.start() + 6000]
+
+    def stop_services(self):
+        """Its VMs run on."""
+        if pid := self.status().get("pid"):
+            os.kill(pid, signal.SIGTERM)
+            wait_until(lambda: self.status()["state"] == "stopped", "the supervisor has stopped", 120)
 
     def logs(self):
         return "".join(f"\n== {path.name}\n{read_if_there(path)}" for path in self.dir.glob("log/*.log"))

@@ -71,7 +71,92 @@ def test_down_keeps_data_and_purge_leaves_nothing(scratch):
         assert traces(stack, pids) == []
 
 
-@pytest.mark.full
+def test_a_stack_remembers_its_options_until_they_are_unset(scratch):
+    def remembered():
+        return json.loads(stack.admin("status", "--settings", "--json").out)
+
+    def refusal(*options):
+        result = stack.admin("up", "--detach", *options)
+        assert result.returncode == 1, result.err
+        return result.err
+
+    def environment_of(service):
+        return Path(f"/proc/{stack.service(service)['pid']}/environ").read_text().split("\0")
+
+    (scratch / "my.ini").write_text("[node]\npool_size = 0\nmax_sandboxes = 7\n")
+    (scratch / "policy.json").write_text('{"deny": [{"domain": "example.com"}]}')
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    key = "e2b_" + "7" * 40
+    settings = ["Node.ID=first", "node.max_sandboxes=9", "gateway.policy_file=policy.json", f"edge.bootstrap_key={key}"]
+    settings += ["credential.vault_token=hunter2", "credential.vault_url=https://me:hunter2@vault.example.com"]
+    options = ["--config=my.ini", f"--listen={address}", *(f"--set={setting}" for setting in settings)]
+    stack = Stack(scratch / "stack")
+    stack.up = lambda: stack.start(*options, cwd=scratch)
+    with stack:
+        expected = {"node.id": "first", "node.max_sandboxes": "9", "edge.listen": address}
+        expected |= {"config": f"{scratch}/my.ini", "gateway.policy_file": f"{scratch}/policy.json"}
+        expected |= {"credential.vault_token": None, "credential.vault_url": None}
+        table = stack.admin("status", "--settings").out
+        assert (remembered(), "hunter2" in table, table.count("(hidden)")) == (expected, False, 2)
+        assert (stack.dir / "settings.json").stat().st_mode & 0o777 == 0o600
+        assert "already running" in stack.up().progress
+        assert "`berth down` first" in refusal("--set=node.max_sandboxes=10")
+        sandbox = stack.api.create()
+        sandbox.sh("echo in memory > /dev/shm/note")
+        stack.stop_services()
+
+        # The first is refused by `berth up` itself, and the second only by a service.
+        assert "the nearest is node.id" in refusal("--unset=node.di")
+        assert '"ten"' in refusal("--set=gateway.allow_private=ten", "--unset=node.max_sandboxes")
+        assert remembered() == expected
+
+        stack.start(env={"BERTH_NODE_ID": "second"})
+        assert "The remembered node.id wins" in stack.progress
+        assert "hunter2" not in stack.progress + stack.logs()
+        assert (stack.api.address, stack.api.key, sandbox.get()["node_id"]) == (address, key, "first")
+        assert sandbox.sh("cat /dev/shm/note") == "in memory\n"
+        assert {"BERTH_NODE_MAX_SANDBOXES=9", "BERTH_NODE_POOL_SIZE=0"} <= set(environment_of("node"))
+        assert "BERTH_CREDENTIAL_VAULT_TOKEN=hunter2" in environment_of("credential")
+        stack.stop_services()
+
+        (scratch / "policy.json").unlink()
+        assert re.search(r"--unset.*\n.*gateway.policy_file: cannot open", refusal(), re.S)
+        stack.start("--unset=gateway.policy_file", "--unset=NODE.max_sandboxes", "--unset=log.level")
+        assert set(expected) - set(remembered()) == {"gateway.policy_file", "node.max_sandboxes"}
+        assert "BERTH_NODE_MAX_SANDBOXES=7" in environment_of("node")
+
+
+def test_a_blank_file_in_a_setting_is_refused_by_name(scratch):
+    def refusal(setting):
+        result = berth("up", "--detach", "--listen=127.0.0.1:0", "--dir", scratch / "stack", f"--set={setting}")
+        assert result.returncode == 1, result.err
+        return result.err
+
+    file = scratch / "file"
+    try:
+        for content, cause in [
+            (b"", "is empty"),
+            (b"\xef\xbb\xbf\r\n \r\n", "is empty"),
+            ("{}".encode("utf-16"), "is UTF-16"),
+        ]:
+            file.write_bytes(content)
+            assert f"gateway.policy_file: {file} {cause}" in refusal(f"gateway.policy_file={file}")
+        file.write_text("\n")
+        for key in (
+            "gateway.upstream_ca",
+            "credential.vault_ca",
+            "volume.s3_ca",
+            "bus.ca",
+            "edge.tls_cert",
+            "edge.tls_key",
+        ):
+            assert f"{key}: {file} is empty" in refusal(f"{key}={file}")
+        assert "names no file" in refusal("gateway.policy_file=")
+    finally:
+        assert berth("down", "--purge", "--dir", scratch / "stack").returncode == 0
+
+
 def test_sandboxes_outlive_the_supervisor(scratch):
     def kill_supervisor():
         pids = processes_of(stack)
@@ -79,7 +164,7 @@ def test_sandboxes_outlive_the_supervisor(scratch):
         wait_until(lambda: stack.status()["state"] == "stopped", "the supervisor is gone")
         return pids
 
-    with Stack(scratch / "stack") as stack:
+    with Stack(scratch / "stack", "node.pool_size=0") as stack:
         sandbox = stack.api.create()
         sandbox.sh("echo in memory > /dev/shm/note")
         kill_supervisor()
@@ -222,7 +307,6 @@ def test_every_setting_is_documented_with_its_default():
     assert sorted(settings) == sorted(re.findall(r"^\| `(\w+\.\w+)` \| `?(.*?)`? ?\|", manual, re.M))
 
 
-@pytest.mark.full
 def test_a_full_pool_prunes_refuses_and_freezes_writers_without_loss(scratch):
     with Stack(scratch / "stack", "up.pool_gib=3", "node.pool_size=0") as stack:
         sandbox, filler = stack.api.create(rolling_snapshots={"disk_interval": "1s"}), stack.dir / "pool/filler"

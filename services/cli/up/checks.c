@@ -8,6 +8,7 @@
 #include "host/vmm.h"
 #include "nats.h"
 #include "postgres.h"
+#include "remembered.h"
 #include "settings/settings.h"
 #include "storage.h"
 
@@ -169,8 +170,9 @@ int checks_require(const struct stack *stack, struct error *err) {
 
 static int doctor(const struct arguments *arguments, struct error *err) {
     struct stack stack;
-    if (settings_load(option(arguments, "config"), option_values(arguments, "set"), err) < 0 ||
-        stack_locate(&stack, option(arguments, "dir"), err) < 0)
+    AUTO(start_options_done) struct start_options options = {0};
+    if (stack_locate(&stack, option(arguments, "dir"), err) < 0 ||
+        start_options_read(&stack, arguments, &options, err) < 0 || start_options_apply(&options, err) < 0)
         return err->code;
     AUTO_JSON json_t *status = stack_load(&stack, err) < 0 ? stack_status(&stack) : NULL;
     if (status)

@@ -10,5 +10,6 @@ extern const struct command command_up, command_down, command_logs, command_stat
 #define OPTION_DIR {"dir", 0, "DIR", "The stack's directory ($BERTH_DIR, or /var/lib/berth)"}
 #define OPTIONS_OF_SETTINGS                                                      \
     {"config", 0, "FILE", "Read settings from this INI file"},                   \
-    {"set", 0, "KEY=VALUE", "Override a setting"}
+    {"set", 0, "KEY=VALUE", "Override a setting"},                               \
+    {"unset", 0, "KEY", "Forget a remembered setting, or listen, config or join"}
 /* clang-format on */

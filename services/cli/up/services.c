@@ -18,6 +18,21 @@ static struct {
                {"credential.vault_token", USER_CREDENTIAL},
                {"credential.aws_secret_key", USER_CREDENTIAL}};
 
+/* Settings that name a file which any service may read. */
+#define PUBLIC_FILES                                                                                         \
+    "gateway.policy_file gateway.upstream_ca credential.vault_ca volume.s3_ca bus.ca edge.tls_cert"
+
+bool services_setting_is_secret(const char *key) {
+    for (size_t i = 0; i < COUNT(secrets); i++)
+        if (streq(secrets[i].key, key))
+            return true;
+    return false;
+}
+
+bool services_setting_is_file(const char *key) {
+    return words_have(PUBLIC_FILES " edge.tls_key volume.s3_role_token_file", key);
+}
+
 static void withhold_secrets(void) {
     for (size_t i = 0; i < COUNT(secrets); i++)
         secrets[i].value = xstrdup(setting_text(secrets[i].key));
@@ -60,13 +75,13 @@ static int grant_master_key(struct launch *launch, struct error *err) {
 static int share_file(const struct stack *stack, const char *key, uid_t only_reader, struct error *err) {
     AUTO(bytes_wipe) struct bytes content = {0};
     struct path copy = path_of("%s/run/%s", stack->dir.text, key);
-    if (*setting_text(key) &&
-        (file_read(setting_text(key), 16 * MIB, &content, err) < 0 ||
-         (only_reader ? stack_own_file(copy.text, (const char *)content.data, only_reader, err)
-                      : file_replace(copy.text, content.data, content.size, 0644, false, err)) < 0 ||
-         settings_set(key, copy.text, err) < 0))
-        return error_wrap(err, "%s", key);
-    return 0;
+    if (!*setting_text(key))
+        return 0;
+    if (setting_read_file(key, &content, err) < 0)
+        return err->code;
+    int r = only_reader ? stack_own_file(copy.text, (const char *)content.data, only_reader, err)
+                        : file_replace(copy.text, content.data, content.size, 0644, false, err);
+    return r < 0 ? error_wrap(err, "%s", key) : settings_set(key, copy.text, err);
 }
 
 int services_configure(struct stack *stack, struct error *err) {
@@ -104,11 +119,10 @@ int services_configure(struct stack *stack, struct error *err) {
         stack_own_directory(builds.text, stack_uid(stack, USER_EDGE), 0700, err) < 0 ||
         share_file(stack, "edge.tls_key", stack_uid(stack, USER_EDGE), err) < 0)
         return err->code;
-    static const char *const PUBLIC_FILES[] = {
-        "gateway.policy_file", "gateway.upstream_ca", "credential.vault_ca", "volume.s3_ca", "bus.ca",
-        "edge.tls_cert"};
-    for (size_t i = 0; i < COUNT(PUBLIC_FILES); i++)
-        if (share_file(stack, PUBLIC_FILES[i], 0, err) < 0)
+    AUTO(strings_done) struct strings files = {0};
+    strings_add_words(&files, PUBLIC_FILES);
+    for (size_t i = 0; i < files.count; i++)
+        if (share_file(stack, files.items[i], 0, err) < 0)
             return err->code;
     return choose_store(stack, err);
 }

@@ -21,3 +21,7 @@ int services_set_up_stores(const struct stack *stack, struct error *err);
 int services_vacate(const struct stack *stack, struct error *err);
 /* With every service stopped: ends all VMs and unmounts the pool. */
 int services_put_away(const struct stack *stack, struct error *err);
+
+/* Whether the setting's value is one to keep from sight; and whether it is the path of a file. */
+bool services_setting_is_secret(const char *key);
+bool services_setting_is_file(const char *key);

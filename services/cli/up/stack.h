@@ -2,6 +2,7 @@
  * A stack: everything that `berth up` runs, under one directory.
  *
  *   stack.json    what was chosen when it was made, and its secret (format 1; root only)
+ *   settings.json the options of `berth up` that it remembers, if any (format 1; root only)
  *   stored        there once its object store has been used, after which that cannot change
  *   revoked.json  bus credentials that are void, if any (format 1)
  *   lock          held by whoever supervises it or takes it down
@@ -40,8 +41,8 @@ struct stack {
     char pool[16];
     /* The S3 location of its objects; empty for its own directory. */
     char store[640];
-    /* It is only a node of a cluster. `grant` is then the directory that `berth cluster node` has made; it is
-     * not saved. */
+    /* It is only a node of a cluster. `grant` is then the directory that `berth cluster node` has made,
+     * which is not in stack.json. */
     bool joined;
     struct path grant;
 };

@@ -1,15 +1,38 @@
 /* berth status and berth env. */
 #include "commands.h"
 #include "nats.h"
+#include "remembered.h"
 
 enum {
     EXIT_NOT_RUNNING = 3
 };
 
+static int print_remembered(const struct arguments *arguments, struct stack *stack, struct error *err) {
+    AUTO_JSON json_t *remembered = NULL;
+    if (stack_load(stack, err) < 0 || remembered_show(stack, &remembered, err) < 0)
+        return err->code;
+    if (option(arguments, "json")) {
+        print_json(remembered);
+        return 0;
+    }
+    struct table table = {.columns = 2};
+    strings_add_words(&table.cells, "KEY VALUE");
+    const char *key;
+    json_t *value;
+    json_object_foreach (remembered, key, value) {
+        table_add(&table, key);
+        table_add(&table, json_string_value(value) ?: "(hidden)");
+    }
+    table_print(&table);
+    return 0;
+}
+
 static int status(const struct arguments *arguments, struct error *err) {
     struct stack stack;
     if (stack_locate(&stack, option(arguments, "dir"), err) < 0)
         return err->code;
+    if (option(arguments, "settings"))
+        return print_remembered(arguments, &stack, err);
     if (access(stack.dir.text, X_OK) < 0 && errno == EACCES)
         return error_errno(err, "cannot look into %s", stack.dir.text);
     AUTO_JSON json_t *report = stack_status(&stack) ?: json_pack("{ss s[]}", "state", "stopped", "services");
@@ -39,9 +62,11 @@ static int status(const struct arguments *arguments, struct error *err) {
 
 const struct command command_status = {
     .name = "status",
-    .usage = "[--dir DIR] [--json]",
+    .usage = "[--dir DIR] [--settings] [--json]",
     .summary = "Show the services on this machine",
-    .options = {OPTION_DIR, OPTION_JSON},
+    .options = {OPTION_DIR,
+                {"settings", 0, NULL, "Show what it remembers of `berth up` instead"},
+                OPTION_JSON},
     .run = status,
 };
 

@@ -126,7 +126,9 @@ static void continue_starting(void) {
         more |= child->stage > self.stage;
     }
     struct error err;
-    if (!more) {
+    if (!more && self.plan->before_ready(self.plan, &err) < 0) {
+        stop(&err);
+    } else if (!more) {
         self.phase = PHASE_RUNNING;
         watch_stop(&self.deadline);
         write_status();

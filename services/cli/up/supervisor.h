@@ -36,6 +36,8 @@ struct supervision {
     size_t child_count;
     /* Runs, and may block, before each stage after the first. */
     int (*before_stage)(const struct supervision *supervision, struct error *err);
+    /* Runs once all are ready, before anyone is told so. It can still fail the start. */
+    int (*before_ready)(const struct supervision *supervision, struct error *err);
     void (*on_ready)(const struct supervision *supervision);
 };
 

@@ -6,6 +6,7 @@
 #include "checks.h"
 #include "commands.h"
 #include "model/spec.h"
+#include "remembered.h"
 #include "service/service.h"
 #include "services.h"
 #include "settings/settings.h"
@@ -19,6 +20,7 @@ enum {
 /* For a detached supervisor: one byte on it tells the waiting `berth up` that the stack is ready. */
 static int ready_fd = -1;
 static pid_t detached;
+static struct start_options options;
 
 /* Tries the address, so that a taken port is refused before anything starts, and port 0 becomes a real one.
  */
@@ -80,6 +82,10 @@ static int before_stage(const struct supervision *supervision, struct error *err
     return services_set_up_stores(supervision->stack, err);
 }
 
+static int before_ready(const struct supervision *supervision, struct error *err) {
+    return start_options_save(&options, supervision->stack, err);
+}
+
 static void on_ready(const struct supervision *supervision) {
     cli_note("Berth is ready at %s%s", supervision->url, ready_fd < 0 ? "; Ctrl-C stops it" : "");
     service_notify("READY", "1");
@@ -107,6 +113,7 @@ static int run_children(struct stack *stack, const char *url, struct error *err)
                                       .children = children,
                                       .child_count = count,
                                       .before_stage = before_stage,
+                                      .before_ready = before_ready,
                                       .on_ready = on_ready};
     return supervise(&supervision, err);
 }
@@ -161,14 +168,13 @@ static int detach(struct stack *stack, const char *url, struct error *err) {
     return EXIT_FAILURE;
 }
 
-/* 1 if a supervisor has the stack ready; 0 once there is none. */
-static int join_running(const struct stack *stack, struct error *err) {
+/* Sets *ready to the status of a supervisor that has the stack ready; leaves it once there is none. */
+static int await_other_supervisor(const struct stack *stack, json_t **ready, struct error *err) {
     for (int waited = 0; stack_holder(stack); waited += JOIN_STEP_MS) {
         AUTO_JSON json_t *status = stack_status(stack);
         if (streq(json_member_text(status, "state"), "running")) {
-            cli_note("Berth is already running at %s; to change its settings, stop it first",
-                     json_member_text(status, "url"));
-            return 1;
+            *ready = TAKE(status);
+            return 0;
         }
         if (waited > JOIN_LIMIT_MS)
             return error_set(err, -ETIMEDOUT, "process %d holds %s, and has not made it ready",
@@ -178,17 +184,31 @@ static int join_running(const struct stack *stack, struct error *err) {
     return 0;
 }
 
+static int leave_running(struct stack *stack, const char *url, struct error *err) {
+    if (stack_load(stack, err) < 0)
+        return err->code;
+    if (start_options_differ(&options, stack))
+        return error_set(err, -EBUSY,
+                         "Berth is already running at %s, and was not started with these options; to change "
+                         "them, run `berth down` first",
+                         url);
+    cli_note("Berth is already running at %s; to change its settings, stop it first", url);
+    return 0;
+}
+
 static int up(const struct arguments *arguments, struct error *err) {
     static struct stack stack;
     char url[320];
-    if (settings_load(option(arguments, "config"), option_values(arguments, "set"), err) < 0 ||
-        (option(arguments, "listen") && settings_set("edge.listen", option(arguments, "listen"), err) < 0) ||
-        check_root(err) < 0 || stack_locate(&stack, option(arguments, "dir"), err) < 0)
+    AUTO_JSON json_t *running = NULL;
+    if (check_root(err) < 0 || stack_locate(&stack, option(arguments, "dir"), err) < 0 ||
+        await_other_supervisor(&stack, &running, err) < 0 ||
+        start_options_read(&stack, arguments, &options, err) < 0)
         return err->code;
-    int running = join_running(&stack, err);
-    if (running != 0)
-        return MIN(running, 0);
-    const char *grant = option(arguments, "join");
+    if (running)
+        return leave_running(&stack, json_member_text(running, "url"), err);
+    if (start_options_apply(&options, err) < 0)
+        return err->code;
+    const char *grant = json_string_value(json_object_get(options.merged, "join"));
     if ((grant && take_grant(&stack, grant, url, sizeof url, err) < 0) || checks_require(&stack, err) < 0 ||
         (!grant && claim_address(url, sizeof url, err) < 0))
         return err->code;
@@ -198,7 +218,7 @@ static int up(const struct arguments *arguments, struct error *err) {
 const struct command command_up = {
     .name = "up",
     .usage = "[OPTION]...",
-    .summary = "Run all of Berth on this machine",
+    .summary = "Run all of Berth on this machine, and remember these options",
     .options = {OPTION_DIR,
                 {"listen", 0, "HOST:PORT", "Where the API listens (127.0.0.1:7780)"},
                 {"detach", 'd', NULL, "Return when it is ready, and leave it running"},

@@ -8,6 +8,7 @@
 #define DEFAULT_FILE "/etc/berth/berth.ini"
 enum {
     FILE_MAX = 256 * 1024,
+    NAMED_FILE_MAX = 16 << 20,
     LINE_LENGTH_MAX = 8192,
     TYPO_EDITS_MAX = 2
 };
@@ -48,6 +49,23 @@ static int refuse_unknown(const char *key, struct error *err) {
         if (text_distance(key, settings[i].key) < text_distance(key, nearest->key))
             nearest = &settings[i];
     return error_set(err, -EINVAL, "there is no setting \"%s\"; the nearest is %s", key, nearest->key);
+}
+
+int setting_find_key(const char *name, const char **key, struct error *err) {
+    const struct setting *setting = find(name);
+    if (!setting)
+        return refuse_unknown(name, err);
+    *key = setting->key;
+    return 0;
+}
+
+int setting_split(const char *assignment, const char **key, const char **value, struct error *err) {
+    const char *equals = strchr(assignment, '=');
+    if (!equals)
+        return error_set(err, -EINVAL, "--set takes section.key=value, not \"%s\"", assignment);
+    AUTO_FREE char *name = xmemdup(assignment, equals - assignment);
+    *value = equals + 1;
+    return setting_find_key(name, key, err);
 }
 
 /* The word of "a|b|c" that `value` is, in any letter case, for the caller to free. */
@@ -199,12 +217,8 @@ int settings_load(const char *file, const struct strings *overrides, struct erro
     }
 
     for (size_t i = 0; overrides && i < overrides->count; i++) {
-        AUTO_FREE char *key = xstrdup(overrides->items[i]);
-        char *equals = strchr(key, '=');
-        if (!equals)
-            return error_set(err, -EINVAL, "--set takes section.key=value, not \"%s\"", key);
-        *equals = '\0';
-        if (settings_set(key, equals + 1, err) < 0)
+        const char *key = "", *value = "";
+        if (setting_split(overrides->items[i], &key, &value, err) < 0 || settings_set(key, value, err) < 0)
             return err->code;
     }
     return 0;
@@ -232,6 +246,13 @@ bool setting_bool(const char *key) {
 
 bool setting_given(const char *key) {
     return find(key)->given;
+}
+
+int setting_read_file(const char *key, struct bytes *out, struct error *err) {
+    const char *path = setting_text(key);
+    if (*path && (file_read(path, NAMED_FILE_MAX, out, err) < 0 || text_check_file(path, *out, err) < 0))
+        return error_wrap(err, "%s", key);
+    return 0;
 }
 
 void settings_export(struct strings *environment) {
