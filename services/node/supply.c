@@ -12,7 +12,7 @@
 
 /* An image on its way. */
 struct supply {
-    /* A base's recipe, or a snapshot's id. */
+    /* A base's recipe; or a snapshot's id, with a mark if only its disk is wanted. */
     struct id key;
     struct want *wants;
 
@@ -20,6 +20,7 @@ struct supply {
     struct id name, organization_id;
     char request_id[65];
     Berth__Stored *stored;
+    bool disk_only;
     Berth__Image *about;
     struct ask *ask;
     struct supply *prev, *next;
@@ -114,29 +115,33 @@ static void on_drafted(void *arg, const struct error *err) {
     request.directory = supply->name.text;
     request.work_case = BERTH__TRANSFER__WORK_FETCH;
     request.fetch = supply->stored;
+    request.disk_only = supply->disk_only;
     if (err)
         finish(supply, NULL, err);
     else
         ask_transfer(&supply->ask, &request, on_fetched, supply);
 }
 
-static bool want_stored(struct want *want, const char *organization_id, const Berth__Stored *stored,
-                        done_fn *done, void *ctx) {
-    if ((want->image = image_hold_id(stored->id)))
+static bool want_stored(struct want *want, const Berth__Load *load, done_fn *done, void *ctx) {
+    const Berth__Stored *stored = load->stored;
+    /* After a boot, the node's copy of a full snapshot may have only the disk. */
+    want->image = image_hold_id(stored->id);
+    if (want->image && (load->boot || want->image->about->kind == KIND(FULL)))
         return true;
-    struct supply *supply = join(want, stored->id, done, ctx);
+    image_release(&want->image);
+    struct supply *supply = join(want, PATH("%s%s", stored->id, load->boot ? " disk" : ""), done, ctx);
     if (!supply)
         return false;
     supply->name = image_draft_name(&(Berth__Image){.id = stored->id});
-    supply->organization_id = id_from(organization_id);
+    supply->organization_id = id_from(load->spec->organization_id);
     supply->stored = pb_copy(&stored->base);
+    supply->disk_only = load->boot;
     workers_run(node.files, make_draft, on_drafted, supply);
     return false;
 }
 
 bool want_image(struct want *want, const Berth__Load *load, done_fn *done, void *ctx) {
-    return load->stored ? want_stored(want, load->spec->organization_id, load->stored, done, ctx)
-                        : want_base(want, load->spec, done, ctx);
+    return load->stored ? want_stored(want, load, done, ctx) : want_base(want, load->spec, done, ctx);
 }
 
 int want_check(const Berth__Load *load, struct error *err) {

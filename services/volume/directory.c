@@ -1,6 +1,7 @@
 /* An object store in a directory: a key is a path, and an unfinished object has ".part" added to it. */
 #include <libgen.h>
 
+#include "base/text.h"
 #include "settings/settings.h"
 #include "store.h"
 
@@ -25,13 +26,15 @@ static int get(const char *key, size_t limit, struct bytes *out, struct error *e
     return file_read(path_for(key).text, limit, out, err) < 0 ? explain(err) : 0;
 }
 
-static int size_of(const char *key, uint64_t *out, struct error *err) {
+static int status_of(const char *key, struct object_status *out, struct error *err) {
     struct stat status;
     if (stat(path_for(key).text, &status) < 0) {
         error_errno(err, "cannot find %s", key);
         return explain(err);
     }
-    *out = status.st_size;
+    out->size = status.st_size;
+    FORMAT(out->version, "%ju %jd.%ld", (uintmax_t)status.st_ino, (intmax_t)status.st_ctim.tv_sec,
+           status.st_ctim.tv_nsec);
     return 0;
 }
 
@@ -116,5 +119,5 @@ static int remove_object(const char *key, struct error *err) {
     return 0;
 }
 
-const struct store directory_store = {get,   get_range, size_of,  put, remove_object,
-                                      begin, put_part,  complete, end};
+const struct store directory_store = {get,   get_range, status_of, put, remove_object,
+                                      begin, put_part,  complete,  end};

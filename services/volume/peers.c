@@ -15,10 +15,6 @@ static int by_hash(const void *a, const void *b) {
                   ((const struct known_piece *)b)->piece->sha256.data, sizeof(struct sha256));
 }
 
-static bool is_lost(int code) {
-    return code == -ENOENT || code == -EBADMSG;
-}
-
 static int take_pieces(struct peers *peers, const Berth__Manifest *manifest, struct error *err) {
     AUTO_FREE uint64_t *used = xcalloc(manifest->n_packs, sizeof *used);
     size_t count = 0;
@@ -28,11 +24,11 @@ static int take_pieces(struct peers *peers, const Berth__Manifest *manifest, str
     }
     for (size_t i = 0; i < manifest->n_packs; i++) {
         const Berth__Pack *pack = manifest->packs[i];
-        uint64_t size = 0;
+        struct object_status object = {0};
         if (used[i] && used[i] >= pack->size / WORTHWHILE_SHARE &&
-            store->size(PACK_KEY(pack->id), &size, err) < 0 && !is_lost(err->code))
+            store->status(PACK_KEY(pack->id), &object, err) < 0 && !is_damage(err->code))
             return err->code;
-        used[i] = size && size == pack->size;
+        used[i] = object.size && object.size == pack->size;
     }
     peers->pieces = xrealloc(peers->pieces, peers->piece_count + count + 1, sizeof *peers->pieces);
     PIECE_FOREACH (piece, manifest)
@@ -48,7 +44,7 @@ int peers_load(struct peers *peers, const char *organization_id, Berth__Stored *
         struct manifest *manifest = &peers->manifests[peers->count];
         int r = manifest_read(organization_id, stored[i], manifest, err);
         peers->count += r == 0;
-        if (is_lost(r))
+        if (is_damage(r))
             log_warning("%s", err->message);
         else if (r < 0 || take_pieces(peers, manifest->content, err) < 0)
             return err->code;

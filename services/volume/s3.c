@@ -30,11 +30,12 @@ static int get_range(const char *key, uint64_t offset, size_t size, void *out, s
                                        : error_set(err, -EBADMSG, "the stored object %s is cut short", key);
 }
 
-static int size_of(const char *key, uint64_t *out, struct error *err) {
+static int status_of(const char *key, struct object_status *out, struct error *err) {
     AUTO_REQUEST request = {"HEAD", key};
     if (s3_perform(&request, err) < 0)
         return err->code;
-    *out = request.content_length;
+    out->size = request.content_length;
+    FORMAT(out->version, "%s", request.etag);
     return 0;
 }
 
@@ -121,4 +122,4 @@ static void end(void *arg) {
     free(upload->key);
 }
 
-const struct store s3_store = {get, get_range, size_of, put, remove_object, begin, put_part, complete, end};
+const struct store s3_store = {get, get_range, status_of, put, remove_object, begin, put_part, complete, end};

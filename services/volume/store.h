@@ -30,10 +30,16 @@ struct part {
     size_t size;
 };
 
+struct object_status {
+    uint64_t size;
+    /* It changes whenever the object is written. */
+    char version[128];
+};
+
 struct store {
     int (*get)(const char *key, size_t limit, struct bytes *out, struct error *err);
     int (*get_range)(const char *key, uint64_t offset, size_t size, void *out, struct error *err);
-    int (*size)(const char *key, uint64_t *out, struct error *err);
+    int (*status)(const char *key, struct object_status *out, struct error *err);
     int (*put)(const char *key, const void *data, size_t size, struct error *err);
     /* With any unfinished upload of it. One that is missing has been removed. */
     int (*remove)(const char *key, struct error *err);
@@ -49,3 +55,8 @@ extern const struct store *store;
 
 extern const struct store directory_store, s3_store;
 int s3_open(const char *location, struct error *err);
+
+/* Whether that result says that stored data is missing or damaged, where others say nothing about it. */
+static inline bool is_damage(int result) {
+    return result == -ENOENT || result == -EBADMSG;
+}

@@ -105,7 +105,7 @@ static struct sha256 name_of(const Berth__Chunk *chunk) {
 static int import_template(const char *directory, struct sha256 name, struct error *err) {
     AUTO_BYTES struct bytes packed = {0};
     AUTO_PB Berth__TemplateManifest *manifest = NULL;
-    int r = store->size(TEMPLATE_KEY(name), &(uint64_t){0}, err);
+    int r = store->status(TEMPLATE_KEY(name), &(struct object_status){0}, err);
     /* The answer to a HEAD has no body, so a refusal is left for the first PUT to explain. */
     if (r == 0 || r == -EAGAIN)
         return r;
@@ -137,30 +137,52 @@ int templates_import(const char *directory, struct error *err) {
 
 struct unpacking {
     const Berth__TemplateManifest *manifest;
+    /* -1 if the chunks are only to be checked. */
     int disk;
 };
+
+static int get_object(const char *key, size_t limit, struct bytes *out, struct error *err) {
+    int r = store->get(key, limit, out, err);
+    if (r == -EFBIG)
+        return error_set(err, -EBADMSG, "the stored object %s is damaged", key);
+    return r == -ENOENT ? error_set(err, r, "%s is missing from the object store", key) : r;
+}
 
 static int unpack_chunk(void *arg, size_t index, uint8_t *data, struct error *err) {
     const struct unpacking *unpacking = arg;
     const Berth__Chunk *chunk = unpacking->manifest->chunks[index];
     AUTO_BYTES struct bytes packed = {0};
-    if (store->get(CHUNK_KEY(name_of(chunk)), ZSTD_compressBound(CHUNK_SIZE), &packed, err) < 0)
+    if (get_object(CHUNK_KEY(name_of(chunk)), ZSTD_compressBound(CHUNK_SIZE), &packed, err) < 0)
         return err->code;
     size_t size = ZSTD_decompress(data, CHUNK_SIZE, packed.data, packed.size);
     if (check_hash(name_of(chunk), data, size == chunk->length ? size : 0, err) < 0)
         return err->code;
-    return write_at(unpacking->disk, data, size, chunk->offset) < 0
+    return unpacking->disk >= 0 && write_at(unpacking->disk, data, size, chunk->offset) < 0
                ? error_errno(err, "cannot write the template's disk")
                : 0;
 }
 
-static int write_disk(const void *hex, int disk, struct error *err) {
+static int read_manifest(const char *hex, Berth__TemplateManifest **out, struct error *err) {
     struct sha256 name;
     (void)hex_decode(hex, name.bytes, sizeof name.bytes);
     AUTO_BYTES struct bytes packed = {0};
+    if (get_object(TEMPLATE_KEY(name), MANIFEST_MAX, &packed, err) < 0)
+        return err->code;
+    return parse_manifest(name, packed, out, err);
+}
+
+int template_verify(const char *digest, struct error *err) {
     AUTO_PB Berth__TemplateManifest *manifest = NULL;
-    if (store->get(TEMPLATE_KEY(name), MANIFEST_MAX, &packed, err) < 0 ||
-        parse_manifest(name, packed, &manifest, err) < 0 || !manifest)
+    if (!digest_valid(digest))
+        return error_set(err, -EINVAL, "a template's digest is malformed");
+    if (read_manifest(skip_prefix(digest, DIGEST_PREFIX), &manifest, err) < 0 || !manifest)
+        return err->code;
+    return crew_run(manifest->n_chunks, unpack_chunk, &(struct unpacking){manifest, -1}, err);
+}
+
+static int write_disk(const void *hex, int disk, struct error *err) {
+    AUTO_PB Berth__TemplateManifest *manifest = NULL;
+    if (read_manifest(hex, &manifest, err) < 0 || !manifest)
         return err->code;
     if (pool_check_room("template", (int64_t)(manifest->n_chunks * CHUNK_SIZE / MIB), err) < 0)
         return err->code;

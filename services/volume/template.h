@@ -9,3 +9,5 @@ int templates_import(const char *directory, struct error *err);
 
 /* A descriptor of its disk in the pool, where it is first put if need be. */
 int template_open(const char *digest, struct error *err);
+/* Reads every chunk from the store, and keeps none. */
+int template_verify(const char *digest, struct error *err);

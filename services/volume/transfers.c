@@ -18,6 +18,7 @@
 #include "store.h"
 #include "subjects.h"
 #include "upload.h"
+#include "verify.h"
 
 enum {
     /* Of each kind, so that a create never waits behind wakes, nor a wake behind suspends. */
@@ -41,7 +42,7 @@ struct transfer {
     UT_hash_handle hh;
 };
 
-static struct workers *templates, *inbound, *outbound;
+static struct workers *templates, *inbound, *outbound, *checks;
 static struct transfer *transfers;
 
 void transfers_reply(const char *subject, Berth__TransferReply message, const struct error *err) {
@@ -83,6 +84,8 @@ static int perform(struct transfer *transfer, struct error *err) {
         return upload_image(request, &transfer->receipt, err);
     if (request->work_case == BERTH__TRANSFER__WORK_FETCH)
         return fetch_image(request, &transfer->image, err);
+    if (request->work_case == BERTH__TRANSFER__WORK_VERIFY)
+        return verify_item(request->verify, err);
     if (request->work_case == BERTH__TRANSFER__WORK_ERASE)
         return cache_erase(POOL_CACHE_NAME(request->organization_id, "*"), err);
     AUTO_CLOSE int fd =
@@ -144,12 +147,27 @@ static bool well_formed(const Berth__Transfer *request) {
         return false;
     if (request->work_case == BERTH__TRANSFER__WORK_TEMPLATE)
         return digest_valid(request->template_);
+    if (request->work_case == BERTH__TRANSFER__WORK_VERIFY)
+        return !request->verify->stored || id_valid(request->verify->organization_id, "org_");
     if (request->work_case == BERTH__TRANSFER__WORK_ERASE)
         return id_valid(request->organization_id, "org_");
     return id_valid(request->organization_id, "org_") && image_name_valid(request->directory) &&
            (request->work_case == BERTH__TRANSFER__WORK_FETCH ||
             (request->work_case == BERTH__TRANSFER__WORK_UPLOAD &&
              id_valid(request->upload->image_id, SNAPSHOT_ID_PREFIX)));
+}
+
+static struct workers *workers_for(const Berth__Transfer *request) {
+    switch (request->work_case) {
+    case BERTH__TRANSFER__WORK_UPLOAD:
+        return outbound;
+    case BERTH__TRANSFER__WORK_FETCH:
+        return inbound;
+    case BERTH__TRANSFER__WORK_VERIFY:
+        return checks;
+    default:
+        return templates;
+    }
 }
 
 static void dispatch_node(void *ctx, const struct bus_message *message) {
@@ -168,18 +186,14 @@ static void dispatch_node(void *ctx, const struct bus_message *message) {
         return;
     }
     if (!transfer) {
-        bool is_upload = request->work_case == BERTH__TRANSFER__WORK_UPLOAD;
-        if (is_upload)
+        if (request->work_case == BERTH__TRANSFER__WORK_UPLOAD)
             transfers_cancel_uploads(request->upload->image_id);
         transfer = NEW(struct transfer);
         transfer->request = TAKE(request);
         transfer->began_at = clock_now();
         metric_add(METRIC_TRANSFERS_OPEN, "", 1);
         HASH_ADD_KEYPTR(hh, transfers, transfer->request->id, strlen(transfer->request->id), transfer);
-        workers_run(is_upload                                                     ? outbound
-                    : transfer->request->work_case == BERTH__TRANSFER__WORK_FETCH ? inbound
-                                                                                  : templates,
-                    transfer_in_thread, on_transferred, transfer);
+        workers_run(workers_for(transfer->request), transfer_in_thread, on_transferred, transfer);
     }
     transfer->asker = subject_of("%s", message->reply);
     watch_after(&transfer->pending, transfer->finished ? 0 : PENDING_MS, answer, transfer);
@@ -190,6 +204,7 @@ int transfers_listen(struct error *err) {
     templates = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
     inbound = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
     outbound = workers_new(TRANSFERS_AT_ONCE, TRANSFERS_MAX);
+    checks = workers_new(1, TRANSFERS_MAX);
     crew_hire(2 * TRANSFERS_AT_ONCE);
     keys_start();
     return bus_subscribe(SUBJECT(SUBJECT_VOLUME, setting_text("node.id")), NULL, dispatch_node, NULL, err);

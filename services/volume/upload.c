@@ -11,6 +11,7 @@
 #include "pool/pool.h"
 #include "store.h"
 #include "turns.h"
+#include "verify.h"
 
 struct job {
     const char *organization_id, *id;
@@ -19,11 +20,13 @@ struct job {
     struct source files[MANIFEST_FILE_COUNT];
     struct peers peers;
     Berth__Stored *stored_base;
+    bool whole_disk;
 
     /* The results. */
     struct manifest written;
     uint64_t pack_size;
     struct strings needs;
+    bool peer_is_damaged;
 };
 
 static struct job job_new(const char *organization_id, const char *id, Berth__Image *image) {
@@ -45,6 +48,7 @@ static int write_manifest(struct job *job, struct id key_id, struct error *err) 
     Berth__Manifest manifest = BERTH__MANIFEST__INIT;
     manifest.image = job->image;
     manifest.stored_base = job->stored_base;
+    manifest.whole_disk = job->whole_disk;
     manifest.packs = xmemdup(&(Berth__Pack *){&own}, sizeof(void *));
     manifest.n_packs = 1;
     Berth__StoredFile **slots[] = {&manifest.disk, &manifest.memory, &manifest.state};
@@ -53,6 +57,11 @@ static int write_manifest(struct job *job, struct id key_id, struct error *err) 
         encode_list_packs(&job->files[i], &manifest);
     }
     AUTO_FREE Berth__Pack **packs = manifest.packs;
+    /* Once this snapshot is confirmed, the VM that has the only other copy of these pieces may be ended. */
+    if (verify_borrowed(job->organization_id, &manifest, err) < 0) {
+        job->peer_is_damaged = is_damage(err->code);
+        return err->code;
+    }
     for (size_t i = 1; i < manifest.n_packs; i++)
         strings_add(&job->needs, "%s", packs[i]->id);
     if (job->stored_base)
@@ -81,9 +90,17 @@ static int open_whole(struct source *source, const char *directory, const char *
                ?: pages_add_data(&source->suspects, source->fd, err);
 }
 
-static int open_disk(struct source *source, const char *directory, const Berth__Image *image,
-                     struct error *err) {
-    if (open_whole(source, directory, POOL_DISK, err) < 0 ||
+static int open_disk(struct job *job, const char *directory, struct error *err) {
+    const Berth__Image *image = job->image;
+    struct source *source = &job->files[0];
+    if (open_whole(source, directory, POOL_DISK, err) < 0)
+        return err->code;
+    int r = verify_template(image, err);
+    if ((job->whole_disk = is_damage(r))) {
+        log_warning("storing the whole disk of %s: %s", image->id, err->message);
+        return 0;
+    }
+    if (r < 0 ||
         (source->origin_fd =
              fetch_template(image->organization_id, image->template_digest, image->template_disk, err)) < 0 ||
         pages_add_data(&source->suspects, source->origin_fd, err) < 0)
@@ -100,13 +117,6 @@ static int open_memory(struct source *source, const char *directory, bool has_ba
                ?: pages_read(&source->suspects, POOL_PATH(POOL_IMAGES, directory, POOL_CHANGED), err);
 }
 
-static int check_pack(const Berth__Pack *pack, struct error *err) {
-    uint64_t size = 0;
-    if (store->size(PACK_KEY(pack->id), &size, err) < 0)
-        return err->code;
-    return size == pack->size ? 0 : error_set(err, -EBADMSG, "the stored data of %s is damaged", pack->id);
-}
-
 /* Only its memory: a disk is stored as its difference from the template. -ENOENT if it is neither stored nor
  * here. */
 static int ensure_base(const char *id, const Berth__Image *image, struct sha256 *hash, struct error *err) {
@@ -116,7 +126,7 @@ static int ensure_base(const char *id, const Berth__Image *image, struct sha256 
     *hash = existing.hash;
     /* Other snapshots know a stored base by its hash, so a damaged one is never written again. */
     if (r != -ENOENT)
-        return r ?: check_pack(existing.content->packs[0], err);
+        return r ?: verify_base(base_owner(image), &(Berth__Stored){.id = (char *)id}, err);
 
     AUTO_PB Berth__ImageRecord *record = NULL;
     if (image_record_read(image->base_id, &record, err) < 0)
@@ -128,47 +138,56 @@ static int ensure_base(const char *id, const Berth__Image *image, struct sha256 
     return 0;
 }
 
-int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct error *err) {
-    const Berth__Upload *upload = transfer->upload;
-    const char *directory = transfer->directory;
-    AUTO_TURN struct turn *turn = turn_take(upload->image_id);
-    AUTO_PB Berth__ImageRecord *record = NULL;
-    if (image_record_read(directory, &record, err) < 0)
-        return err->code;
-    Berth__Image *image = record->image;
-    AUTO(job_done) struct job job = job_new(transfer->organization_id, upload->image_id, image);
-
-    struct sha256 base_hash;
-    Berth__Stored base = stored_as(upload->base_id, &base_hash);
-    if (image->kind == KIND(FULL) && id_valid(upload->base_id, SNAPSHOT_ID_PREFIX) &&
-        image_name_valid(image->base_id)) {
-        int r = ensure_base(upload->base_id, image, &base_hash, err);
-        if (r == -ENOENT || r == -EBADMSG)
-            log_warning("storing all the memory of %s: %s", image->id, err->message);
-        else if (r < 0)
-            return r;
-        job.stored_base = r == 0 ? &base : NULL;
-    }
-    /* Whoever fetches it gets no list of changes from a base that the manifest does not name. */
-    Berth__Image described = *image;
-    described.base_id = job.stored_base ? image->base_id : "";
-    job.image = &described;
-
-    if (open_disk(&job.files[0], directory, image, err) < 0 ||
-        (image->kind == KIND(FULL) && (open_memory(&job.files[1], directory, job.stored_base, err) < 0 ||
-                                       open_whole(&job.files[2], directory, POOL_STATE, err) < 0)) ||
-        peers_load(&job.peers, job.organization_id, upload->peers, upload->n_peers, err) < 0 ||
-        store_files(&job, err) < 0)
+static int store_image(struct job *job, const char *directory, Berth__Receipt **out, struct error *err) {
+    bool is_full = job->image->kind == KIND(FULL);
+    if (open_disk(job, directory, err) < 0 ||
+        (is_full && open_memory(&job->files[1], directory, job->stored_base, err) < 0) ||
+        (is_full && open_whole(&job->files[2], directory, POOL_STATE, err) < 0) || store_files(job, err) < 0)
         return err->code;
 
-    Berth__Stored stored = stored_as(upload->image_id, &job.written.hash);
+    Berth__Stored stored = stored_as(job->id, &job->written.hash);
     Berth__Receipt receipt = BERTH__RECEIPT__INIT;
     receipt.stored = &stored;
-    receipt.stored_bytes = job.pack_size + job.written.size;
-    receipt.needs = job.needs.items;
-    receipt.n_needs = job.needs.count;
+    receipt.stored_bytes = job->pack_size + job->written.size;
+    receipt.needs = job->needs.items;
+    receipt.n_needs = job->needs.count;
     *out = pb_copy(&receipt.base);
     return 0;
+}
+
+int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct error *err) {
+    const Berth__Upload *upload = transfer->upload;
+    AUTO_TURN struct turn *turn = turn_take(upload->image_id);
+    AUTO_PB Berth__ImageRecord *record = NULL;
+    if (image_record_read(transfer->directory, &record, err) < 0)
+        return err->code;
+    Berth__Image image = *record->image;
+
+    struct sha256 base_hash;
+    Berth__Stored base = stored_as(upload->base_id, &base_hash), *stored_base = NULL;
+    if (image.kind == KIND(FULL) && id_valid(upload->base_id, SNAPSHOT_ID_PREFIX) &&
+        image_name_valid(image.base_id)) {
+        int r = ensure_base(upload->base_id, &image, &base_hash, err);
+        if (is_damage(r))
+            log_warning("storing all the memory of %s: %s", image.id, err->message);
+        else if (r < 0)
+            return r;
+        stored_base = r == 0 ? &base : NULL;
+    }
+    /* Whoever fetches it gets no list of changes from a base that the manifest does not name. */
+    if (!stored_base)
+        image.base_id = "";
+
+    for (size_t peer_count = upload->n_peers;; peer_count = 0) {
+        AUTO(job_done) struct job job = job_new(transfer->organization_id, upload->image_id, &image);
+        job.stored_base = stored_base;
+        if (peers_load(&job.peers, job.organization_id, upload->peers, peer_count, err) < 0)
+            return err->code;
+        int r = store_image(&job, transfer->directory, out, err);
+        if (!job.peer_is_damaged)
+            return r;
+        log_warning("storing %s without referring to earlier snapshots: %s", image.id, err->message);
+    }
 }
 
 int remove_stored(const char *id, struct error *err) {

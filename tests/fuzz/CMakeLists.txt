@@ -13,6 +13,7 @@ foreach(name bus policy manifest)
   target_sources(fuzz_${name} PRIVATE wire.c)
 endforeach()
 set(volume ${PROJECT_SOURCE_DIR}/services/volume)
-target_sources(fuzz_manifest PRIVATE ${volume}/manifest.c ${volume}/fetch.c ${volume}/peers.c ${volume}/crew.c)
+target_sources(fuzz_manifest PRIVATE ${volume}/manifest.c ${volume}/fetch.c ${volume}/pieces.c
+  ${volume}/peers.c ${volume}/crew.c)
 target_link_libraries(fuzz_manifest PRIVATE PkgConfig::libzstd)
 add_custom_target(fuzzers DEPENDS ${fuzzers})

@@ -41,12 +41,12 @@ static int get_range(const char *key, uint64_t offset, size_t size, void *out, s
     return 0;
 }
 
-static int get_size(const char *key, uint64_t *out, struct error *err) {
-    *out = pack_size;
+static int get_status(const char *key, struct object_status *out, struct error *err) {
+    out->size = pack_size;
     return 0;
 }
 
-const struct store *store = &(const struct store){get, get_range, get_size, put};
+const struct store *store = &(const struct store){get, get_range, get_status, put};
 void store_heed(const atomic_bool *cancelled) {
 }
 const atomic_bool *store_heeded(void) {
