@@ -127,7 +127,7 @@ paths:
                     properties:
                       disk_interval: {<<: *limit_of_time, default: 5m}
                       full_interval: {<<: *limit_of_time, default: 30m}
-                      durable_interval: {<<: *limit_of_time, default: 0s}
+                      durable_interval: {<<: *limit_of_time, description: "By default 15m with an S3 store, and otherwise 0s."}
                 ttl: {<<: *limit_of_time, description: From now.}
                 metadata: {$ref: "#/components/schemas/Strings", description: Replaces all of it.}
                 credentials: &names {type: array, maxItems: 32, items: {type: string}, description: Credentials' names.}
@@ -159,11 +159,35 @@ paths:
       operationId: stopSandbox
       summary: End a sandbox's processes, and put its disk away
       parameters: *lifecycle
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                grace: {$ref: "#/components/schemas/Duration", default: 10s, description: "How long its processes get after SIGTERM; at most an hour. With 0s they get no signal."}
       responses: *begun
+  /v1/sandboxes/{id}/lease:
+    put:
+      operationId: renewLease
+      summary: Renew the lease that a sandbox was created with
+      parameters: [*id]
+      responses:
+        "200":
+          description: When it now ends.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [lease_expires_at]
+                properties:
+                  lease_expires_at: &lease_end {type: [string, "null"], format: date-time, description: Null without a lease and while it is being created.}
+        default: *error
   /v1/sandboxes/{id}:wake:
     post:
       operationId: wakeSandbox
-      summary: Run a paused, suspended or stopped sandbox again
+      summary: Run a paused, suspended, stopped or failed sandbox again
       parameters: *lifecycle
       requestBody:
         content:
@@ -1275,6 +1299,20 @@ paths:
       description: It is done once the node's `usage.sandboxes` is 0.
       parameters: [*id, *idempotency]
       responses: *node
+  /v1/store/check:
+    post:
+      operationId: startStoreCheck
+      summary: Begin to check the object store against the database, unless a check is running (operator)
+      parameters: [*idempotency]
+      responses: &store_check
+        "200":
+          description: The check as it stands.
+          content: {application/json: {schema: {$ref: "#/components/schemas/StoreCheck"}}}
+        default: *error
+    get:
+      operationId: getStoreCheck
+      summary: The last check of the object store (operator)
+      responses: *store_check
 
 components:
   securitySchemes:
@@ -1358,6 +1396,7 @@ components:
         runtime: {enum: [auto, qemu, firecracker, fc], description: Only a preference.}
         require_kvm: {type: boolean, description: Refuse rather than emulate.}
         queue_timeout: *queue_timeout
+        lease: {$ref: "#/components/schemas/Duration", description: "It is deleted after this long without a renewal; from 1s to 1d."}
         credentials: *names
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
     TemplateConfig:
@@ -1608,7 +1647,7 @@ components:
     Sandbox:
       type: object
       required: [id, name, state, failure_code, conditions, template, template_digest, resources, metadata, runtime,
-                 accelerator, node_id, expires_at, created_at, updated_at, parent_id, snapshot_id, idle_timeout,
+                 accelerator, node_id, expires_at, lease_expires_at, created_at, updated_at, parent_id, snapshot_id, idle_timeout,
                  idle_action, auto_wake, ttl_action, ttl_scope, on_crash, rolling_snapshots, credentials]
       properties:
         credentials: *names
@@ -1637,6 +1676,7 @@ components:
         parent_id: {<<: *nullable_text, description: The sandbox that it is a fork of.}
         snapshot_id: {<<: *nullable_text, description: The snapshot that it was created from.}
         expires_at: &nullable_time {type: [string, "null"], format: date-time}
+        lease_expires_at: *lease_end
         created_at: *time
         updated_at: *time
     Snapshot:
@@ -1655,11 +1695,45 @@ components:
         template_digest: {type: string}
         resources: {$ref: "#/components/schemas/Resources"}
         created_at: *time
+    StoreCheck:
+      type: object
+      required: [state, started_at, completed_at, error, total, checked, finding_count, findings]
+      properties:
+        state: {enum: [running, completed, failed]}
+        started_at: *time
+        completed_at: *nullable_time
+        error: {<<: *nullable_text, description: Why it could not go on.}
+        total: {type: integer, description: Snapshots and templates.}
+        checked: {type: integer}
+        finding_count: {type: integer}
+        findings:
+          type: array
+          maxItems: 1000
+          items:
+            type: object
+            required: [result, problem, snapshot_id, template_digest, organization_id, sandboxes]
+            properties:
+              result: {enum: [damaged, unchecked]}
+              problem: {type: string}
+              snapshot_id: *nullable_text
+              template_digest: *nullable_text
+              organization_id: {<<: *nullable_text, description: Null for a built-in template.}
+              sandboxes:
+                type: array
+                maxItems: 100
+                description: Those that took the snapshot or would go back to it, or that are of the template.
+                items:
+                  type: object
+                  required: [id, name, state]
+                  properties:
+                    id: {type: string}
+                    name: *nullable_text
+                    state: {$ref: "#/components/schemas/State"}
     Event:
       type: object
       required: [type, sandbox_id, time, version, state, failure_code, operation, detail]
       properties:
-        type: {enum: [state_changed, operation_ended, crashed, recovered, node_lost, adopted, disk_kept]}
+        type: {enum: [state_changed, operation_ended, crashed, recovered, rebooted, node_lost, adopted, disk_kept]}
         sandbox_id: {type: string}
         time: *time
         version: {type: integer, description: "Counts the sandbox's events, from 1."}
@@ -1674,7 +1748,7 @@ components:
       properties:
         id: {type: string}
         kind: {type: string, examples: [create_sandbox, suspend_sandbox, recover_sandbox, delete_snapshot]}
-        cause: {enum: [request, call, idle, ttl, interval, crash, update, key, shutdown, drain, node], description: Who began it.}
+        cause: {enum: [request, call, idle, ttl, lease, interval, crash, reboot, update, key, shutdown, drain, node], description: Who began it.}
         state: {enum: [queued, running, succeeded, failed, canceled, expired]}
         target_type: {enum: [sandbox, snapshot, template]}
         target_id: {type: string}
@@ -1687,7 +1761,8 @@ components:
             from_pool: {type: boolean, description: The sandbox got a VM that was already loaded.}
             snapshot_id: {type: string}
             frozen_us: {type: integer, description: How long a snapshot kept a running guest frozen.}
-            flushed: {type: boolean, description: "The guest wrote its files in time, before a pause, suspend, stop or disk snapshot."}
+            flushed: {type: boolean, description: "The guest wrote its files in time, before a pause, suspend, stop or snapshot."}
+            graceful: {type: boolean, description: A stop has sent its processes SIGTERM and given them their time.}
             sandbox_ids: {type: array, items: {type: string}, description: "A fork's running children, in order."}
             errors:
               type: array

@@ -10,7 +10,8 @@ extern const struct command command_pause, command_suspend, command_wake, comman
 extern const struct command command_snapshot, command_snapshots, command_rollback, command_events,
     command_network;
 extern const struct command command_credential, command_encryption_key, command_template;
-extern const struct command command_org, command_project, command_key, command_audit, command_node;
+extern const struct command command_org, command_project, command_key, command_audit, command_node,
+    command_store;
 extern const struct command command_run, command_exec, command_shell;
 extern const struct command command_cp, command_port_forward, command_port, command_ps, command_stats;
 
@@ -31,7 +32,7 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     {"on-crash", 0, "ACTION", "reboot, or resume from a full snapshot (reboot)"}, \
     {"disk-interval", 0, "DURATION", "Between rolling disk snapshots (5m)"},     \
     {"full-interval", 0, "DURATION", "Between rolling full snapshots (30m)"},    \
-    {"durable-interval", 0, "DURATION", "Between snapshots to the object store (never)"}
+    {"durable-interval", 0, "DURATION", "Between snapshots to the object store (15m with S3)"}
 #define OPTIONS_OF_A_NETWORK                                                     \
     {"allow", 0, "HOST", "Let it reach HOST, *.DOMAIN, a URL, tcp://HOST:PORT, a range or @SET"}, \
     {"allow-all", 0, NULL, "Let it reach every public host"},                    \
@@ -53,8 +54,9 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     OPTIONS_OF_A_POLICY
 /* clang-format on */
 
-/* From OPTIONS_OF_A_SANDBOX. `id` is set as soon as the sandbox exists, even if it then fails. */
-int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err);
+/* From OPTIONS_OF_A_SANDBOX; `lease` may be NULL. `id` is set as soon as the sandbox exists, even if it then
+ * fails. */
+int sandbox_create(const struct arguments *arguments, const char *lease, struct id *id, struct error *err);
 int sandbox_delete(const struct id *id, struct error *err);
 
 /* POSTs that verb, and waits for its operation, which the caller frees. */

@@ -22,8 +22,13 @@ static int change_one(const struct arguments *arguments, const char *word, json_
         {"pause", "paused"}, {"suspend", "suspended"}, {"wake", "running"}, {"stop", "stopped"}};
     AUTO_JSON json_t *operation = NULL;
     const char *verb = arguments->command->name;
-    if (sandbox_operate(word, verb, NULL, &operation, err) < 0)
+    AUTO_JSON json_t *body = json_object();
+    if ((streq(verb, "stop") && set_texts(body, "grace", arguments, err) < 0) ||
+        sandbox_operate(word, verb, body, &operation, err) < 0)
         return err->code;
+    if (json_is_false(json_object_get(json_object_get(operation, "result"), "graceful")) &&
+        !json_object_size(body))
+        cli_note("%s was stopped without a signal to its processes", word);
     size_t i = 0;
     while (i + 1 < COUNT(STATES) && !streq(STATES[i][0], verb))
         i++;
@@ -35,19 +40,22 @@ static int change_all(const struct arguments *arguments, struct error *err) {
     return for_each_word(arguments, change_one, err);
 }
 
-#define CHANGE(verb, what)                                                                                   \
+#define CHANGE(verb, what, ...)                                                                              \
     {.name = verb,                                                                                           \
-     .usage = "[--json] SANDBOX...",                                                                         \
+     .usage = "[OPTION]... SANDBOX...",                                                                      \
      .summary = what,                                                                                        \
-     .options = {OPTION_JSON},                                                                               \
+     .options = {OPTION_JSON, __VA_ARGS__},                                                                  \
      .min_words = 1,                                                                                         \
      .max_words = SIZE_MAX,                                                                                  \
      .run = change_all}
 const struct command command_pause = CHANGE("pause", "Freeze sandboxes on their node");
 const struct command command_suspend =
     CHANGE("suspend", "Put sandboxes away in the object store, with their memory");
-const struct command command_wake = CHANGE("wake", "Run paused, suspended or stopped sandboxes again");
-const struct command command_stop = CHANGE("stop", "End sandboxes' processes, and put their disks away");
+const struct command command_wake =
+    CHANGE("wake", "Run paused, suspended, stopped or failed sandboxes again");
+const struct command command_stop =
+    CHANGE("stop", "End sandboxes' processes, and put their disks away",
+           {"grace", 0, "DURATION", "How long they get after SIGTERM (10s); 0s sends none"});
 
 static int describe_children(const struct arguments *arguments, json_t *body, struct error *err) {
     const struct strings *names = option_values(arguments, "name");

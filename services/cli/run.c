@@ -2,6 +2,7 @@
 #include "attach.h"
 #include "base/fs.h"
 #include "commands.h"
+#include "keeper.h"
 
 /* clang-format off */
 #define OPTIONS_OF_A_PLACE                                                       \
@@ -44,15 +45,23 @@ static int run(const struct arguments *arguments, struct error *err) {
     AUTO_JSON json_t *command = NULL;
     if (describe_command(arguments, 0, &command, err) < 0)
         return err->code;
-    /* From here a signal must not end this process, or the sandbox would be left behind. */
+    struct keeper keeper;
+    if (keeper_start(&keeper, err) < 0)
+        return err->code;
+    /* From here a signal must not end this process before it has deleted the sandbox. */
     attach_catch_signals();
     struct id id = {0};
-    int status = sandbox_create(arguments, &id, err) ?: attach_run(&id, command, err);
+    int status = sandbox_create(arguments, KEEPER_LEASE, &id, err);
+    if (status == 0) {
+        keeper_hold(&keeper, &id);
+        status = attach_run(&id, command, err);
+    }
     if (status > 0)
         note_refusals(&id);
     struct error cleanup;
     if (*id.text && sandbox_delete(&id, &cleanup) < 0)
         cli_note("could not delete %s: %s", id.text, cleanup.message);
+    keeper_stop(&keeper);
     return status;
 }
 

@@ -4,14 +4,14 @@
 #include "http/url.h"
 #include "model/wire_error.h"
 
-int sandbox_create(const struct arguments *arguments, struct id *id, struct error *err) {
+int sandbox_create(const struct arguments *arguments, const char *lease, struct id *id, struct error *err) {
     AUTO_JSON json_t *body = json_pack("{sb sb}", "require_kvm", !!option(arguments, "require-kvm"), "boot",
                                        !!option(arguments, "boot"));
     const char *source = option(arguments, "snapshot");
     struct id snapshot;
     if (set_texts(body, "template name queue-timeout", arguments, err) < 0 ||
-        set_settings(body, arguments, err) < 0 || set_pairs(body, "env", arguments, err) < 0 ||
-        set_pairs(body, "metadata", arguments, err) < 0 ||
+        set_text(body, "lease", lease, err) < 0 || set_settings(body, arguments, err) < 0 ||
+        set_pairs(body, "env", arguments, err) < 0 || set_pairs(body, "metadata", arguments, err) < 0 ||
         (source && (snapshot_resolve(source, NULL, &snapshot, err) < 0 ||
                     set_text(body, "snapshot_id", snapshot.text, err) < 0)))
         return err->code;
@@ -38,7 +38,7 @@ static int get(const struct id *id, json_t **out, struct error *err) {
 static int create(const struct arguments *arguments, struct error *err) {
     struct id id = {0};
     AUTO_JSON json_t *sandbox = NULL;
-    if (sandbox_create(arguments, &id, err) < 0)
+    if (sandbox_create(arguments, NULL, &id, err) < 0)
         return *id.text ? error_wrap(err, "%s", id.text) : err->code;
     if (!option(arguments, "json"))
         return puts(id.text) < 0;

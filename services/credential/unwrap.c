@@ -9,20 +9,23 @@
 #include "settings/settings.h"
 #include "subjects.h"
 
+/* Whoever may have an organization's key may also have that of the built-in templates' base snapshots. */
+#define OWN_OR_SHARED "$2 IN (organization_id, '" SHARED_ORGANIZATION "')"
+
 static int unwrap(struct db *db, struct request *request, struct error *err) {
     const Berth__Unwrap *asked = request->message;
     if (!id_valid(asked->organization_id, "org_") || (*asked->key_id && !id_valid(asked->key_id, "dek_")) ||
         (asked->public_key.len && asked->public_key.len != SEAL_KEY_SIZE))
         return error_set(err, ERR_INVALID_REQUEST, "the request is malformed");
     /* A failed sandbox has no room reserved, but its node may still have its disk. */
-    AUTO_ROWS PGresult *placed = db_query(
-        db,
-        "SELECT FROM sandboxes WHERE node_id = $1 AND reserved AND $2 IN (organization_id, '" SHARED_ORGANIZATION
-        "')"
-        " UNION ALL SELECT FROM sandboxes WHERE node_id = $1 AND state = 'failed' AND organization_id = $2"
-        " UNION ALL SELECT FROM strays WHERE node_id = $1 AND organization_id = $2"
-        " UNION ALL SELECT FROM warm_pools WHERE $2 IN (organization_id, '" SHARED_ORGANIZATION "') LIMIT 1",
-        DB_TEXT(request->sender.text), DB_TEXT(asked->organization_id));
+    AUTO_ROWS PGresult *placed =
+        db_query(db,
+                 "SELECT FROM sandboxes WHERE node_id = $1 AND reserved AND " OWN_OR_SHARED
+                 " UNION ALL SELECT FROM sandboxes WHERE node_id = $1 AND state = 'failed' AND " OWN_OR_SHARED
+                 " UNION ALL SELECT FROM strays WHERE node_id = $1 AND " OWN_OR_SHARED
+                 " UNION ALL SELECT FROM store_check_items WHERE node_id = $1 AND result IS NULL"
+                 "   AND " OWN_OR_SHARED " UNION ALL SELECT FROM warm_pools WHERE " OWN_OR_SHARED " LIMIT 1",
+                 DB_TEXT(request->sender.text), DB_TEXT(asked->organization_id));
     if (!row_exists(FIRST_ROW(placed)))
         return error_set(err, ERR_FORBIDDEN, "node %s has no sandbox of that organization",
                          request->sender.text);

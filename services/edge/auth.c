@@ -34,8 +34,7 @@ void auth_load(struct db *db) {
 
 static int take_sandbox(struct call *call, struct row row, struct error *err) {
     json_decref(TAKE_AS(call->placeholders, json_loads(row_text(row, "placeholders"), 0, NULL)));
-    if (e2b_settings_load(call, row_text(row, "e2b"), err) < 0)
-        return err->code;
+    e2b_settings_load(call, row_text(row, "e2b"));
     if ((call->unplaced = row_is_null(row, "state")))
         return error_set(err, ERR_NOT_FOUND, "there is no sandbox with the id \"%s\"", call->sandbox_id.text);
     /* It may not be frozen yet, since that waits for the operation in progress. */
@@ -141,8 +140,7 @@ static int look_up_port(struct db *db, struct call *call, struct error *err) {
     if (has_token || r < 0) {
         AUTO_ROWS PGresult *rows = select_sandbox(db, call);
         struct row row = FIRST_ROW(rows);
-        /* Settings that cannot be read open no port. */
-        (void)e2b_settings_load(call, row_text(row, "e2b"), &(struct error){0});
+        e2b_settings_load(call, row_text(row, "e2b"));
         if (has_token || row_bool(row, "opened") || e2b_port_is_public(call->e2b, call->port))
             r = take_without_key(call, row, err);
     }

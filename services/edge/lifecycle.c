@@ -1,6 +1,7 @@
 #include "lifecycle.h"
 
 #include "command.h"
+#include "db/lease.h"
 #include "e2b/script.h"
 #include "manage.h"
 #include "model/credential.h"
@@ -57,7 +58,7 @@ void serve_create(struct call *call) {
     struct fields fields =
         fields_open(call->body,
                     "template snapshot_id boot bare name env metadata resources runtime require_kvm "
-                    "network_policy credentials queue_timeout " POLICY_FIELDS,
+                    "network_policy credentials queue_timeout lease " POLICY_FIELDS,
                     &err);
     Berth__Resources resources = field_resources(&fields);
     Berth__Policy policy = read_policy(&fields, false);
@@ -78,6 +79,7 @@ void serve_create(struct call *call) {
     create.require_kvm = field_bool(&fields, "require_kvm", false);
     create.boot = field_bool(&fields, "boot", false);
     create.queue_timeout_ms = field_duration(&fields, "queue_timeout");
+    create.lease_ms = field_duration(&fields, "lease");
     create.bare = field_bool(&fields, "bare", false);
     if (create.boot && !*create.snapshot_id)
         field_refuse(&fields, "boot", "needs a snapshot_id");
@@ -128,6 +130,25 @@ void serve_update(struct call *call) {
         submit_update(call);
 }
 
+/* Straight in the database, since an operation and an event for each renewal would bury the sandbox's own. */
+static int renew_lease(struct db *db, struct call *call, struct error *err) {
+    (void)fields_open(call->body, "", err);
+    if (err->code < 0)
+        return err->code;
+    db_exec(db, RENEW_LEASE, DB_TEXT(call->sandbox_id.text));
+    AUTO_ROWS PGresult *rows =
+        db_query(db, "SELECT lease_ms, micros(lease_until) AS lease_until FROM sandboxes WHERE id = $1",
+                 DB_TEXT(call->sandbox_id.text));
+    if (!row_int(FIRST_ROW(rows), "lease_ms"))
+        return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox was created without a lease");
+    call->result = json_pack("{so}", "lease_expires_at", json_time(row_int(FIRST_ROW(rows), "lease_until")));
+    return 0;
+}
+
+void serve_renew_lease(struct call *call) {
+    call_db(call, renew_lease, call_answer_result);
+}
+
 void serve_delete(struct call *call) {
     Berth__DeleteSandbox action = BERTH__DELETE_SANDBOX__INIT;
     action.sandbox_id = call->sandbox_id.text;
@@ -136,8 +157,10 @@ void serve_delete(struct call *call) {
 
 static void submit_bare(struct call *call, Berth__Command__ActionCase action) {
     struct error err;
-    (void)fields_open(call->body, "", &err);
+    struct fields fields =
+        fields_open(call->body, action == BERTH__COMMAND__ACTION_STOP ? "grace" : "", &err);
     Berth__SandboxRef sandbox = BERTH__SANDBOX_REF__INIT;
+    sandbox.grace_ms = read_limit(&fields, "grace", false);
     sandbox.sandbox_id = call->sandbox_id.text;
     /* The three share their type, and their place in the union. */
     Berth__Command *command = COMMAND(PAUSE, pause, &sandbox);

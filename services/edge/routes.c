@@ -29,6 +29,7 @@
 #include "session.h"
 #include "snapshots.h"
 #include "stats.h"
+#include "store_check.h"
 #include "templates.h"
 #include "tenants.h"
 #include "tunnel.h"
@@ -51,6 +52,7 @@ static const struct route ROUTES[] = {
     {"POST", S ":suspend", serve_suspend, 0},
     {"POST", S ":stop", serve_stop, 0},
     {"POST", S ":wake", serve_wake, 0},
+    {"PUT", S "/lease", serve_renew_lease, ROUTE_UNDELETED},
     {"POST", S ":fork", serve_fork, 0},
     {"POST", S ":snapshot", serve_snapshot, 0},
     {"POST", S ":rollback", serve_rollback, 0},
@@ -103,6 +105,8 @@ static const struct route ROUTES[] = {
     {"POST", "/v1/nodes/{node}:cordon", serve_cordon, ROUTE_OPERATOR},
     {"POST", "/v1/nodes/{node}:uncordon", serve_uncordon, ROUTE_OPERATOR},
     {"POST", "/v1/nodes/{node}:drain", serve_drain, ROUTE_OPERATOR},
+    {"POST", "/v1/store/check", serve_start_store_check, ROUTE_OPERATOR},
+    {"GET", "/v1/store/check", serve_get_store_check, ROUTE_OPERATOR},
 
     {"POST", S ":exec", serve_exec, ROUTE_GUEST | ROUTE_LARGE_BODY},
     {"POST", S "/commands", serve_start, ROUTE_GUEST},

@@ -4,10 +4,14 @@
 #include "model/policy.h"
 #include "page.h"
 
+/* That of the sandbox's node; or if that is gone, of any. */
+#define NODE_DURABLE_INTERVAL                                                                                \
+    "coalesce((SELECT durable_interval_ms FROM nodes n WHERE n.id = node_id), (SELECT max(durable_interval_ms) FROM nodes))"
 #define VIEW_COLUMNS                                                                                                                               \
     "id, position, lost_state, lost_message, name, state, failure_code, failure_message, template, template_digest, vcpu, memory_mib, "            \
     "disk_mib, metadata, vmm, kvm, node_id, policy, parent_id, source_id, to_json(credentials) AS credentials, micros(expires_at) AS expires_at, " \
-    "micros(created_at) AS created_at, micros(updated_at) AS updated_at"
+    "micros(created_at) AS created_at, micros(updated_at) AS updated_at, micros(lease_until) AS lease_until, " NODE_DURABLE_INTERVAL               \
+    " AS node_durable_interval"
 
 json_t *resources_json(struct row row) {
     return json_pack("{sI sI sI}", "vcpu", (json_int_t)row_int(row, "vcpu"), "memory_mib",
@@ -28,7 +32,7 @@ static json_t *policy_json(struct row row) {
                      pb_enum_name(&berth__recovery__descriptor, policy.on_crash).text, "rolling_snapshots",
                      "disk_interval", LIMIT_TEXT(policy.disk_interval_ms), "full_interval",
                      LIMIT_TEXT(policy.full_interval_ms), "durable_interval",
-                     LIMIT_TEXT(policy.durable_interval_ms));
+                     LIMIT_TEXT(policy.durable_interval_ms ?: row_int(row, "node_durable_interval")));
 }
 
 static json_t *condition(const char *type, bool holds, const char *reason, const char *message) {
@@ -61,6 +65,7 @@ static json_t *sandbox_json(struct row row) {
                   json_time(row_int(row, "expires_at")), "created_at", json_time(row_int(row, "created_at")),
                   "updated_at", json_time(row_int(row, "updated_at")));
     (void)json_object_update_new(sandbox, policy_json(row));
+    (void)json_object_set_new(sandbox, "lease_expires_at", json_time(row_int(row, "lease_until")));
     (void)json_object_set_new(sandbox, "credentials", json_loads(row_text(row, "credentials"), 0, NULL));
     return sandbox;
 }

@@ -4,7 +4,8 @@
 
 enum {
     FIFO_BYTES = 65536,
-    REST_MS = 50
+    REST_MS = 50,
+    QUOTED_MAX = 300
 };
 
 int console_make(const char *path, struct error *err) {
@@ -69,7 +70,21 @@ void console_stop(struct console *console) {
     close_at(&console->fd);
 }
 
-char *console_cause(const char *text) {
-    const char *cause = strstr(text, "error guestd: ") ?: strstr(text, "Kernel panic");
-    return cause ? xmemdup(cause, strcspn(cause, "\r\n")) : NULL;
+bool console_has_halted(const char *text) {
+    return strstr(text, "reboot: System halted") || strstr(text, "reboot: Power ");
+}
+
+/* The kernel prints these lines however quiet it is, and restarts after a panic without the "reboot:" one. */
+bool console_explain(const char *text, struct error *cause) {
+    const char *line = strstr(text, "error guestd: ") ?: strstr(text, "Kernel panic");
+    bool has_panicked = strstr(text, "Kernel panic");
+    if (!has_panicked && strstr(text, "reboot: Restarting system"))
+        error_set(cause, ERR_REBOOTED, "the guest rebooted");
+    else if (!has_panicked && console_has_halted(text))
+        error_set(cause, ERR_REBOOTED, "the guest powered off");
+    else if (line)
+        error_set(cause, -EIO, "the guest stopped: %.*s", (int)MIN(strcspn(line, "\r\n"), QUOTED_MAX), line);
+    else
+        error_set(cause, -EIO, "the guest stopped");
+    return line || cause->code == ERR_REBOOTED;
 }

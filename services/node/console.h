@@ -33,5 +33,10 @@ void console_stop(struct console *console);
 /* Appends, with a space for each NUL, and keeps the last `max` bytes and a NUL. Returns the new length. */
 size_t console_keep_tail(char *text, size_t length, size_t max, const void *data, size_t size);
 
-/* The line of a guest's console that says why it stopped, for the caller to free; or NULL. */
-char *console_cause(const char *text);
+/* The guest has rebooted, halted or powered off because a program in it asked for that. */
+#define ERR_REBOOTED (-ESHUTDOWN)
+/* Whether the console says why the guest has stopped. `cause` is set either way: to ERR_REBOOTED, or to -EIO.
+ */
+bool console_explain(const char *text, struct error *cause);
+/* A guest without power management can only halt, and Firecracker then stays. */
+bool console_has_halted(const char *text);

@@ -6,6 +6,7 @@
 #include "heartbeat.h"
 #include "node.h"
 #include "subjects.h"
+#include "verify.h"
 #include "warm.h"
 #include "work.h"
 
@@ -29,11 +30,22 @@ static void discard(const char *image_id) {
     image_release(&image);
 }
 
+/* One that is busy is asked about again, after its report or the next inventory. */
+static void answer_disown(const Berth__Assignment *assignment) {
+    const struct sandbox *sandbox = sandbox_find(assignment->sandbox_id);
+    if (sandbox && sandbox->generation == assignment->generation && sandbox->vm && !sandbox->work)
+        sandbox_report_disowned(sandbox);
+}
+
 static void dispatch_scheduler(void *ctx, const struct bus_message *message) {
     AUTO_PB Berth__Assignment *assignment =
         pb_unpack(&berth__assignment__descriptor, message->data, message->size);
     if (assignment && assignment->work_case == BERTH__ASSIGNMENT__WORK_DISCARD) {
         discard(assignment->discard);
+    } else if (assignment && assignment->work_case == BERTH__ASSIGNMENT__WORK_DISOWN) {
+        answer_disown(assignment);
+    } else if (assignment && assignment->work_case == BERTH__ASSIGNMENT__WORK_VERIFY) {
+        verify_assign(assignment->verify);
     } else if (assignment && assignment->work_case == BERTH__ASSIGNMENT__WORK_EXEC) {
         warm_note_live_work();
         exec_assign(TAKE(assignment));

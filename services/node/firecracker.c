@@ -12,10 +12,6 @@
 #include "priv_client.h"
 #include "vsock.h"
 
-/* A guest without power management can only halt, and Firecracker then stays. */
-#define HALTED "reboot: System halted"
-#define POWERED_OFF "reboot: Power "
-
 enum {
     QUOTED_MAX = 300,
     /* In case it says nothing. */
@@ -69,19 +65,17 @@ static void end(struct machine *machine, const char *what, const char *quoted) {
     machine->ended(machine->ctx, &err);
 }
 
-static bool has_halted(const char *text) {
-    return strstr(text, HALTED) || strstr(text, POWERED_OFF);
-}
-
 static void on_gone(void *arg) {
     struct machine *machine = arg;
     console_stop(&machine->console);
     const char *text = machine->console.text;
-    AUTO_FREE char *cause = console_cause(text);
-    if (cause || has_halted(text) || strstr(text, "exiting successfully"))
-        end(machine, "the guest stopped", cause ?: "");
-    else
+    struct error cause;
+    if (console_explain(text, &cause) || strstr(text, "exiting successfully")) {
+        let_go(machine);
+        machine->ended(machine->ctx, &cause);
+    } else {
         end(machine, "the VMM ended", strstr(text, "Error: ") ?: "");
+    }
 }
 
 /* It gives its reason after it has closed the API, so the end of its console is waited for. */
@@ -122,7 +116,7 @@ static void connect_api(void *arg) {
 static void on_console(void *arg) {
     struct machine *machine = arg;
     /* With a connection, its end is the news, and may come after an answer that gives the cause. */
-    if ((machine->console.ended && !machine->api) || has_halted(machine->console.text))
+    if ((machine->console.ended && !machine->api) || console_has_halted(machine->console.text))
         on_gone(machine);
     else
         connect_api(machine);

@@ -38,9 +38,20 @@ static void erase_revoked(const char *organization_id) {
     bus_request(SUBJECT(SUBJECT_VOLUME, node.id), &request.base, PULSE_MS, on_erased, NULL);
 }
 
+static void refuse_pool(const char *owner) {
+    struct error err;
+    error_set(
+        &err, -EINVAL,
+        "node.id is %s, but the pool has sandboxes of the node %s; start it with node.id=%s. Nothing was changed",
+        node.id, owner, owner);
+    service_give_up(&err);
+}
+
 static void on_answer(void *ctx, const struct bus_message *message, const struct error *err) {
     AUTO_PB Berth__NodePlan *plan =
         message ? pb_unpack(&berth__node_plan__descriptor, message->data, message->size) : NULL;
+    if (plan && *plan->pool_owner)
+        refuse_pool(plan->pool_owner);
     heart.in_flight = false;
     heart.answered |= plan != NULL;
     if (!plan) {
@@ -73,6 +84,7 @@ static void beat(void *ctx) {
     heartbeat.pressure = pressure.message;
     heartbeat.inventory = inventory;
     heartbeat.platform = node.platform;
+    heartbeat.durable_interval_ms = node.durable_interval_ms;
     heartbeat.first = !heart.answered;
     AUTO(strings_done) struct strings warm = {0};
     AUTO(strings_done) struct strings templates = {0};

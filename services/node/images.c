@@ -117,9 +117,9 @@ int image_draft_make(const char *name, mode_t mode, struct error *err) {
     return 0;
 }
 
-/* The disk that a crash left is about to be the only copy of its files. */
-static bool is_flushed_at_once(const Berth__Image *about) {
-    return about->origin == ORIGIN(CRASH);
+/* Its owner is about to be told that it exists, and there is no other copy. */
+static bool is_flushed_at_once(const Berth__Image *about, Berth__Tenure tenure) {
+    return tenure == TENURE(OWNED) && about->origin != ORIGIN(ROLLING);
 }
 
 int image_draft_seal(const char *name, const Berth__Image *about, Berth__Tenure tenure, struct error *err) {
@@ -127,7 +127,7 @@ int image_draft_seal(const char *name, const Berth__Image *about, Berth__Tenure 
         if (chmod(POOL_PATH(POOL_IMAGES, name, FILES[i]), 0444) < 0)
             return error_errno(err, "cannot seal a snapshot's files");
     struct image image = {
-        .about = (Berth__Image *)about, .tenure = tenure, .flushed = is_flushed_at_once(about)};
+        .about = (Berth__Image *)about, .tenure = tenure, .flushed = is_flushed_at_once(about, tenure)};
     AUTO_BYTES struct bytes record = pack_record(&image);
     return do_chore(&(struct chore){id_from(name), record, image.flushed}, err);
 }
@@ -215,7 +215,7 @@ struct image *image_add(const char *name, const Berth__Image *about, Berth__Tenu
     struct image *image = insert(name, about);
     image->base = image_hold_name(about->base_id);
     image->tenure = tenure;
-    image->flushed = is_flushed_at_once(about);
+    image->flushed = is_flushed_at_once(about, tenure);
     if (!image->flushed)
         watch_after(&image->flush_timer, FLUSH_AFTER_MS, on_flush_due, image);
     return image_hold(image);
@@ -244,6 +244,12 @@ static void count_idle(struct idle *idle, struct image *image) {
         idle->first = image;
 }
 
+/* The scheduler discards a fork's image, unless the bus loses that message. */
+static bool is_forgotten_fork(const struct image *image) {
+    return image->tenure == TENURE(FORK) &&
+           (clock_now() - image->about->created_at) / 1000 > QUEUE_TIMEOUT_MS_MAX + HOUR_MS;
+}
+
 /* Removes one image a time for want of room, and comes back when that is done. */
 static void review(void *ctx) {
     struct idle bases = {0}, copies = {0}, rolling = {0};
@@ -252,7 +258,7 @@ static void review(void *ctx) {
     DL_FOREACH_SAFE (images.all, image, next) {
         if (image->holds)
             continue;
-        if (image->tenure == TENURE(PASSING))
+        if (image->tenure == TENURE(PASSING) || is_forgotten_fork(image))
             drop(image);
         else if (image->tenure == TENURE(CACHED))
             count_idle(*image->recipe.text ? &bases : &copies, image);

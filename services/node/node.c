@@ -7,11 +7,13 @@
 #include <time.h>
 #include <x86intrin.h>
 
+#include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "host/host.h"
 #include "host/vmm.h"
 #include "model/platform.h"
+#include "model/policy.h"
 #include "model/wire_error.h"
 #include "pool/pages.h"
 #include "pool/pool.h"
@@ -110,6 +112,12 @@ static void describe_cpu(struct platform *platform) {
     platform->linux_minor = strtoul(rest + (*rest == '.'), NULL, 10);
 }
 
+/* A store in a directory is lost with the node, so snapshots there would guard against nothing. */
+static int64_t default_durable_interval(void) {
+    int64_t seconds = setting_int("node.durable_interval_s");
+    return seconds && skip_prefix(setting_text("volume.store"), "s3://") ? seconds * SECOND_MS : NEVER;
+}
+
 const struct driver *node_driver_for(const char *platform) {
     return platform_has_vmm(platform, VMM_FIRECRACKER) ? &firecracker_driver : &qemu_driver;
 }
@@ -139,6 +147,7 @@ int node_init(const Berth__Priv__Description *description, struct error *err) {
                          .has_exact_holes = try_holes(),
                          .limits = {setting_int("node.disk_mib_per_s"), setting_int("node.disk_ops_per_s"),
                                     setting_int("node.network_mib_per_s")},
+                         .durable_interval_ms = default_durable_interval(),
                          .files = workers_new(FILE_THREADS, FILE_JOBS_MAX),
                          .captures = workers_new(CAPTURE_THREADS, FILE_JOBS_MAX)};
     node.build = xasprintf("%s vmm=%s kernel=%s tsc=%ju", node.platform, description->vmm_fingerprint, kernel,

@@ -19,6 +19,8 @@ struct node {
     /* The pool's file system tells, to the page, what has been written in a sparse file. */
     bool has_exact_holes;
     struct rate_limits limits;
+    /* For sandboxes whose policy has none. */
+    int64_t durable_interval_ms;
     struct seal_key key;
     /* For the pool's files. Snapshots have their own, so that a large one holds up no create. */
     struct workers *files, *captures;

@@ -46,13 +46,15 @@ static void destroy(struct machine *machine) {
     free(machine);
 }
 
-static void end(struct machine *machine, const char *what, const char *quoted) {
-    struct error err;
-    error_set(&err, -EIO, "%s%s%.*s", what, *quoted ? ": " : "", QUOTED_MAX, quoted);
-    for (size_t length = strlen(err.message); length > 0 && strchr("\r\n", err.message[length - 1]);)
-        err.message[--length] = '\0';
+static void end(struct machine *machine, const struct error *cause) {
     qmp_free(TAKE(machine->qmp));
-    machine->ended(machine->ctx, &err);
+    machine->ended(machine->ctx, cause);
+}
+
+static void end_with(struct machine *machine, const char *what, const char *quoted) {
+    struct error cause;
+    error_set(&cause, -EIO, "%s%s%.*s", what, *quoted ? ": " : "", QUOTED_MAX, quoted);
+    end(machine, &cause);
 }
 
 static void on_monitor_closed(void *arg) {
@@ -60,12 +62,13 @@ static void on_monitor_closed(void *arg) {
     char log[QUOTED_MAX + 1] = "";
     if (machine->log_fd >= 0)
         (void)!read(machine->log_fd, log, QUOTED_MAX);
-    end(machine, "the VMM ended", log);
+    end_with(machine, "the VMM ended", text_trim(log));
 }
 
 static void on_console(void *machine, const json_t *result, const struct error *err) {
-    AUTO_FREE char *cause = console_cause(json_string_value(result) ?: "");
-    end(machine, "the guest stopped", cause ?: "");
+    struct error cause;
+    (void)console_explain(json_string_value(result) ?: "", &cause);
+    end(machine, &cause);
 }
 
 static void on_guest_stopped(struct machine *machine) {
@@ -154,7 +157,7 @@ static int prepare(struct machine *machine, struct error *err) {
 static void on_launched(void *arg, const void *response, struct sock_fds *fds, const struct error *err) {
     struct machine *machine = arg;
     if (err)
-        end(machine, "cannot launch the VMM", err->message);
+        end_with(machine, "cannot launch the VMM", err->message);
     else if (connect_monitor(machine))
         machine->started(machine->ctx);
 }

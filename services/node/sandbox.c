@@ -44,7 +44,6 @@ void sandbox_forget(struct sandbox *sandbox) {
             image_set_tenure(image, TENURE(PASSING));
     watch_stop(&sandbox->timer);
     image_release(&sandbox->resume_point);
-    image_release(&sandbox->forked);
     pb_free(sandbox->spec);
     pb_free(sandbox->network_policy);
     pb_free(sandbox->outcome);
@@ -118,6 +117,7 @@ void sandbox_save(struct sandbox *sandbox, bool durable, done_fn *done) {
     record.mapped = sandbox->vm->image_name.text;
     record.resume_point = sandbox->resume_point ? sandbox->resume_point->name.text : "";
     record.crash = sandbox->crash.message;
+    record.rebooted = sandbox->crash.code == ERR_REBOOTED;
     record.step = sandbox->step;
     record.outcome = sandbox->outcome;
     record.policy = &sandbox->policy;
@@ -134,6 +134,11 @@ void sandbox_flush_record(struct sandbox *sandbox) {
 }
 
 /* ---- Reports ---- */
+
+void report_send(const Berth__Report *report) {
+    AUTO_BYTES struct bytes packed = pb_pack(&report->base);
+    bus_store(SUBJECT(SUBJECT_REPORT, node.id), packed, NULL, NULL);
+}
 
 /* Borrows from the sandbox. */
 static Berth__Report summary(const struct sandbox *sandbox) {
@@ -155,14 +160,23 @@ void sandbox_report(struct sandbox *sandbox, Berth__Wish wish) {
     report.step = sandbox->step;
     report.outcome = sandbox->outcome;
     report.crash = sandbox->crash.message;
+    report.rebooted = sandbox->crash.code == ERR_REBOOTED;
     report.base_id = sandbox->vm ? (char *)vm_base_id(sandbox->vm) : "";
     report.wish = wish;
     report.images = owned;
     IMAGE_FOREACH (image)
         if (sandbox_owns(sandbox, image) && report.n_images < COUNT(owned))
             owned[report.n_images++] = image->about;
-    AUTO_BYTES struct bytes packed = pb_pack(&report.base);
-    bus_store(SUBJECT(SUBJECT_REPORT, node.id), packed, NULL, NULL);
+    report_send(&report);
+}
+
+void sandbox_report_disowned(const struct sandbox *sandbox) {
+    Berth__Report report = summary(sandbox);
+    report.step = sandbox->step;
+    report.disowned = true;
+    report.resources = sandbox->spec->resources;
+    report.stored_as = sandbox->vm->stored_as.text;
+    report_send(&report);
 }
 
 Berth__Inventory *sandboxes_inventory(void) {
@@ -199,6 +213,7 @@ static void adopt(const char *vm_id, Berth__SandboxRecord *record, const struct 
     sandbox->step = record->step;
     sandbox->policy = policy_over(record->policy, NULL);
     FORMAT(sandbox->crash.message, "%s", record->crash);
+    sandbox->crash.code = record->rebooted ? ERR_REBOOTED : 0;
     pb_free(TAKE_AS(sandbox->spec, TAKE(record->spec)));
     pb_free(TAKE_AS(sandbox->outcome, TAKE(record->outcome)));
     sandbox_set_resume_point(sandbox, image_hold_name(record->resume_point));

@@ -17,6 +17,7 @@
 struct mark {
     int64_t active_at, written_at;
     uint64_t cpu_us;
+    bool paused;
 };
 
 /* When a kind of snapshot was last considered, by the monotonic clock, and what the last one taken had. */
@@ -38,8 +39,8 @@ struct sandbox {
     struct vm *vm;
     /* The VM that it had before, until the new one has a record. */
     struct vm *outgoing;
-    /* The newest full snapshot of this guest's past; and one that children are being made from. */
-    struct image *resume_point, *forked;
+    /* The newest full snapshot of this guest's past. */
+    struct image *resume_point;
 
     /* The last step that has ended. */
     uint64_t step;
@@ -81,6 +82,9 @@ void sandbox_save(struct sandbox *sandbox, bool durable, done_fn *done);
 void sandbox_flush_record(struct sandbox *sandbox);
 /* A report that is lost is asked for again, by the scheduler or through the next inventory. */
 void sandbox_report(struct sandbox *sandbox, Berth__Wish wish);
+/* It must have a VM. */
+void sandbox_report_disowned(const struct sandbox *sandbox);
+void report_send(const Berth__Report *report);
 /* The caller frees the result. */
 Berth__Inventory *sandboxes_inventory(void);
 

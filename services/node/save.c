@@ -6,6 +6,11 @@
 #include "settings/settings.h"
 #include "upkeep.h"
 
+enum {
+    /* For a guest to kill what has outlasted a stop's grace period. */
+    KILL_MS = 15000
+};
+
 static const Berth__Save *order(const struct work *work) {
     return work->assignment->save;
 }
@@ -20,7 +25,7 @@ static void on_flushed(void *arg, const struct error *err) {
 
 /* A paused guest has flushed before it was frozen. */
 void stage_flush(struct work *work) {
-    if (work->sandbox->state == STATE(RUNNING))
+    if (vm_runs(work->sandbox->vm))
         vm_call(work->sandbox->vm, GUEST_REQUEST(FLUSH, flush, PB_EMPTY),
                 setting_int("node.flush_timeout_s") * SECOND_MS, on_flushed);
     else
@@ -34,8 +39,38 @@ void stage_shut(struct work *work) {
 
 void stage_freeze(struct work *work) {
     struct sandbox *sandbox = work->sandbox;
-    if (sandbox->state == STATE(RUNNING))
+    if (vm_runs(sandbox->vm))
         vm_freeze(sandbox->vm, work_next, work);
+    else
+        work_next(work, NULL);
+}
+
+static int64_t grace_of(const struct work *work) {
+    return order(work)->grace_ms ?: setting_int("node.stop_grace_s") * SECOND_MS;
+}
+
+static void thaw_if_paused(struct work *work) {
+    struct vm *vm = work->sandbox->vm;
+    if (vm->state == VM_RUNNING && vm->frozen_at)
+        vm_thaw(vm, work_next, work);
+    else
+        work_next(work, NULL);
+}
+
+static void on_terminated(void *arg, const struct error *err) {
+    struct sandbox *sandbox = arg;
+    if (err)
+        log_warning("%s has not ended its processes: %s", sandbox->id.text, err->message);
+    sandbox->work->outcome.graceful = !err;
+    work_resume(sandbox, NULL);
+}
+
+static void terminate(struct work *work) {
+    Berth__Guest__Terminate request = BERTH__GUEST__TERMINATE__INIT;
+    request.grace_ms = grace_of(work);
+    if (vm_runs(work->sandbox->vm))
+        vm_call(work->sandbox->vm, GUEST_REQUEST(TERMINATE, terminate, &request), grace_of(work) + KILL_MS,
+                on_terminated);
     else
         work_next(work, NULL);
 }
@@ -63,14 +98,19 @@ static void on_captured(void *arg, struct image *image, const struct error *err)
     work_next(work, err);
 }
 
+/* One that is to be uploaded is kept only once it has been. */
+static Berth__Tenure tenure_of(const Berth__Save *save) {
+    if (save->origin == ORIGIN(FORK))
+        return TENURE(FORK);
+    return save->n_uploads ? TENURE(PASSING) : TENURE(OWNED);
+}
+
 static void capture(struct work *work) {
     const Berth__Save *save = order(work);
-    bool is_local = save->origin == ORIGIN(REQUEST) && save->n_uploads == 0;
     if (!id_valid(save->image_id, SNAPSHOT_ID_PREFIX))
         work_next(work, &(struct error){ERR_INVALID_REQUEST, "the assignment is malformed"});
     else
-        save_capture(work, save->image_id, save->kind, save->origin,
-                     is_local ? TENURE(OWNED) : TENURE(PASSING), on_captured);
+        save_capture(work, save->image_id, save->kind, save->origin, tenure_of(save), on_captured);
 }
 
 static void upload(struct work *work);
@@ -115,10 +155,10 @@ static void shelve(struct work *work) {
         work_next(work, NULL);
         return;
     }
-    if (save->origin == ORIGIN(FORK))
-        sandbox->forked = image_hold(work->image);
-    else if (save->n_uploads)
+    if (save->n_uploads)
         image_set_tenure(work->image, TENURE(CACHED));
+    if (save->n_uploads && !vm_runs(sandbox->vm))
+        sandbox->vm->stored_as = id_from(save->image_id);
     if (save->kind == KIND(FULL))
         sandbox_set_resume_point(sandbox, image_hold(work->image));
     if (save->origin == ORIGIN(INTERVAL))
@@ -136,14 +176,22 @@ static void retime_if_slow(struct work *work) {
 
 void save_plan(struct work *work) {
     static stage_fn *const UPLOAD[] = {upload, shelve, NULL};
-    static stage_fn *const FULL[] = {capture, retime_if_slow, upload, shelve, NULL};
-    static stage_fn *const DISK[] = {stage_flush, capture, retime_if_slow, upload, shelve, NULL};
-    /* The flush lets a suspended sandbox be stopped, and booted from its disk. It stays frozen until it is
-     * evicted, so that what is stored is the last that it did. */
+    /* Nothing boots a fork's disk: its children have the memory, with whatever is yet to be written. */
+    static stage_fn *const FORK[] = {capture, shelve, NULL};
+    /* The guest flushes while it runs, so that the disk of a full snapshot can be booted too. */
+    static stage_fn *const SNAPSHOT[] = {stage_flush, capture, retime_if_slow, upload, shelve, NULL};
+    /* It stays frozen until it is evicted, so that what is stored is the last that it did. */
     static stage_fn *const LEAVE[] = {stage_shut, stage_flush, stage_freeze, capture, upload, shelve, NULL};
+    static stage_fn *const SHUT_DOWN[] = {stage_shut,   thaw_if_paused, stage_retime, terminate, stage_flush,
+                                          stage_freeze, capture,        upload,       shelve,    NULL};
     const Berth__Save *save = order(work);
-    bool leaves = save->origin == ORIGIN(SUSPEND) || save->origin == ORIGIN(STOP);
-    work->stage = !*save->image_id ? UPLOAD : leaves ? LEAVE : save->kind == KIND(FULL) ? FULL : DISK;
+    bool stops = save->origin == ORIGIN(STOP), leaves = stops || save->origin == ORIGIN(SUSPEND);
+    if (!*save->image_id)
+        work->stage = UPLOAD;
+    else if (leaves)
+        work->stage = stops && grace_of(work) > 0 ? SHUT_DOWN : LEAVE;
+    else
+        work->stage = save->origin == ORIGIN(FORK) ? FORK : SNAPSHOT;
     if (leaves && work->sandbox->state == STATE(RUNNING))
         work->goal = STATE(PAUSED);
 }

@@ -9,7 +9,7 @@
 enum {
     /* An attached stream shows itself once a tick. */
     IDLE_MIN_MS = 2 * STREAM_TICK_MS,
-    /* Before it says again that it is idle, as when the object store is away. */
+    /* Before it repeats a wish, as when the object store is away. */
     WISH_AGAIN_MS = 30000,
     RETRY_MS = 1000,
     STATS_MS = 10000,
@@ -32,7 +32,7 @@ void upkeep_restart(struct sandbox *sandbox) {
 }
 
 void upkeep_note_durable(struct sandbox *sandbox) {
-    sandbox->last_durable.mark = sandbox->wished_mark;
+    sandbox->last_durable = (struct round){clock_monotonic_ms(), sandbox->wished_mark};
 }
 
 /* ---- Idleness ---- */
@@ -56,9 +56,14 @@ static int64_t until_idle_wish(const struct sandbox *sandbox) {
 /* ---- Rolling snapshots ---- */
 
 static int64_t interval_of(const struct sandbox *sandbox, const struct round *round) {
-    return round == &sandbox->last_disk   ? sandbox->policy.disk_interval_ms
-           : round == &sandbox->last_full ? sandbox->policy.full_interval_ms
-                                          : sandbox->policy.durable_interval_ms;
+    if (round == &sandbox->last_durable)
+        return sandbox->policy.durable_interval_ms ?: node.durable_interval_ms;
+    return round == &sandbox->last_disk ? sandbox->policy.disk_interval_ms : sandbox->policy.full_interval_ms;
+}
+
+static void repeat_round(const struct sandbox *sandbox, struct round *round, int64_t after_ms) {
+    int64_t interval = interval_of(sandbox, round);
+    round->at = clock_monotonic_ms() + MIN(after_ms, interval) - interval;
 }
 
 static int64_t until_round(const struct sandbox *sandbox, const struct round *round) {
@@ -78,6 +83,7 @@ static void on_stats(void *arg, const struct error *err) {
 static void ask_guest(struct work *work) {
     work->mark.active_at = work->sandbox->vm->active_at;
     work->mark.cpu_us = work->round->mark.cpu_us;
+    work->mark.paused = work->sandbox->state != STATE(RUNNING);
     if (work->sandbox->state == STATE(RUNNING))
         vm_call(work->sandbox->vm, GUEST_REQUEST(STATS, stats, PB_EMPTY), STATS_MS, on_stats);
     else
@@ -86,7 +92,9 @@ static void ask_guest(struct work *work) {
 
 static void skip_if_unused(struct work *work) {
     const struct mark *last = &work->round->mark;
-    if (work->mark.cpu_us == last->cpu_us && work->mark.active_at == last->active_at)
+    /* A frozen guest cannot say whether it ran between the last snapshot and its pause. */
+    if (work->mark.cpu_us == last->cpu_us && work->mark.active_at == last->active_at &&
+        work->mark.paused == last->paused)
         work_skip_rest(work);
     else
         work_next(work, NULL);
@@ -144,7 +152,7 @@ static void capture(struct work *work) {
     const struct sandbox *other = sandbox_find(roller.text);
     if (other && other->work && other->work->round && other->work->capture &&
         clock_monotonic_ms() - roller_began_at < TURN_MS) {
-        work->round->at = clock_monotonic_ms() + RETRY_MS - interval_of(sandbox, work->round);
+        repeat_round(sandbox, work->round, RETRY_MS);
         work_skip_rest(work);
         return;
     }
@@ -155,7 +163,9 @@ static void capture(struct work *work) {
                  on_captured);
 }
 
+/* The scheduler passes a wish over while it is busy with the sandbox, and an upload can fail. */
 static void wish_durable(struct work *work) {
+    repeat_round(work->sandbox, work->round, WISH_AGAIN_MS);
     work->sandbox->wished_mark = work->mark;
     work->wish = BERTH__WISH__WISH_DURABLE;
     work_next(work, NULL);
@@ -164,7 +174,7 @@ static void wish_durable(struct work *work) {
 static void begin_round(struct sandbox *sandbox, struct round *round) {
     static stage_fn *const DISK[] = {ask_guest,         skip_if_unused, stage_flush,
                                      skip_if_unwritten, capture,        NULL};
-    static stage_fn *const FULL[] = {ask_guest, skip_if_unused, capture, NULL};
+    static stage_fn *const FULL[] = {ask_guest, skip_if_unused, stage_flush, capture, NULL};
     static stage_fn *const DURABLE[] = {ask_guest, skip_if_unused, wish_durable, NULL};
     round->at = clock_monotonic_ms();
     if (round != &sandbox->last_durable && pool_is_tight()) {

@@ -43,10 +43,14 @@ static void disconnect(struct vm *vm, const struct error *why) {
         vm->driver->destroy(TAKE(vm->machine));
 }
 
+const char *vm_end_verb(const struct error *cause) {
+    return cause->code == ERR_REBOOTED ? "restarted" : "crashed";
+}
+
 static void lose(void *arg, const struct error *err) {
     struct vm *vm = arg;
     struct error why;
-    error_set(&why, ERR_FAILED_PRECONDITION, "the sandbox crashed: %s", err->message);
+    error_set(&why, ERR_FAILED_PRECONDITION, "the sandbox %s: %s", vm_end_verb(err), err->message);
     disconnect(vm, &why);
     vm->owner->lost(vm->ctx, err);
 }
@@ -370,6 +374,10 @@ void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx) {
 
 /* ---- Freezing ---- */
 
+bool vm_runs(const struct vm *vm) {
+    return vm && vm->state == VM_RUNNING && !vm->frozen_at;
+}
+
 static void on_machine_done(void *arg, const struct error *err) {
     struct vm *vm = arg;
     TAKE(vm->machine_done)(vm->machine_ctx, err);
@@ -379,6 +387,7 @@ static void on_thawed(void *arg, const struct error *err) {
     struct vm *vm = arg;
     vm->was_frozen_us = clock_now() - TAKE_AS(vm->frozen_at, 0);
     vm->clock_behind = true;
+    vm->stored_as = id_from("");
     link_hold(vm->link, false);
     if (err)
         lose(vm, err);

@@ -12,6 +12,7 @@
 #include "base/workers.h"
 #include "channel/link.h"
 #include "channel/message.h"
+#include "console.h"
 #include "driver.h"
 #include "egress.h"
 #include "images.h"
@@ -64,6 +65,8 @@ struct vm {
     /* Since when the guest is frozen, or 0; and for how long it last was. */
     int64_t frozen_at, was_frozen_us, drain_until;
     bool clock_behind;
+    /* An uploaded snapshot since which the guest has not run; or empty. */
+    struct id stored_as;
 
     /* The node's own calls to the guest, of which one is open at most. */
     struct stream_table calls;
@@ -99,6 +102,9 @@ struct vm *vm_adopt(const char *vm_id, const char *image_name, bool alive, const
 /* Cancels the old owner's call, and gives the VM its full share of the CPU. */
 void vm_hand_over(struct vm *vm, const struct vm_owner *owner, void *ctx);
 
+/* Whether it has a guest that is not frozen. Takes NULL. */
+bool vm_runs(const struct vm *vm);
+
 /* These need VM_RUNNING, and go one at a time. If the VM is lost meanwhile, `done` does not run. */
 void vm_call(struct vm *vm, const Berth__Guest__Request *request, int64_t timeout_ms, done_fn *done);
 /* After a boot: has the guest mount its disk. */
@@ -112,6 +118,8 @@ void vm_thaw(struct vm *vm, done_fn *done, void *ctx);
 /* Writes the file `state` in its directory; see the driver's save(). */
 void vm_save(struct vm *vm, bool whole, done_fn *done, void *ctx);
 
+/* For a message about the cause that `lost` was given: "crashed" or "restarted". */
+const char *vm_end_verb(const struct error *cause);
 /* The base snapshot that its memory descends from, or "". */
 const char *vm_base_id(const struct vm *vm);
 

@@ -2,9 +2,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "departed.h"
 #include "load.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
+#include "node.h"
 #include "save.h"
 #include "service/metrics.h"
 #include "upkeep.h"
@@ -149,7 +151,7 @@ static void on_retimed(void *arg, const struct error *err) {
 void stage_retime(struct work *work) {
     struct sandbox *sandbox = work->sandbox;
     struct error err;
-    if (sandbox->state != STATE(RUNNING) || !sandbox->vm->clock_behind || sandbox->vm->frozen_at)
+    if (!vm_runs(sandbox->vm) || !sandbox->vm->clock_behind)
         work_next(work, NULL);
     else if (sandbox_configure(sandbox, sandbox->vm, sandbox->spec, false, RETIME_MS, on_retimed, &err) < 0)
         on_retimed(sandbox, &err);
@@ -227,11 +229,15 @@ static void halt(struct work *work) {
 static void on_vm_lost(void *arg, const struct error *err) {
     static stage_fn *const STAGES[] = {halt, NULL};
     struct sandbox *sandbox = arg;
-    log_warning("%s has crashed: %s", sandbox->id.text, err->message);
-    metric_add(METRIC_CRASHES, "", 1);
+    if (err->code == ERR_REBOOTED) {
+        log_info("%s: %s", sandbox->id.text, err->message);
+    } else {
+        log_warning("%s has crashed: %s", sandbox->id.text, err->message);
+        metric_add(METRIC_CRASHES, "", 1);
+    }
     struct work *work = TAKE(sandbox->work);
     if (work && !work->ending) {
-        error_set(&work->failure, ERR_OPERATION_FAILED, "the sandbox crashed: %s", err->message);
+        error_set(&work->failure, ERR_OPERATION_FAILED, "the sandbox %s: %s", vm_end_verb(err), err->message);
         note_outcome(work);
     }
     work_free(work);
@@ -271,6 +277,7 @@ static void on_evicted(void *arg) {
 
 static void evict(struct sandbox *sandbox, const Berth__Assignment *assignment) {
     bool deleted = assignment->state == STATE(DELETING) || assignment->state == STATE(DELETED);
+    departed_add(sandbox->id.text, assignment->generation);
     work_free(TAKE(sandbox->work));
     pb_free(TAKE(sandbox->next));
     watch_stop(&sandbox->timer);
@@ -290,14 +297,23 @@ static void evict(struct sandbox *sandbox, const Berth__Assignment *assignment) 
 static int check_possible(const struct sandbox *sandbox, const Berth__Assignment *assignment,
                           struct error *err) {
     bool is_save = assignment->work_case == BERTH__ASSIGNMENT__WORK_SAVE;
-    if (assignment->work_case == BERTH__ASSIGNMENT__WORK_LOAD)
+    /* Work that this version lacks arrives as none, with a field left over. */
+    if (!assignment->work_case && assignment->base.n_unknown_fields)
+        return error_set(err, ERR_OPERATION_FAILED,
+                         "node %s does not know the step with the number %u; upgrade it", node.id,
+                         assignment->base.unknown_fields[0].tag);
+    if (assignment->work_case == BERTH__ASSIGNMENT__WORK_LOAD) {
+        if (!sandbox->vm && departed_covers(sandbox->id.text, assignment->generation))
+            return error_set(err, ERR_OPERATION_FAILED, "that VM of the sandbox has been ended already");
         return 0;
+    }
     if (!sandbox->vm)
         return error_set(err, ERR_OPERATION_FAILED, "its node no longer has the sandbox");
     if (sandbox->state == STATE(FAILED) && assignment->work_case &&
         assignment->work_case != BERTH__ASSIGNMENT__WORK_ENFORCE &&
         !(is_save && assignment->save->kind == KIND(DISK)))
-        return error_set(err, ERR_OPERATION_FAILED, "the sandbox crashed: %s", sandbox->crash.message);
+        return error_set(err, ERR_OPERATION_FAILED, "the sandbox %s: %s", vm_end_verb(&sandbox->crash),
+                         sandbox->crash.message);
     if (assignment->if_idle && !upkeep_is_idle(sandbox))
         return error_set(err, ERR_CONFLICT, "the sandbox is in use again");
     return 0;
@@ -328,7 +344,6 @@ static void begin(struct sandbox *sandbox, Berth__Assignment *assignment) {
         sandbox->vm->clock_behind = true;
     sandbox->policy = policy;
     take_network_policy(sandbox, assignment);
-    image_release(&sandbox->forked);
     struct error err;
     if (check_possible(sandbox, assignment, &err) < 0) {
         work_next(work, &err);
@@ -376,6 +391,9 @@ void work_assign(struct sandbox *sandbox, Berth__Assignment *given) {
     } else if (assignment->step > sandbox->step || !sandbox->vm) {
         begin(sandbox, TAKE(assignment));
     } else {
+        /* A migration changes policies with no step. */
+        if (assignment->step == sandbox->step)
+            sandbox->policy = policy_over(assignment->policy, NULL);
         sandbox_report(sandbox, BERTH__WISH__WISH_NONE);
         upkeep_plan(sandbox);
     }

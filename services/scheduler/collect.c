@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "db/node.h"
 #include "releases.h"
 #include "snapshots.h"
 #include "subjects.h"
@@ -20,12 +21,12 @@ static bool more;
 
 #define UNNEEDED "NOT EXISTS (SELECT FROM snapshots other WHERE other.needs @> ARRAY[snapshots.id])"
 
-/* A deleted snapshot lets go of what it needs once no sandbox would wake from it. */
+/* A deleted snapshot lets go of what it needs once it is no sandbox's last durable state. */
 static void release_deleted(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "WITH free AS (SELECT id, needs FROM snapshots k WHERE state = 'deleted' AND needs <> '{}'"
-        "    AND NOT EXISTS (SELECT FROM sandboxes WHERE anchor_id = k.id AND state NOT IN ('running', 'paused', 'failed'))"
+        "    AND NOT EXISTS (SELECT FROM sandboxes WHERE anchor_id = k.id)"
         "    AND NOT EXISTS (SELECT FROM sandboxes WHERE working_id = k.id) LIMIT 256 FOR UPDATE SKIP LOCKED)"
         " UPDATE snapshots k SET needs = '{}', collect_at = now() FROM free WHERE k.id = free.id"
         " RETURNING node_id, image_id, free.needs, EXISTS (SELECT FROM snapshots twin WHERE twin.needs @> ARRAY[k.image_id]"
@@ -53,10 +54,11 @@ static void choose(struct txn *txn, void *ctx) {
         txn->db,
         "DELETE FROM snapshots WHERE id IN (SELECT id FROM snapshots WHERE state = 'deleted' AND sweeps = 0"
         " AND needs = '{}' AND manifest_sha256 IS NOT NULL FOR UPDATE SKIP LOCKED)");
+    /* A batch that fails is scattered, so that one object which cannot be removed keeps no others. */
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "UPDATE snapshots SET collect_at = now() + CASE WHEN " UNNEEDED
-        " THEN interval '30 s' ELSE interval '1 h' END"
+        " THEN interval '20 s' * (1 + random()) ELSE interval '1 h' END"
         " WHERE id IN (SELECT id FROM snapshots WHERE state = 'deleted' AND sweeps > 0 AND needs = '{}'"
         "   AND collect_at <= now() ORDER BY collect_at LIMIT $1 FOR UPDATE SKIP LOCKED)"
         " RETURNING id, " UNNEEDED " AS unneeded",
@@ -67,12 +69,36 @@ static void choose(struct txn *txn, void *ctx) {
             strings_add(&batch, "%s", row_text(row, "id"));
 }
 
+/* Of the snapshot `k`: for how long it has been swept with its node, if it has one, heard without a break. */
+#define QUIET                                                                                                \
+    "now() - greatest(coalesce(k.swept_at, now()), (SELECT heard_since FROM nodes WHERE id = k.node_id))"
+
+/*
+ * An upload that was not seen to end may go on, or only begin, whenever its node comes back. So its objects
+ * are removed again and again, ever less often, until that node has had an hour and has nothing left to do.
+ */
 static void note_swept(struct txn *txn, void *ctx) {
     AUTO_FREE char *ids = id_array(batch.items, batch.count);
-    db_exec(txn->db, "DELETE FROM snapshots WHERE id = ANY ($1) AND sweeps = 1", DB_TEXT(ids));
     db_exec(txn->db,
-            "UPDATE snapshots SET sweeps = 1, collect_at = now() + interval '1 h' WHERE id = ANY ($1)",
+            "DELETE FROM snapshots k WHERE id = ANY ($1) AND (manifest_sha256 IS NOT NULL OR (" QUIET
+            " > '1 h'"
+            " AND (node_id IS NULL OR node_id IN (SELECT id FROM nodes WHERE NOT " NODE_IS_SILENT "))"
+            " AND NOT EXISTS (SELECT FROM strays WHERE sandbox_id = k.sandbox_id AND node_id = k.node_id)"
+            " AND NOT EXISTS (SELECT FROM operations WHERE sandbox_id = k.sandbox_id AND completed_at IS NULL"
+            "   AND kind = 'adopt_sandbox')))",
             DB_TEXT(ids));
+    db_exec(txn->db,
+            "UPDATE snapshots k SET swept_at = coalesce(swept_at, now()),"
+            " collect_at = now() + least(greatest(" QUIET ", '5 s'), '1 day') WHERE id = ANY ($1)",
+            DB_TEXT(ids));
+}
+
+void collect_after_absence(struct txn *txn, void *node_id) {
+    db_exec(
+        txn->db,
+        "UPDATE snapshots SET collect_at = now() WHERE id IN (SELECT id FROM snapshots WHERE state = 'deleted'"
+        " AND swept_at IS NOT NULL AND node_id = $1 FOR UPDATE SKIP LOCKED)",
+        DB_TEXT(node_id));
 }
 
 static void on_due(void *ctx);

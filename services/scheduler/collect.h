@@ -5,4 +5,8 @@
  */
 #pragma once
 
+#include "outbox.h"
+
 void collect_start(void);
+/* Takes the id of a node that is heard again, and may have finished uploads that were given up. */
+txn_fn collect_after_absence;

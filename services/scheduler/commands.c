@@ -88,13 +88,28 @@ static void audit(struct db *db, const char *organization_id, const Berth__Comma
         DB_TEXT(operation ? operation->sandbox_id : ""), DB_TEXT(command->id), DB_TEXT(RESULT_NAME(result)));
 }
 
+/* command_check() is shared with guestd, and so has no JSON. */
+static int check_e2b_json(const Berth__Command *command, struct error *err) {
+    const char *text = "";
+    if (command->action_case == BERTH__COMMAND__ACTION_CREATE)
+        text = command->create->e2b_json;
+    else if (command->action_case == BERTH__COMMAND__ACTION_UPDATE)
+        text = command->update->e2b_json;
+    AUTO_JSON json_t *settings = json_loads(text, 0, NULL);
+    if (*text && (!json_is_object(settings) || json_member_int(settings, "format") > E2B_SETTINGS_FORMAT))
+        return error_set(err, ERR_INVALID_REQUEST, "e2b_json must be empty, or a JSON object of format %d",
+                         E2B_SETTINGS_FORMAT);
+    return 0;
+}
+
 static int run_first_copy(struct txn *txn, const char *organization_id, const Berth__Command *command,
                           int64_t rate, Berth__Operation **operation, struct error *err) {
     bool is_direct = !command_is_vouched(command);
     if (is_direct && rates_admit(organization_id, rate, err) < 0)
         return err->code;
-    int r = command_check(command, err)
-                ?: COMMANDS[command->action_case].run(txn, organization_id, command, operation, err);
+    int r = command_check(command, err) ?: check_e2b_json(command, err);
+    if (r == 0)
+        r = COMMANDS[command->action_case].run(txn, organization_id, command, operation, err);
     if (is_direct)
         audit(txn->db, organization_id, command, *operation, r);
     return r;

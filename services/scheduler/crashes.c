@@ -1,6 +1,7 @@
 #include "crashes.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "loads.h"
 #include "model/policy.h"
 
@@ -11,7 +12,7 @@ enum {
 };
 
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
-    Berth__Recovery recovery = sandbox->policy.on_crash;
+    Berth__Recovery recovery = streq(op->cause, "reboot") ? RECOVERY(REBOOT) : sandbox->policy.on_crash;
     sandbox_enter(txn, sandbox,
                   lifecycle_next(sandbox->state, recovery == RECOVERY(RESUME) ? TRIGGER_LOAD : TRIGGER_BOOT));
     load_assign(txn, sandbox, (Berth__Load){.recovery = recovery}, NULL);
@@ -21,6 +22,11 @@ static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct
 static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const Berth__Report *report,
                   struct error *err) {
     const Berth__Outcome *outcome = report->outcome;
+    load_finish(txn, sandbox);
+    if (streq(op->cause, "reboot")) {
+        op->event_type = "rebooted";
+        return OP_SUCCEEDED;
+    }
     if (*outcome->kept_disk_id) {
         op->result =
             json_pack("{ss so so so}", "recovery", "resume", "resumed_from", json_time(outcome->resumed_at),
@@ -36,11 +42,16 @@ static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const
     }
     op->event_type = "recovered";
     op->event_detail = json_line(op->result);
-    load_finish(txn, sandbox);
     return OP_SUCCEEDED;
 }
 
 const struct op_kind OP_RECOVER = {"recover_sandbox", start, finish};
+
+void reboot_handle(struct txn *txn, struct sandbox *sandbox) {
+    sandbox->epoch++;
+    (void)operation_submit(txn, sandbox, (struct op){id_new("op_"), &OP_RECOVER, "reboot"}, NULL,
+                           &(struct error){0});
+}
 
 void crash_handle(struct txn *txn, struct sandbox *sandbox, const char *cause) {
     int64_t now = clock_now();

@@ -131,9 +131,9 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
         txn->db,
         "INSERT INTO sandboxes (id, organization_id, project_id, name, state, generation, node_id, reserved, template,"
         "  template_digest, vcpu, memory_mib, disk_mib, metadata, sealed_env, require_kvm, family_id, parent_id, source_id, vmm, kvm,"
-        "  network_policy, bare, e2b)"
+        "  network_policy, bare, e2b, lease_ms)"
         " SELECT $1, $2, $3, nullif($4, ''), 'creating', 0, $5, $5 <> '', $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,"
-        "  nullif($16, ''), coalesce(vmm, 'qemu'), coalesce(kvm, false), $17, $18, coalesce(nullif($19, ''), (SELECT e2b FROM sandboxes WHERE id = $15))"
+        "  nullif($16, ''), coalesce(vmm, 'qemu'), coalesce(kvm, false), $17, $18, coalesce(nullif($19, ''), (SELECT e2b FROM sandboxes WHERE id = $15)), $20"
         " FROM (VALUES (1)) one LEFT JOIN nodes ON id = $5 RETURNING " SANDBOX_COLUMNS,
         DB_TEXT(id.text), DB_TEXT(birth->organization_id), DB_TEXT(birth->project_id), DB_TEXT(asked->name),
         DB_TEXT(node_id.text),
@@ -144,7 +144,7 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
         DB_TEXT(birth->metadata_json), DB_BYTES(env.data, env.size), DB_BOOL(asked->require_kvm),
         DB_TEXT(snapshot ? snapshot->family_id.text : id.text), DB_TEXT(birth->parent_id),
         DB_TEXT(asked->snapshot_id), DB_BYTES(network.data, network.size), DB_BOOL(asked->bare),
-        DB_TEXT(asked->e2b_json));
+        DB_TEXT(asked->e2b_json), DB_INT(asked->lease_ms));
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
         return error_set(err, ERR_INTERNAL, "the sandbox could not be recorded");

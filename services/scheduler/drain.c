@@ -20,10 +20,11 @@ bool drain_attend_to_one(struct txn *txn) {
         "  AND $1 > (SELECT count(*) FROM sandboxes WHERE node_id = n.id AND reserved AND state = 'suspending'))"
         " SELECT s.*, platform FROM draining, LATERAL (SELECT " SANDBOX_COLUMNS
         " FROM sandboxes WHERE node_id = node AND reserved"
-        "  AND operation_id IS NULL AND coalesce(move_at < now(), true) LIMIT 1 FOR UPDATE SKIP LOCKED) s LIMIT 1",
+        "  AND operation_id IS NULL AND coalesce(move_at < now(), true) AND " UNTROUBLED
+        " LIMIT 1 FOR UPDATE SKIP LOCKED) s LIMIT 1",
         DB_INT(setting_int("scheduler.moves_at_once")));
     AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
         return false;
     db_exec(txn->db, "UPDATE sandboxes SET move_at = now() + interval '10 s' WHERE id = $1",
             DB_TEXT(sandbox.id.text));

@@ -163,7 +163,7 @@ bool execs_chase_one(struct txn *txn) {
             "execs > 0 AND (NOT reserved OR EXISTS (SELECT FROM nodes WHERE id = node_id AND NOT " NODE_IS_SILENT
             "))"));
     AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
         return false;
     execs_review(txn, &sandbox);
     sandbox_store(txn, &sandbox);

@@ -1,6 +1,7 @@
 #include "expiry.h"
 
 #include "base/clock.h"
+#include "downtime.h"
 #include "model/policy.h"
 #include "operations.h"
 
@@ -17,11 +18,11 @@ static bool is_leaving(struct txn *txn, const struct sandbox *sandbox) {
 }
 
 bool expiry_attend_to_one(struct txn *txn) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT " SANDBOX_COLUMNS
-                          " FROM sandboxes WHERE expiry_due_at <= now() LIMIT 1 FOR UPDATE SKIP LOCKED");
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db, "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE expiry_due_at <= now() AND " UNTROUBLED
+                 " AND " BERTH_IS_UP " LIMIT 1 FOR UPDATE SKIP LOCKED");
     AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
         return false;
     sandbox.expiry_due_at = clock_now() + RETRY_MS * INT64_C(1000);
     Berth__Fate action = sandbox.policy.ttl_action;
@@ -34,6 +35,19 @@ bool expiry_attend_to_one(struct txn *txn) {
         sandbox_set_ttl(&sandbox, NEVER);
     else if (sandbox.reserved && !leaving)
         operation_enqueue(txn, &sandbox, action == FATE(STOP) ? &OP_STOP : &OP_SUSPEND, "ttl");
+    sandbox_store(txn, &sandbox);
+    return true;
+}
+
+bool lease_expire_one(struct txn *txn) {
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE lease_until <= now() AND state <> 'deleted'"
+        " AND state <> 'deleting' AND " UNTROUBLED " AND " BERTH_IS_UP " LIMIT 1 FOR UPDATE SKIP LOCKED");
+    AUTO_SANDBOX sandbox = {0};
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
+        return false;
+    operation_enqueue(txn, &sandbox, &OP_DELETE, "lease");
     sandbox_store(txn, &sandbox);
     return true;
 }

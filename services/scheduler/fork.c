@@ -16,8 +16,8 @@ static json_t *error_entry(int64_t index, const char *sandbox_id, const char *co
 }
 
 /* Its progress holds each child's operation id, or why that child was refused. */
-static int create_children(struct txn *txn, const struct sandbox *parent, struct op *op,
-                           struct snapshot *snapshot, struct error *err) {
+static int create_children(struct txn *txn, struct sandbox *parent, struct op *op, struct snapshot *snapshot,
+                           struct error *err) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "SELECT template, metadata, credentials <> '{}' AS has_credentials FROM sandboxes WHERE id = $1",
@@ -45,7 +45,7 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
         Berth__CreateSandbox asked = BERTH__CREATE_SANDBOX__INIT;
         asked.name = fork->children[i]->name;
         asked.sealed_env = fork->children[i]->sealed_env;
-        asked.resources = (Berth__Resources *)&parent->resources;
+        asked.resources = &parent->resources;
         asked.require_kvm = parent->require_kvm;
         asked.queue_timeout_ms = fork->queue_timeout_ms;
         asked.bare = parent->bare;
@@ -72,12 +72,14 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
             db_exec(txn->db, "SELECT credentials_inherit($1, $2, $3, $4)", DB_TEXT(parent->id.text),
                     DB_TEXT(operation->sandbox_id), DB_BOOL(fork->inherit_credentials), DB_TEXT(op->id.text));
         any |= r == 0;
+        op->aside |= operation && streq(operation->state, "queued");
         (void)json_array_append_new(
             children, r == 0 ? json_string(id.text)
                              : error_entry((int64_t)i, "", CODE_NAME(wire_code(r)), err->message));
     }
     if (!any)
         return err->code;
+    parent->forks += op->aside;
     op->result = json_pack("{sO}", "children", children);
     return OP_GOES_ON;
 }
@@ -85,8 +87,11 @@ static int create_children(struct txn *txn, const struct sandbox *parent, struct
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
     if (sandbox->state == STATE(SUSPENDED) || sandbox->state == STATE(STOPPED)) {
         AUTO_SNAPSHOT snapshot = {0};
-        return snapshot_find_anchor(txn, sandbox, &snapshot, err)
-                   ?: create_children(txn, sandbox, op, &snapshot, err);
+        if (snapshot_find_anchor(txn, sandbox, &snapshot, err) < 0 ||
+            create_children(txn, sandbox, op, &snapshot, err) < 0)
+            return err->code;
+        db_exec(txn->db, "INSERT INTO forks (operation_id) VALUES ($1)", DB_TEXT(op->id.text));
+        return OP_GOES_ON;
     }
     if (!lifecycle_holds_vm(sandbox->state))
         return error_set(err, ERR_FAILED_PRECONDITION, "cannot fork a sandbox that is %s",
@@ -95,6 +100,8 @@ static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct
     sandbox->working_id = id_new(SNAPSHOT_ID_PREFIX);
     save.image_id = sandbox->working_id.text;
     save.origin = ORIGIN(FORK);
+    db_exec(txn->db, "INSERT INTO forks (operation_id, node_id, image_id) VALUES ($1, $2, $3)",
+            DB_TEXT(op->id.text), DB_TEXT(sandbox->node_id.text), DB_TEXT(save.image_id));
     sandbox_assign(txn, sandbox, ASSIGNMENT(SAVE, save, &save));
     return OP_GOES_ON;
 }
@@ -108,13 +115,13 @@ static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const
 
 const struct op_kind OP_FORK = {"fork_sandbox", start, finish, .needs_key = true};
 
-/* False while a child is still being created. */
+/* False while a child is still being created, and once the fork has ended. */
 static bool gather(struct txn *txn, const char *fork_id, json_t *ids, json_t *errors) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "SELECT c.number - 1 AS index, c.entry, o.state, o.sandbox_id, o.error_code, o.error_message, o.completed_at"
         " FROM operations f, jsonb_array_elements(f.progress -> 'children') WITH ORDINALITY AS c (entry, number)"
-        " LEFT JOIN operations o ON o.id = c.entry #>> '{}' WHERE f.id = $1 ORDER BY c.number",
+        " LEFT JOIN operations o ON o.id = c.entry #>> '{}' WHERE f.id = $1 AND f.completed_at IS NULL ORDER BY c.number",
         DB_TEXT(fork_id));
     ROW_FOREACH (row, rows) {
         if (row_is_null(row, "state"))
@@ -131,32 +138,66 @@ static bool gather(struct txn *txn, const char *fork_id, json_t *ids, json_t *er
     return PQntuples(rows) > 0;
 }
 
+static void end(struct txn *txn, struct sandbox *parent, const char *fork_id, json_t *ids, json_t *errors) {
+    struct error cause;
+    error_set(&cause, ERR_OPERATION_FAILED, "no child started: %s",
+              json_member_text(json_array_get(errors, 0), "message"));
+    const struct error *err = json_array_size(ids) ? NULL : &cause;
+    json_t *result = err ? NULL : json_pack("{sO sO}", "sandbox_ids", ids, "errors", errors);
+    if (!streq(parent->operation_id.text, fork_id)) {
+        parent->forks--;
+        operation_end_aside(txn, parent,
+                            &(struct op){id_from(fork_id), &OP_FORK, "request", .result = result}, err);
+        return;
+    }
+    operation_end(txn, parent, err ? "failed" : "succeeded", err, result);
+    operations_advance(txn, parent);
+    /* A crash of the parent has been passed over meanwhile. */
+    if (parent->reserved && !*parent->operation_id.text) {
+        parent->step++;
+        sandbox_ask(txn, parent);
+    }
+}
+
+#define NO_OPEN_CHILD "NOT EXISTS (SELECT FROM operations WHERE parent_id = $1 AND completed_at IS NULL)"
+
+/* The children of a fork that was canceled go on, so this may come later than its end. */
+static void release_image(struct txn *txn, const char *fork_id) {
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db,
+                 "DELETE FROM forks WHERE operation_id = $1 AND " NO_OPEN_CHILD
+                 " AND NOT EXISTS (SELECT FROM operations WHERE id = $1 AND completed_at IS NULL)"
+                 " RETURNING node_id, image_id",
+                 DB_TEXT(fork_id));
+    struct row row = FIRST_ROW(rows);
+    if (!row_is_null(row, "image_id"))
+        snapshot_discard_from_node(txn, row_text(row, "node_id"), row_text(row, "image_id"));
+}
+
 void fork_settle(struct txn *txn, void *fork_id) {
-    AUTO_ROWS PGresult *rows = db_query(
-        txn->db,
-        "SELECT " SANDBOX_COLUMNS
-        " FROM sandboxes WHERE id = (SELECT sandbox_id FROM operations WHERE id = $1)"
-        " AND operation_id = $1 AND NOT EXISTS (SELECT FROM operations WHERE parent_id = $1 AND completed_at IS NULL)"
-        " FOR UPDATE",
-        DB_TEXT(fork_id));
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db,
+                 "SELECT " SANDBOX_COLUMNS
+                 " FROM sandboxes WHERE id = (SELECT sandbox_id FROM operations WHERE id = $1)"
+                 " AND " NO_OPEN_CHILD " FOR UPDATE",
+                 DB_TEXT(fork_id));
     AUTO_SANDBOX parent = {0};
     AUTO_JSON json_t *ids = json_array();
     AUTO_JSON json_t *errors = json_array();
-    if (!sandbox_from_row(FIRST_ROW(rows), &parent) || !gather(txn, fork_id, ids, errors))
-        return;
-    struct error err;
-    error_set(&err, ERR_OPERATION_FAILED, "no child started: %s",
-              json_member_text(json_array_get(errors, 0), "message"));
-    if (json_array_size(ids))
-        operation_end(txn, &parent, "succeeded", NULL,
-                      json_pack("{sO sO}", "sandbox_ids", ids, "errors", errors));
-    else
-        operation_end(txn, &parent, "failed", &err, NULL);
-    operations_advance(txn, &parent);
-    /* A crash of the parent has been passed over meanwhile. The next step also lets go of the snapshot. */
-    if (parent.reserved && !*parent.operation_id.text) {
-        parent.step++;
-        sandbox_ask(txn, &parent);
+    if (sandbox_from_row(FIRST_ROW(rows), &parent) && gather(txn, fork_id, ids, errors)) {
+        end(txn, &parent, fork_id, ids, errors);
+        sandbox_store(txn, &parent);
     }
-    sandbox_store(txn, &parent);
+    release_image(txn, fork_id);
+}
+
+bool forks_chase_one(struct txn *txn) {
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db, "UPDATE forks SET due_at = now() + interval '10 s' WHERE operation_id = ("
+                 "  SELECT operation_id FROM forks WHERE due_at <= now() LIMIT 1 FOR UPDATE SKIP LOCKED)"
+                 " RETURNING operation_id");
+    if (!row_exists(FIRST_ROW(rows)))
+        return false;
+    txn_follow_up(txn, fork_settle, row_text(FIRST_ROW(rows), "operation_id"));
+    return true;
 }

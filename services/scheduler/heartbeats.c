@@ -3,11 +3,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collect.h"
 #include "crypto/crypto.h"
 #include "losses.h"
 #include "model/spec.h"
 #include "pools.h"
 #include "reports.h"
+#include "strays.h"
 #include "subjects.h"
 #include "topology.h"
 #include "json/json.h"
@@ -26,6 +28,8 @@ struct job {
     /* Those of the inventory that have no row, and one of them. */
     int64_t unknown_count;
     struct id unknown_id;
+    /* See NodePlan. */
+    struct id pool_owner;
 };
 
 /* Nodes of one platform get the same plan, which takes many queries to make. */
@@ -61,6 +65,18 @@ static void count_unknown(struct txn *txn, struct job *job, const char *held_jso
     job->unknown_id = id_from(row_text(FIRST_ROW(rows), "id"));
 }
 
+/* A pool is known by its key, so another node that has this key and these sandboxes is this one, renamed. */
+static void find_pool_owner(struct txn *txn, struct job *job, const char *held_json) {
+    ProtobufCBinaryData key = job->heartbeat->public_key;
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "SELECT n.id FROM nodes n, jsonb_to_recordset($3) AS h (held_id text) WHERE n.id <> $1 AND public_key = $2"
+        " AND (EXISTS (SELECT FROM sandboxes WHERE id = held_id AND node_id = n.id AND state <> 'deleted')"
+        "  OR EXISTS (SELECT FROM strays WHERE sandbox_id = held_id AND node_id = n.id)) LIMIT 1",
+        DB_TEXT(job->node_id.text), DB_BYTES(key.data, key.len), DB_TEXT(held_json));
+    job->pool_owner = id_from(row_text(FIRST_ROW(rows), "id"));
+}
+
 /*
  * An inventory may be older than the record, so a difference changes no row. It only makes the
  * scheduler ask, and the node's answer is ordered after whatever it said before. True if there is none.
@@ -80,6 +96,9 @@ static bool compare_inventory(struct txn *txn, struct job *job) {
     }
     AUTO_FREE char *json =
         xasprintf("[%.*s]", (int)evbuffer_get_length(list), (const char *)evbuffer_pullup(list, -1) ?: "");
+    find_pool_owner(txn, job, json);
+    if (*job->pool_owner.text)
+        return false;
     count_unknown(txn, job, json);
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
@@ -99,8 +118,8 @@ static bool compare_inventory(struct txn *txn, struct job *job) {
         /* As of the same moment as the row, since an adoption changes both. */
         if (row_bool(row, "is_stray"))
             continue;
-        if (sandbox_verdict(&sandbox, node_id, held) == VERDICT_EVICT)
-            sandbox_evict(txn, &sandbox, node_id, held.generation);
+        if (sandbox_verdict(&sandbox, node_id, held) == VERDICT_UNWANTED)
+            stray_suspect(txn, &sandbox, node_id, held.generation);
         else if (streq(sandbox.node_id.text, node_id) &&
                  (sandbox.reserved || sandbox.state == STATE(FAILED) || sandbox.assignment.size))
             sandbox_ask(txn, &sandbox);
@@ -112,6 +131,8 @@ static void record(struct txn *txn, void *arg) {
     struct job *job = arg;
     const Berth__Heartbeat *beat = job->heartbeat;
     job->agrees = beat->inventory && compare_inventory(txn, job);
+    if (*job->pool_owner.text)
+        return;
     if ((job->made_plan = !job->plan))
         job->plan = pools_plan(txn, beat->platform);
     AUTO_JSON json_t *held = json_pack("[oo]", json_texts(beat->warm, beat->n_warm),
@@ -120,11 +141,11 @@ static void record(struct txn *txn, void *arg) {
     /* Last, because creates wait for this row. The next beat makes up for a commit that is lost. */
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "INSERT INTO nodes AS n (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, warm, templates)"
-        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now(), ARRAY(SELECT json_array_elements_text($11::json -> 0)),"
+        "INSERT INTO nodes AS n (id, memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, durable_interval_ms, warm, templates)"
+        " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now(), $13, ARRAY(SELECT json_array_elements_text($11::json -> 0)),"
         "  ARRAY(SELECT json_array_elements_text($11::json -> 1))) ON CONFLICT (id) DO UPDATE SET"
-        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, warm, templates) ="
-        " ($2, $3, $4, $5, $6, $7, $8, $9, now(), excluded.warm, excluded.templates),"
+        " (memory_mib, capacity_mib, max_sandboxes, vmm, kvm, public_key, pressure, platform, seen_at, durable_interval_ms, warm, templates) ="
+        " ($2, $3, $4, $5, $6, $7, $8, $9, now(), $13, excluded.warm, excluded.templates),"
         " closed_until = CASE WHEN $10 THEN '-infinity' ELSE n.closed_until END,"
         " heard_since = CASE WHEN n.seen_at < now() - make_interval(secs => $12) THEN now() ELSE n.heard_since END,"
         " lost_at = NULL, mode = CASE WHEN n.mode = 'removed' THEN 'cordoned' ELSE n.mode END"
@@ -132,8 +153,11 @@ static void record(struct txn *txn, void *arg) {
         DB_TEXT(job->node_id.text), DB_INT(beat->memory_mib), DB_INT(beat->capacity_mib),
         DB_INT(beat->max_sandboxes), DB_TEXT(beat->vmm), DB_BOOL(beat->kvm),
         DB_BYTES(beat->public_key.data, beat->public_key.len), DB_TEXT(beat->pressure),
-        DB_TEXT(beat->platform), DB_BOOL(beat->first), DB_TEXT(held_text), DB_INT(node_break_s()));
+        DB_TEXT(beat->platform), DB_BOOL(beat->first), DB_TEXT(held_text), DB_INT(node_break_s()),
+        DB_INT(beat->durable_interval_ms));
     job->is_new = row_bool(FIRST_ROW(rows), "is_new");
+    if (job->is_new)
+        txn_follow_up(txn, collect_after_absence, job->node_id.text);
 }
 
 /* A node that gets no answer tries again, with its inventory. */
@@ -141,6 +165,10 @@ static void on_recorded(void *arg, const struct error *err) {
     AUTO_FREE struct job *job = arg;
     if (err) {
         log_warning("heartbeat of node %s: %s", job->node_id.text, err->message);
+    } else if (*job->pool_owner.text) {
+        Berth__NodePlan refusal = BERTH__NODE_PLAN__INIT;
+        refusal.pool_owner = job->pool_owner.text;
+        (void)bus_publish(job->reply.text, NULL, &refusal.base);
     } else if (job->heartbeat->inventory || !job->is_new) {
         job->plan->inventory_agrees = job->agrees;
         (void)bus_publish(job->reply.text, NULL, &job->plan->base);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "keys.h"
+#include "model/policy.h"
 #include "model/template.h"
 #include "model/wire_error.h"
 #include "queue.h"
@@ -105,12 +106,12 @@ void load_finish(struct txn *txn, struct sandbox *sandbox) {
     sandbox_enter(txn, sandbox, STATE(RUNNING));
 }
 
-/* One that is still on a node stays there. */
+/* One that is still on a node stays there, and so does one whose disk is nowhere else. */
 static int place(struct txn *txn, struct sandbox *sandbox, const struct snapshot *snapshot, bool boot,
                  struct error *err) {
     struct wish wish = {sandbox->organization_id.text, demand_of(sandbox, snapshot, boot)};
     struct id node_id = sandbox->node_id;
-    if (sandbox->state == STATE(FAILED) && streq(sandbox->failure_code, FAILURE_CRASHED)) {
+    if (sandbox->store_at) {
         wish.demand.node_id = node_id.text;
         wish.demand.only_there = true;
     }
@@ -123,7 +124,25 @@ static int place(struct txn *txn, struct sandbox *sandbox, const struct snapshot
 /* Should others have taken the room that a drain saw. */
 #define MOVE_QUEUE_MS (5 * MINUTE_MS)
 
+/* Boots the disk that its node has. */
+static int wake_on_node(struct txn *txn, struct sandbox *sandbox, struct error *err) {
+    if (place(txn, sandbox, NULL, true, err) < 0)
+        return err->code;
+    sandbox_enter(txn, sandbox, STATE(STARTING));
+    load_assign(txn, sandbox, (Berth__Load){.recovery = RECOVERY(REBOOT)}, NULL);
+    return OP_GOES_ON;
+}
+
 static int start_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    bool has_failed = sandbox->state == STATE(FAILED);
+    /* Calls alone would keep a crash loop going. */
+    if (has_failed && !streq(op->cause, "request"))
+        return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox has failed; wake it to try again");
+    if (has_failed && sandbox->store_at)
+        return wake_on_node(txn, sandbox, err);
+    if (has_failed && !*sandbox->anchor_id.text)
+        return error_set(err, ERR_FAILED_PRECONDITION,
+                         "the sandbox has failed, and has no disk to start from");
     int r = operation_check(sandbox, TRIGGER_WAKE, "wake", err);
     if (r != 0)
         return r;
@@ -132,12 +151,13 @@ static int start_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, s
         sandbox_assign(txn, sandbox, ASSIGNMENT(RESUME, resume, PB_EMPTY));
         return OP_GOES_ON;
     }
-    bool boot = sandbox->state == STATE(STOPPED), moves = streq(op->cause, "drain");
+    bool moves = streq(op->cause, "drain");
     if (moves && sandbox->lost_state)
         return error_set(err, ERR_FAILED_PRECONDITION, "its node was lost before it could move");
     AUTO_SNAPSHOT snapshot = {0};
     if (snapshot_find_anchor(txn, sandbox, &snapshot, err) < 0)
         return err->code;
+    bool boot = sandbox->state != STATE(SUSPENDED);
     struct wish wish = {sandbox->organization_id.text, demand_of(sandbox, &snapshot, boot),
                         op->command ? op->command->wake->queue_timeout_ms
                         : moves     ? MOVE_QUEUE_MS
@@ -156,6 +176,8 @@ static int start_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, s
 
 static int finish_wake(struct txn *txn, struct sandbox *sandbox, struct op *op, const Berth__Report *report,
                        struct error *err) {
+    if (sandbox->previous_state == STATE(FAILED))
+        sandbox->crashes = 0;
     load_finish(txn, sandbox);
     return OP_SUCCEEDED;
 }

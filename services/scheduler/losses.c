@@ -13,22 +13,25 @@ int64_t node_break_s(void) {
     return setting_int("scheduler.node_lost_s") / 3;
 }
 
+static void forget_node(struct txn *txn, const char *node_id) {
+    AUTO_ROWS PGresult *strays =
+        db_query(txn->db, "DELETE FROM strays WHERE node_id = $1 RETURNING sandbox_id", DB_TEXT(node_id));
+    ROW_FOREACH (row, strays)
+        snapshots_drop_away(txn, row_text(row, "sandbox_id"), node_id);
+    /* So that they may be woken or rolled back on another node. */
+    db_exec(txn->db,
+            "UPDATE sandboxes SET failure_code = '" FAILURE_LOST "', store_at = NULL"
+            " WHERE node_id = $1 AND store_at IS NOT NULL",
+            DB_TEXT(node_id));
+}
+
 static void forget_removed(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "DELETE FROM nodes WHERE id IN (SELECT id FROM nodes n WHERE mode = 'removed' AND lost_at IS NOT NULL"
         "  AND NOT EXISTS (SELECT FROM sandboxes WHERE node_id = n.id AND reserved) FOR UPDATE SKIP LOCKED) RETURNING id");
-    ROW_FOREACH (row, rows) {
-        db_exec(txn->db,
-                "WITH gone AS (DELETE FROM strays WHERE node_id = $1 RETURNING snapshot_id) " MARK_DELETED
-                " WHERE state = 'salvaging' AND id IN (SELECT snapshot_id FROM gone)",
-                DB_TEXT(row_text(row, "id")));
-        /* So that they may be rolled back on another node. */
-        db_exec(txn->db,
-                "UPDATE sandboxes SET failure_code = '" FAILURE_LOST
-                "' WHERE node_id = $1 AND failure_code = '" FAILURE_CRASHED "'",
-                DB_TEXT(row_text(row, "id")));
-    }
+    ROW_FOREACH (row, rows)
+        forget_node(txn, row_text(row, "id"));
 }
 
 void losses_detect(struct txn *txn) {
@@ -44,7 +47,7 @@ void losses_detect(struct txn *txn) {
         log_warning("node %s is lost", row_text(row, "id"));
 }
 
-/* Its anchor, unless that has been deleted and let go; or else the newest that it has of its own past. */
+/* Its anchor, deleted or not; or else the newest that it has of its own past. */
 static PGresult *select_fallback(struct txn *txn, const struct sandbox *sandbox) {
     return db_query(
         txn->db,
@@ -92,7 +95,7 @@ void loss_apply(struct txn *txn, struct sandbox *sandbox) {
         ((state == STATE(SUSPENDING) || state == STATE(STOPPING)) && !*sandbox->working_id.text);
     bool has_served = sandbox->lost_state || resting == STATE(RUNNING) || resting == STATE(PAUSED);
     if (only_evicts || !has_served) {
-        /* Nothing there is wanted. Should the node come back, its inventory gets the VM evicted. */
+        /* Nothing there is wanted. Should the node come back, its inventory shows the VM to strays.h. */
         Berth__Error reason = wire_error(&cause);
         Berth__Outcome outcome = BERTH__OUTCOME__INIT;
         outcome.error = only_evicts ? NULL : &reason;
@@ -113,11 +116,11 @@ void loss_apply(struct txn *txn, struct sandbox *sandbox) {
 bool losses_attend_to_one(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE reserved"
+        "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE reserved AND " UNTROUBLED
         " AND node_id = ANY (ARRAY(SELECT id FROM nodes WHERE lost_at IS NOT NULL))"
         " AND EXISTS (SELECT FROM nodes WHERE lost_at IS NOT NULL) ORDER BY node_id LIMIT 1 FOR UPDATE SKIP LOCKED");
     AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
         return false;
     loss_apply(txn, &sandbox);
     sandbox_store(txn, &sandbox);

@@ -8,6 +8,7 @@
 #include "collect.h"
 #include "consumers.h"
 #include "decisions.h"
+#include "downtime.h"
 #include "heartbeats.h"
 #include "intake.h"
 #include "keys.h"
@@ -25,6 +26,8 @@
 static void load(struct db *db, void *ctx) {
     migrations_require(db);
     keys_load(db);
+    /* Before any command, whose ttl would count from now and be put off all the same. */
+    downtime_discount(&(struct txn){.db = db}, NULL);
 }
 
 static void on_loaded(void *ctx, const struct error *failure) {

@@ -29,7 +29,8 @@ static const struct op_kind *const KINDS[] = {&OP_CREATE,
                                               &OP_APPLY_POLICY,
                                               &OP_SET_NETWORK_POLICY,
                                               &OP_EXEC,
-                                              &OP_ADOPT};
+                                              &OP_ADOPT,
+                                              &OP_STORE_DISK};
 
 int operation_check(const struct sandbox *sandbox, enum trigger trigger, const char *verb,
                     struct error *err) {
@@ -92,7 +93,7 @@ static Berth__Operation *close_rows(struct txn *txn, struct sandbox *sandbox, co
         if (!row_is_null(row, "parent_id"))
             txn_follow_up(txn, fork_settle, row_text(row, "parent_id"));
     }
-    if (!op->kind || !op->kind->runs_aside) {
+    if (!op->aside) {
         sandbox->operation_id = sandbox->working_id = id_from("");
         bytes_done(&sandbox->assignment);
     }
@@ -128,18 +129,20 @@ void operation_end(struct txn *txn, struct sandbox *sandbox, const char *state, 
 }
 
 void operation_end_aside(struct txn *txn, struct sandbox *sandbox, struct op *op, const struct error *err) {
+    op->aside = true;
     pb_free(settle(txn, sandbox, op, err ? err->code : OP_SUCCEEDED, err));
 }
 
 /* ---- Starting ---- */
 
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
+    op->aside |= op->kind->runs_aside;
     if (op->kind->needs_key && revoked_check(txn->db, sandbox->organization_id.text, err) < 0)
         return err->code;
-    if (op->kind != &OP_DELETE)
+    if (op->kind != &OP_DELETE && !op->aside)
         sandbox->previous_state = sandbox->state;
     int r = op->kind->start(txn, sandbox, op, err);
-    if (r == OP_GOES_ON && !op->kind->runs_aside)
+    if (r == OP_GOES_ON && !op->aside)
         sandbox->operation_id = op->id;
     return r;
 }
@@ -150,11 +153,22 @@ static void announce_start(struct txn *txn, struct sandbox *sandbox, const struc
         sandbox_announce(txn, sandbox, op->event_type, operation, op->event_detail);
 }
 
+/* One that waits for room must not hold up a narrower policy, and then start under the old one. */
+static bool goes_ahead(struct txn *txn, const struct sandbox *sandbox, const struct op *op) {
+    if (op->kind != &OP_SET_NETWORK_POLICY || !*sandbox->operation_id.text || sandbox->reserved)
+        return false;
+    AUTO_ROWS PGresult *earlier = db_query(
+        txn->db, "SELECT FROM operations WHERE sandbox_id = $1 AND completed_at IS NULL AND kind = $2",
+        DB_TEXT(sandbox->id.text), DB_TEXT(op->kind->name));
+    return !row_exists(FIRST_ROW(earlier));
+}
+
 int operation_submit(struct txn *txn, struct sandbox *sandbox, struct op op, Berth__Operation **out,
                      struct error *err) {
     bool requested = streq(op.cause, "request"), is_delete = op.kind == &OP_DELETE;
     bool gone = sandbox->state == STATE(DELETING) || sandbox->state == STATE(DELETED);
-    bool queued = *sandbox->operation_id.text && !is_delete;
+    op.aside = goes_ahead(txn, sandbox, &op);
+    bool queued = *sandbox->operation_id.text && !is_delete && !op.aside;
     if (gone && !is_delete)
         return error_set(err, ERR_NOT_FOUND, "the sandbox %s was deleted", sandbox->id.text);
     /* Berth's own are few, since none is added while another of its cause waits. */
@@ -162,7 +176,7 @@ int operation_submit(struct txn *txn, struct sandbox *sandbox, struct op op, Ber
         return error_set(err, ERR_RATE_LIMITED, "%d operations already wait for this sandbox", QUEUED_MAX);
     if (is_delete && !gone) {
         sandbox->queued = 0;
-        if (TAKE_AS(sandbox->execs, 0) || *sandbox->operation_id.text) {
+        if (TAKE_AS(sandbox->execs, 0) + TAKE_AS(sandbox->forks, 0) || *sandbox->operation_id.text) {
             (void)queue_leave(txn, sandbox);
             snapshot_abandon(txn, sandbox);
             sandbox_enter(txn, sandbox, lifecycle_next(sandbox->state, TRIGGER_DELETE));
@@ -253,7 +267,7 @@ static void fall_back(struct txn *txn, struct sandbox *sandbox, const struct op 
         drain_note_obstacle(txn, sandbox, err);
     if (op->kind == &OP_CREATE)
         sandbox_fail(txn, sandbox,
-                     err->code == ERR_CAPACITY_UNAVAILABLE ? "capacity_unavailable" : "start_failed",
+                     err->code == ERR_CAPACITY_UNAVAILABLE ? "capacity_unavailable" : FAILURE_START,
                      err->message);
     else if (op->kind == &OP_RECOVER)
         sandbox_fail(txn, sandbox, node_has_it ? FAILURE_CRASHED : FAILURE_LOST, err->message);
@@ -261,19 +275,32 @@ static void fall_back(struct txn *txn, struct sandbox *sandbox, const struct op 
         sandbox_enter(txn, sandbox, sandbox->previous_state);
 }
 
+static int take_outcome(struct txn *txn, struct sandbox *sandbox, struct op *op, const Berth__Report *report,
+                        struct error *err) {
+    if (!op->kind)
+        return error_set(err, ERR_OPERATION_FAILED, "a newer Berth accepted this operation");
+    if (!report->outcome->error)
+        return op->kind->finish ? op->kind->finish(txn, sandbox, op, report, err) : OP_SUCCEEDED;
+    error_from_wire(err, report->outcome->error);
+    return op->kind->step_failed ? op->kind->step_failed(txn, sandbox, op, err) : err->code;
+}
+
 void operation_take_answer(struct txn *txn, struct sandbox *sandbox, const Berth__Report *report) {
-    AUTO_ROWS PGresult *rows = db_query(
-        txn->db, "SELECT id, kind, cause, request_id, command, progress FROM operations WHERE id = $1",
-        DB_TEXT(sandbox->operation_id.text));
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db, "SELECT command, progress, " OPERATION_COLUMNS " FROM operations WHERE id = $1",
+                 DB_TEXT(sandbox->operation_id.text));
     AUTO_PB Berth__Command *command = NULL;
     struct op op = op_from_row(txn, FIRST_ROW(rows), &command);
-    struct error err = {ERR_OPERATION_FAILED, "a newer Berth accepted this operation"};
+    struct error err;
     bytes_done(&sandbox->assignment);
-    int r = !op.kind                 ? err.code
-            : report->outcome->error ? error_from_wire(&err, report->outcome->error)
-            : op.kind->finish        ? op.kind->finish(txn, sandbox, &op, report, &err)
-                                     : OP_SUCCEEDED;
-    if (r < 0)
+    int r = take_outcome(txn, sandbox, &op, report, &err);
+    if (r < 0) {
         fall_back(txn, sandbox, &op, report, &err);
+    } else if (r == OP_GOES_ON && op.aside) {
+        sandbox->operation_id = sandbox->working_id = id_from("");
+    } else if (r == OP_GOES_ON) {
+        AUTO_PB Berth__Operation *operation = operation_from_row(FIRST_ROW(rows));
+        announce_start(txn, sandbox, &op, operation);
+    }
     pb_free(settle(txn, sandbox, &op, r, &err));
 }

@@ -1,6 +1,7 @@
 /*
  * The operations of one sandbox. They run one at a time, in the order that they were accepted; only a
- * delete goes ahead. Each kind has a table entry of two functions, and operations.c does the rest.
+ * delete goes ahead, and a network policy while the sandbox has no VM. Each kind has a table entry of two
+ * functions, and operations.c does the rest.
  */
 #pragma once
 
@@ -26,6 +27,8 @@ struct op {
     char *event_detail;
     /* It goes on in queue.h. */
     bool waits;
+    /* It has no more steps, and the next operation goes ahead. */
+    bool aside;
     const Berth__ExecResult *exec_result;
 };
 
@@ -34,7 +37,7 @@ enum {
     OP_SUCCEEDED
 };
 
-/* Both return one of the above, or fail the operation. */
+/* Its functions return one of the above, or fail the operation. */
 struct op_kind {
     const char *name;
     /* If it fails, it has changed nothing. */
@@ -44,11 +47,14 @@ struct op_kind {
                   struct error *err);
     /* It is refused while the organization's key is revoked. */
     bool needs_key;
-    /* Once started it has no steps, and the next operation goes ahead. */
+    /* It is `aside` from its start. */
     bool runs_aside;
+    /* The step has failed with `err`. NULL if that always fails the operation. */
+    int (*step_failed)(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err);
 };
 extern const struct op_kind OP_CREATE, OP_DELETE, OP_PAUSE, OP_SUSPEND, OP_STOP, OP_WAKE, OP_SNAPSHOT,
-    OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY, OP_SET_NETWORK_POLICY, OP_EXEC, OP_ADOPT;
+    OP_ROLLBACK, OP_FORK, OP_RECOVER, OP_UPLOAD, OP_APPLY_POLICY, OP_SET_NETWORK_POLICY, OP_EXEC, OP_ADOPT,
+    OP_STORE_DISK;
 
 /*
  * Starts it, or queues it. One that could start and is refused leaves no row if it was requested, and

@@ -82,6 +82,11 @@ void txn_follow_up(struct txn *txn, txn_fn *work, const char *id) {
         xmemdup(&(struct follow_up){id_from(id), work, txn->follow_ups}, sizeof(struct follow_up));
 }
 
+void txn_on_failure(struct txn *txn, txn_fn *work, const char *id) {
+    free(txn->remedy);
+    txn->remedy = xmemdup(&(struct follow_up){id_from(id), work}, sizeof(struct follow_up));
+}
+
 void outbox_retry(struct txn *txn) {
     AUTO_ROWS PGresult *rows =
         db_query(txn->db, "WITH due AS (UPDATE outbox SET sent_at = now() WHERE id IN ("
@@ -135,6 +140,16 @@ static void on_followed_up(void *follow_up, const struct error *err) {
     free(follow_up);
 }
 
+static void follow(struct follow_up *list, bool runs) {
+    for (struct follow_up *follow_up; (follow_up = list);) {
+        list = follow_up->next;
+        if (runs)
+            txn_run(follow_up->work, on_followed_up, follow_up);
+        else
+            free(follow_up);
+    }
+}
+
 static void wind_up(struct txn *txn, bool sends) {
     struct letter *letter, *next;
     DL_FOREACH_SAFE (txn->letters, letter, next) {
@@ -149,18 +164,13 @@ static void wind_up(struct txn *txn, bool sends) {
         else
             free(letter);
     }
-    for (struct follow_up *follow_up; (follow_up = txn->follow_ups);) {
-        txn->follow_ups = follow_up->next;
-        if (sends)
-            txn_run(follow_up->work, on_followed_up, follow_up);
-        else
-            free(follow_up);
-    }
+    follow(TAKE(txn->follow_ups), sends);
 }
 
 static void on_finished(void *arg, const struct error *err) {
     AUTO_FREE struct job *job = arg;
     wind_up(&job->txn, !err);
+    follow(job->txn.remedy, err && err->code != -EAGAIN);
     job->done(job->ctx, err);
 }
 
@@ -168,6 +178,7 @@ int txn_run_now(txn_fn *work, void *ctx, struct error *err) {
     struct job job = {.work = work, .ctx = ctx};
     int r = db_transact_now(work_in_transaction, &job, err);
     wind_up(&job.txn, false);
+    follow(job.txn.remedy, false);
     return r;
 }
 

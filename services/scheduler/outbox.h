@@ -14,7 +14,7 @@ struct txn {
     /* That of the operation being worked on, for its assignments. */
     char request_id[65];
     struct letter *letters;
-    struct follow_up *follow_ups;
+    struct follow_up *follow_ups, *remedy;
 };
 
 typedef void txn_fn(struct txn *txn, void *ctx);
@@ -25,6 +25,9 @@ void txn_run(txn_fn *work, done_fn *done, void *ctx);
 int txn_run_now(txn_fn *work, void *ctx, struct error *err);
 /* Runs `work` with that id, in a transaction of its own, once this one has committed. It may be lost. */
 void txn_follow_up(struct txn *txn, txn_fn *work, const char *id);
+
+/* The same, but only if this one fails in a way that a retry would not mend. It replaces an earlier one. */
+void txn_on_failure(struct txn *txn, txn_fn *work, const char *id);
 
 void outbox_add(struct txn *txn, const char *subject, const ProtobufCMessage *message);
 /* It also goes into the events table. */

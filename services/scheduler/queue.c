@@ -75,12 +75,14 @@ bool queue_leave(struct txn *txn, const struct sandbox *sandbox) {
     return row_exists(FIRST_ROW(rows));
 }
 
-/* The row, read after the sandbox's lock was taken; none if another has that, or it no longer waits. */
+/* The row, read after the sandbox's lock was taken; none if another has that, it is troubled, or it no longer
+ * waits. */
 static PGresult *lock_waiter(struct txn *txn, const char *id, struct sandbox *sandbox) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db, "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE id = $1 FOR UPDATE SKIP LOCKED",
-                 DB_TEXT(id));
-    return sandbox_from_row(FIRST_ROW(rows), sandbox)
+    AUTO_ROWS PGresult *rows = db_query(
+        txn->db,
+        "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE id = $1 AND " UNTROUBLED " FOR UPDATE SKIP LOCKED",
+        DB_TEXT(id));
+    return sandbox_take_for_repair(txn, FIRST_ROW(rows), sandbox)
                ? db_query(
                      txn->db,
                      "SELECT lane, boot, snapshot_id, image_id, node_id, platform, manifest_sha256, deadline < now() AS expired"
@@ -143,7 +145,9 @@ bool queue_expire_one(struct txn *txn) {
     static const struct error NO_ROOM = {
         ERR_CAPACITY_UNAVAILABLE, "no room came free, on a node and in the quota, within queue_timeout"};
     AUTO_ROWS PGresult *due =
-        db_query(txn->db, "SELECT sandbox_id FROM waiting WHERE deadline < now() ORDER BY deadline LIMIT 1");
+        db_query(txn->db, "SELECT sandbox_id FROM waiting WHERE deadline < now()"
+                          " AND (SELECT " UNTROUBLED
+                          " FROM sandboxes WHERE id = sandbox_id) ORDER BY deadline LIMIT 1");
     AUTO_SANDBOX sandbox = {0};
     AUTO_ROWS PGresult *rows = row_exists(FIRST_ROW(due))
                                    ? lock_waiter(txn, row_text(FIRST_ROW(due), "sandbox_id"), &sandbox)

@@ -17,7 +17,7 @@ struct wish {
     struct demand demand;
     /* How long it may wait. */
     uint64_t queue_ms;
-    /* It only moves, so the quota does not apply. */
+    /* It only moves, or runs to be stopped, so the quota does not apply. */
     bool moves;
 };
 

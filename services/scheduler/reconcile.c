@@ -2,27 +2,32 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "downtime.h"
 #include "drain.h"
 #include "execs.h"
 #include "expiry.h"
 #include "fork.h"
+#include "leaving.h"
 #include "losses.h"
 #include "model/wire_error.h"
 #include "nodes.h"
 #include "operations.h"
 #include "queue.h"
 #include "revoked.h"
+#include "store_check.h"
 #include "strays.h"
 
 enum {
-    PERIOD_MS = 1000
+    PERIOD_MS = 1000,
+    /* For a row whose repair has failed to be marked as troubled. */
+    MARK_MS = 20
 };
 
 static struct watch timer;
 
 static void give_up_create(struct txn *txn, struct sandbox *sandbox) {
     struct error cause = {ERR_OPERATION_FAILED, "its node did not start the sandbox within 10 minutes"};
-    sandbox_fail(txn, sandbox, "start_timed_out", cause.message);
+    sandbox_fail(txn, sandbox, FAILURE_START_TIME, cause.message);
     operation_end(txn, sandbox, "expired", &cause, NULL);
     sandbox_evict(txn, sandbox, sandbox->node_id.text, sandbox->generation);
     operations_advance(txn, sandbox);
@@ -47,7 +52,7 @@ static bool chase_one_operation(struct txn *txn) {
         "  WHERE completed_at IS NULL AND state = 'running' AND " UNANSWERED
         ") o, " LOCK_ITS_SANDBOX("operation_id = open_id"));
     AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
         return false;
     db_exec(txn->db, "UPDATE operations SET assigned_at = now() WHERE id = $1",
             DB_TEXT(sandbox.operation_id.text));
@@ -69,13 +74,16 @@ static bool chase_one_operation(struct txn *txn) {
 /* One row a transaction, to hold one lock. */
 static void attend_to_one(struct txn *txn, void *found) {
     *(bool *)found = losses_attend_to_one(txn) || strays_attend_to_one(txn) || revoked_attend_to_one(txn) ||
-                     expiry_attend_to_one(txn) || queue_expire_one(txn) || drain_attend_to_one(txn) ||
-                     chase_one_operation(txn) || execs_chase_one(txn);
+                     expiry_attend_to_one(txn) || lease_expire_one(txn) || queue_expire_one(txn) ||
+                     failed_store_one(txn) || drain_attend_to_one(txn) || chase_one_operation(txn) ||
+                     execs_chase_one(txn) || forks_chase_one(txn);
 }
 
 static void tidy(struct txn *txn, void *ctx) {
+    txn_follow_up(txn, downtime_discount, "downtime");
     outbox_retry(txn);
     losses_detect(txn);
+    txn_follow_up(txn, store_check_advance, "store check");
     /* Room also comes from a node that joins or opens, and from a higher quota. */
     txn_follow_up(txn, queue_admit, "queue");
 }
@@ -90,7 +98,9 @@ static void on_step(void *ctx, const struct error *err) {
         tidied_at = clock_monotonic_ms();
     if (err)
         log_warning("reconcile: %s", err->message);
-    if (err || (ctx && !found))
+    if (err && ctx && found && err->code != -EAGAIN)
+        watch_after(&timer, MARK_MS, on_due, NULL);
+    else if (err || (ctx && !found))
         watch_after(&timer, PERIOD_MS, on_due, NULL);
     else if (clock_monotonic_ms() - tidied_at >= PERIOD_MS)
         on_due(NULL);

@@ -9,6 +9,7 @@
 #include "pool/pool.h"
 #include "revoked.h"
 #include "snapshots.h"
+#include "store_check.h"
 #include "strays.h"
 #include "subjects.h"
 #include "topology.h"
@@ -23,7 +24,7 @@ enum verdict sandbox_verdict(const struct sandbox *sandbox, const char *node_id,
     struct recorded recorded = {{sandbox->state, sandbox->generation, sandbox->step},
                                 .is_here = streq(sandbox->node_id.text, node_id),
                                 .step_is_open = sandbox->assignment.size,
-                                .keeps_disk = streq(sandbox->failure_code, FAILURE_CRASHED)};
+                                .keeps_disk = sandbox_keeps_disk(sandbox)};
     return verdict_on_report(recorded, reported);
 }
 
@@ -48,11 +49,14 @@ static void take_news(struct txn *txn, struct sandbox *sandbox, const Berth__Rep
     bool expected = lifecycle_holds_vm(sandbox->state);
     if (*sandbox->operation_id.text)
         return;
-    if (report->state == STATE(DELETED) &&
-        (expected || (sandbox->state == STATE(FAILED) && streq(sandbox->failure_code, FAILURE_CRASHED)))) {
+    if (report->state == STATE(DELETED) && (expected || sandbox->store_at)) {
         sandbox->epoch++;
         sandbox_fail(txn, sandbox, FAILURE_LOST, "its node no longer has the sandbox");
         sandbox_announce(txn, sandbox, NULL, NULL, NULL);
+    } else if (report->state == STATE(DELETED) && sandbox->state == STATE(FAILED) && !sandbox->lost_state) {
+        snapshots_sync_local(txn, sandbox, NULL, 0);
+    } else if (expected && report->state == STATE(FAILED) && report->rebooted) {
+        reboot_handle(txn, sandbox);
     } else if (expected && report->state == STATE(FAILED)) {
         crash_handle(txn, sandbox, report->crash);
     } else if (expected && report->state != sandbox->state) {
@@ -67,6 +71,10 @@ static void take_news(struct txn *txn, struct sandbox *sandbox, const Berth__Rep
 static void apply(struct txn *txn, void *arg) {
     const struct job *job = arg;
     Berth__Report report = *job->report;
+    if (report.verified) {
+        store_check_take(txn, job->node_id.text, report.verified);
+        return;
+    }
     report.outcome = report.outcome ?: &(Berth__Outcome)BERTH__OUTCOME__INIT;
     AUTO_SANDBOX sandbox = {0};
     if (!sandbox_lock(txn, report.sandbox_id, &sandbox))
@@ -84,8 +92,15 @@ static void apply(struct txn *txn, void *arg) {
     }
     enum verdict verdict = sandbox_verdict(&sandbox, job->node_id.text,
                                            (struct standing){report.state, report.generation, report.step});
-    if (verdict == VERDICT_EVICT)
-        sandbox_evict(txn, &sandbox, job->node_id.text, report.generation);
+    if (verdict == VERDICT_UNWANTED && report.disowned) {
+        stray_discover(txn, &sandbox, job->node_id.text, &report);
+        sandbox_store(txn, &sandbox);
+    } else if (verdict == VERDICT_UNWANTED) {
+        stray_suspect(txn, &sandbox, job->node_id.text, report.generation);
+    }
+    /* It has only part of what a report says. */
+    if (report.disowned)
+        return;
     if (verdict != VERDICT_ANSWER && (verdict != VERDICT_NEWS || report.revision <= sandbox.revision))
         return;
 
@@ -113,7 +128,7 @@ static void on_applied(void *arg, const struct error *err) {
 static void dispatch_node(void *ctx, const struct bus_message *message) {
     const char *node_id = subject_tail(message->subject);
     AUTO_PB Berth__Report *report = pb_unpack(&berth__report__descriptor, message->data, message->size);
-    if (!report || !node_id_valid(node_id) || !id_valid(report->sandbox_id, "sbx_")) {
+    if (!report || !node_id_valid(node_id) || (!report->verified && !id_valid(report->sandbox_id, "sbx_"))) {
         log_warning("dropped a malformed report on %s", message->subject);
         bus_ack(message->reply);
         return;

@@ -18,7 +18,7 @@ int revoked_check(struct db *db, const char *organization_id, struct error *err)
 static bool attend(struct txn *txn, PGresult *found, bool freezes) {
     AUTO_ROWS PGresult *rows = found;
     AUTO_SANDBOX sandbox = {0};
-    if (!sandbox_from_row(FIRST_ROW(rows), &sandbox))
+    if (!sandbox_take_for_repair(txn, FIRST_ROW(rows), &sandbox))
         return false;
     db_exec(txn->db, "UPDATE sandboxes SET frozen_for_key = $2 WHERE id = $1", DB_TEXT(sandbox.id.text),
             DB_BOOL(freezes));
@@ -35,13 +35,13 @@ bool revoked_attend_to_one(struct txn *txn) {
                         "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE EXISTS (" REVOKED
                         ") AND reserved AND state = 'running'"
                         " AND (operation_id IS NULL OR NOT frozen_for_key) AND organization_id IN (" REVOKED
-                        ") LIMIT 1 FOR UPDATE SKIP LOCKED"),
+                        ") AND " UNTROUBLED " LIMIT 1 FOR UPDATE SKIP LOCKED"),
                true) ||
            attend(txn,
-                  db_query(txn->db,
-                           "SELECT " SANDBOX_COLUMNS
-                           " FROM sandboxes WHERE frozen_for_key AND operation_id IS NULL"
-                           " AND organization_id NOT IN (" REVOKED ") LIMIT 1 FOR UPDATE SKIP LOCKED"),
+                  db_query(txn->db, "SELECT " SANDBOX_COLUMNS
+                                    " FROM sandboxes WHERE frozen_for_key AND operation_id IS NULL"
+                                    " AND organization_id NOT IN (" REVOKED ") AND " UNTROUBLED
+                                    " LIMIT 1 FOR UPDATE SKIP LOCKED"),
                   false);
 }
 

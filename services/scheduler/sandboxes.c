@@ -38,6 +38,9 @@ bool sandbox_from_row(struct row row, struct sandbox *out) {
                             NUMBER(revision),
                             NUMBER(queued),
                             NUMBER(execs),
+                            NUMBER(forks),
+                            NUMBER(store_at),
+                            NUMBER(lease_ms),
                             NUMBER(crashes),
                             NUMBER(crashed_at),
                             NUMBER(expires_at),
@@ -66,7 +69,24 @@ bool sandbox_lock(struct txn *txn, const char *id, struct sandbox *out) {
     return sandbox_from_row(FIRST_ROW(rows), out);
 }
 
+static void mark_troubled(struct txn *txn, void *id) {
+    db_exec(txn->db, "UPDATE sandboxes SET troubled_until = now() + interval '1 min' WHERE id = $1",
+            DB_TEXT(id));
+    db_exec(txn->db, "UPDATE waiting SET position = DEFAULT WHERE sandbox_id = $1", DB_TEXT(id));
+}
+
+bool sandbox_take_for_repair(struct txn *txn, struct row row, struct sandbox *out) {
+    if (!sandbox_from_row(row, out))
+        return false;
+    txn_on_failure(txn, mark_troubled, out->id.text);
+    return true;
+}
+
 #define AS_TIME(parameter) "to_timestamp(nullif(" parameter "::bigint, 0) / 1e6)"
+
+#define STORE_TIMES                                                                                          \
+    "crashed_at = " AS_TIME("$16") ", expires_at = " AS_TIME("$17") ", expiry_due_at = " AS_TIME(            \
+        "$18") ", store_at = " AS_TIME("$28")
 
 void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
     const struct sandbox *s = sandbox;
@@ -75,12 +95,11 @@ void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
         txn->db,
         "UPDATE sandboxes SET node_id = $2, operation_id = nullif($3, ''), base_id = nullif($4, ''),"
         "  anchor_id = nullif($5, ''), working_id = nullif($6, ''), state = $7, previous_state = $8,"
-        "  generation = $9, version = $10, epoch = $11, step = $12, revision = $13, queued = $14, crashes = $15,"
-        "  crashed_at = " AS_TIME("$16") ", expires_at = " AS_TIME("$17") ", expiry_due_at = " AS_TIME(
-            "$18") ","
-                   "  reserved = $19, failure_code = nullif($20, ''), vcpu = $21, memory_mib = $22, disk_mib = $23,"
-                   "  policy = $24, assignment = $25, execs = $26, lost_state = $27, sealed_env = CASE WHEN $7 <> 'deleted' THEN sealed_env END,"
-                   "  updated_at = CASE WHEN version = $10 THEN updated_at ELSE now() END WHERE id = $1",
+        "  generation = $9, version = $10, epoch = $11, step = $12, revision = $13, queued = $14,"
+        "  crashes = $15, " STORE_TIMES ", reserved = $19, failure_code = nullif($20, ''), vcpu = $21,"
+        "  memory_mib = $22, disk_mib = $23, policy = $24, assignment = $25, execs = $26, lost_state = $27,"
+        "  forks = $29, ttl_is_run = $30, sealed_env = CASE WHEN $7 <> 'deleted' THEN sealed_env END,"
+        "  updated_at = CASE WHEN version = $10 THEN updated_at ELSE now() END WHERE id = $1",
         DB_TEXT(s->id.text), DB_TEXT(s->node_id.text), DB_TEXT(s->operation_id.text),
         DB_TEXT(s->base_id.text), DB_TEXT(s->anchor_id.text), DB_TEXT(s->working_id.text),
         DB_TEXT(STATE_NAME(s->state)), DB_TEXT(STATE_NAME(s->previous_state)), DB_INT(s->generation),
@@ -89,13 +108,22 @@ void sandbox_store(struct txn *txn, const struct sandbox *sandbox) {
         DB_BOOL(s->reserved), DB_TEXT(s->failure_code), DB_INT(s->resources.vcpu),
         DB_INT(s->resources.memory_mib), DB_INT(s->resources.disk_mib), DB_BYTES(policy.data, policy.size),
         DB_BYTES(s->assignment.data, s->assignment.size), DB_INT(s->execs),
-        DB_TEXT(s->lost_state ? STATE_NAME(s->lost_state) : NULL));
+        DB_TEXT(s->lost_state ? STATE_NAME(s->lost_state) : NULL), DB_INT(s->store_at), DB_INT(s->forks),
+        DB_BOOL(s->policy.ttl_scope == SPAN(RUN)));
+}
+
+static void start_ttl(struct sandbox *sandbox, int64_t ttl_ms) {
+    sandbox->expires_at = sandbox->expiry_due_at = ttl_ms > 0 ? clock_now() + ttl_ms * 1000 : 0;
 }
 
 void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms) {
-    bool waits =
-        sandbox->policy.ttl_scope == SPAN(RUN) && (!sandbox->reserved || sandbox->state == STATE(CREATING));
-    sandbox->expires_at = sandbox->expiry_due_at = ttl_ms > 0 && !waits ? clock_now() + ttl_ms * 1000 : 0;
+    /* A run goes on while Berth itself has the sandbox asleep. */
+    bool is_in_run = (sandbox->reserved && sandbox->state != STATE(CREATING)) || sandbox->expires_at;
+    start_ttl(sandbox, sandbox->policy.ttl_scope == SPAN(RUN) && !is_in_run ? NEVER : ttl_ms);
+}
+
+bool sandbox_keeps_disk(const struct sandbox *sandbox) {
+    return streq(sandbox->failure_code, FAILURE_CRASHED);
 }
 
 /* A wake gives at least this, or a short ttl could end a run before its caller has set another. */
@@ -104,6 +132,7 @@ void sandbox_set_ttl(struct sandbox *sandbox, int64_t ttl_ms) {
 static void begin_run(struct sandbox *sandbox, bool is_first) {
     int64_t ttl_ms = sandbox->policy.ttl_ms;
     sandbox->failure_code[0] = '\0';
+    sandbox->store_at = 0;
     if (sandbox->policy.ttl_scope == SPAN(RUN) && !sandbox->expires_at && ttl_ms > 0)
         sandbox_set_ttl(sandbox, is_first ? ttl_ms : MAX(ttl_ms, RUN_MS_MIN));
 }
@@ -114,21 +143,25 @@ void sandbox_enter(struct txn *txn, struct sandbox *sandbox, Berth__State state)
     log_debug("%s becomes %s", sandbox->id.text, STATE_NAME(state));
     if (state == STATE(RUNNING))
         begin_run(sandbox, old == STATE(CREATING));
+    if (old == STATE(CREATING) && sandbox->lease_ms)
+        db_exec(txn->db,
+                "UPDATE sandboxes SET lease_until = now() + lease_ms * interval '1 ms' WHERE id = $1",
+                DB_TEXT(sandbox->id.text));
     if (lifecycle_holds_vm(state) || state == STATE(DELETING))
         return;
 
     bool expired = sandbox->expires_at <= clock_now() && sandbox->policy.ttl_action != FATE(DELETE);
-    bool run_is_over = sandbox->policy.ttl_scope == SPAN(RUN) && state != STATE(FAILED);
-    if ((expired && !sandbox->lost_state) || run_is_over || state == STATE(DELETED))
+    if ((expired && !sandbox->lost_state) || state == STATE(DELETED))
         sandbox_set_ttl(sandbox, NEVER);
     /* Or one that never ran would stay for ever. */
     if (state == STATE(FAILED) && old == STATE(CREATING) && sandbox->policy.ttl_scope == SPAN(RUN))
-        sandbox_set_ttl(sandbox, sandbox->policy.ttl_ms);
+        start_ttl(sandbox, sandbox->policy.ttl_ms);
     if (state == STATE(DELETED)) {
         sandbox->lost_state = STATE(UNKNOWN);
+        sandbox->store_at = 0;
         snapshots_drop_automatic(txn, sandbox);
     }
-    if (!sandbox->lost_state && (state != STATE(FAILED) || !streq(sandbox->failure_code, FAILURE_CRASHED)))
+    if (!sandbox->lost_state && (state != STATE(FAILED) || !sandbox_keeps_disk(sandbox)))
         snapshots_sync_local(txn, sandbox, NULL, 0);
     /* For a wake that may follow in this transaction. */
     if (sandbox->reserved && sandbox->queued)
@@ -147,6 +180,7 @@ void sandbox_fail(struct txn *txn, struct sandbox *sandbox, const char *code, co
     /* It may quote a guest, and the database takes only UTF-8. */
     AUTO_FREE char *storable = text_printable(message);
     FORMAT(sandbox->failure_code, "%s", code);
+    sandbox->store_at = sandbox_keeps_disk(sandbox) ? clock_now() : 0;
     db_exec(txn->db, "UPDATE sandboxes SET failure_message = $2 WHERE id = $1", DB_TEXT(sandbox->id.text),
             DB_TEXT(storable));
     sandbox_enter(txn, sandbox, STATE(FAILED));

@@ -4,13 +4,12 @@
 #include "db/network.h"
 #include "model/wire_error.h"
 #include "subjects.h"
+#include "uploads.h"
 #include "json/json.h"
 
 enum {
     /* Of one sandbox, on its node. They are all in each of its reports. */
-    LOCAL_MAX = 256,
-    PEERS_MAX = 4,
-    UPLOADS_MAX = 32
+    LOCAL_MAX = 256
 };
 
 #define SNAPSHOT_COLUMNS                                                                                     \
@@ -96,15 +95,16 @@ int snapshot_begin(struct txn *txn, struct sandbox *sandbox, const Berth__Snapsh
     struct id id = id_new(SNAPSHOT_ID_PREFIX);
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "INSERT INTO snapshots (id, image_id, state, origin, kind, label, vcpu, memory_mib, disk_mib, " INHERITED
+        "INSERT INTO snapshots (id, image_id, state, origin, kind, label, base_id, vcpu, memory_mib, disk_mib, " INHERITED
         ")"
-        " SELECT $1, $1, 'pending', $2, $3, nullif($4, ''), s.vcpu, s.memory_mib, s.disk_mib, " FROM_SANDBOX
+        " SELECT $1, $1, 'pending', $2, $3, nullif($4, ''), nullif($9, ''), s.vcpu, s.memory_mib, s.disk_mib, " FROM_SANDBOX
         " FROM sandboxes s, nodes n WHERE s.id = $5 AND n.id = $6 AND (NOT $7 OR $8 > ("
         "   SELECT count(*) FROM snapshots WHERE sandbox_id = $5 AND state = 'ready' AND manifest_sha256 IS NULL))"
         " RETURNING id",
         DB_TEXT(id.text), DB_TEXT(asked->cache ? "build" : ORIGIN_NAME(origin)),
         DB_TEXT(KIND_NAME(asked->kind)), DB_TEXT(asked->label), DB_TEXT(sandbox->id.text),
-        DB_TEXT(sandbox->node_id.text), DB_BOOL(asked->local), DB_INT(LOCAL_MAX));
+        DB_TEXT(sandbox->node_id.text), DB_BOOL(asked->local), DB_INT(LOCAL_MAX),
+        DB_TEXT(sandbox->base_id.text));
     if (!row_exists(FIRST_ROW(rows)))
         return error_set(err, ERR_QUOTA_EXCEEDED, "the sandbox already has %d snapshots that are not durable",
                          LOCAL_MAX);
@@ -127,99 +127,9 @@ struct id snapshot_repeat(struct txn *txn, const struct sandbox *sandbox,
     return id;
 }
 
-/* A base that has been collected gets a new id, so that its upload cannot meet the removal of the old one. */
-static struct id hold_base(struct txn *txn, const char *base_id) {
-    AUTO_ROWS PGresult *rows =
-        db_query(txn->db,
-                 "INSERT INTO snapshots (id, image_id, state, origin, kind, sweeps, collect_at)"
-                 " VALUES ($1, $2, 'pending', 'base', 'full', 2, now() + interval '1 day')"
-                 " ON CONFLICT (image_id) WHERE origin = 'base' AND state <> 'deleted'"
-                 " DO UPDATE SET collect_at = excluded.collect_at RETURNING id",
-                 DB_TEXT(id_new(SNAPSHOT_ID_PREFIX).text), DB_TEXT(base_id));
-    return id_from(row_text(FIRST_ROW(rows), "id"));
-}
-
-/* The sandbox's own newest, and its family's. The lock keeps each from being deleted until its needs are
- * copied. */
-static PGresult *select_peers(struct txn *txn, const struct sandbox *sandbox) {
-    return db_query(
-        txn->db,
-        "SELECT id, image_id, manifest_sha256 FROM snapshots WHERE state = 'ready' AND id = ANY (ARRAY("
-        "  SELECT id FROM snapshots WHERE family_id = $2 AND state = 'ready' AND manifest_sha256 IS NOT NULL"
-        "  ORDER BY position DESC LIMIT $3) || $1::text) FOR SHARE SKIP LOCKED",
-        DB_TEXT(sandbox->anchor_id.text), DB_TEXT(sandbox->family_id.text), DB_INT(PEERS_MAX));
-}
-
-Berth__Save *snapshots_plan_uploads(struct txn *txn, const struct sandbox *sandbox) {
-    AUTO_ROWS PGresult *due =
-        db_query(txn->db,
-                 "SELECT id, kind FROM snapshots WHERE sandbox_id = $1 AND manifest_sha256 IS NULL"
-                 " AND (state = 'pending' OR (state = 'ready' AND origin = 'crash'))"
-                 " ORDER BY state = 'pending' DESC, position LIMIT $2 FOR UPDATE",
-                 DB_TEXT(sandbox->id.text), DB_INT(UPLOADS_MAX));
-    AUTO_ROWS PGresult *found = select_peers(txn, sandbox);
-    struct sha256 hashes[PEERS_MAX + 1];
-    Berth__Stored peers[PEERS_MAX + 1], *peer_list[PEERS_MAX + 1];
-    char *peer_ids[PEERS_MAX + 1];
-    ROW_FOREACH (row, found) {
-        int i = row.index;
-        (void)row_copy_bytes(row, "manifest_sha256", &hashes[i], sizeof hashes[i]);
-        peers[i] = stored_as(row_text(row, "image_id"), &hashes[i]);
-        peer_list[i] = &peers[i];
-        peer_ids[i] = row_text(row, "id");
-    }
-    AUTO_FREE char *peer_array = id_array(peer_ids, PQntuples(found));
-
-    struct id base = {0};
-    Berth__Upload uploads[UPLOADS_MAX], *upload_list[UPLOADS_MAX];
-    Berth__Save save = BERTH__SAVE__INIT;
-    save.uploads = upload_list;
-    save.n_uploads = PQntuples(due);
-    ROW_FOREACH (row, due) {
-        bool has_base = streq(row_text(row, "kind"), "full") && *sandbox->base_id.text;
-        base = has_base ? hold_base(txn, sandbox->base_id.text) : base;
-        /* The pending one goes last. */
-        Berth__Upload *upload = upload_list[save.n_uploads - 1 - row.index] = &uploads[row.index];
-        *upload = (Berth__Upload)BERTH__UPLOAD__INIT;
-        upload->image_id = row_text(row, "id");
-        upload->base_id = has_base ? base.text : "";
-        upload->peers = peer_list;
-        upload->n_peers = PQntuples(found);
-        db_exec(
-            txn->db,
-            "UPDATE snapshots SET sweeps = 2, needs = ARRAY("
-            "  SELECT unnest(needs) FROM snapshots WHERE id = ANY ($2) UNION SELECT $1 UNION SELECT $3 WHERE $3 <> '')"
-            " WHERE id = $1",
-            DB_TEXT(upload->image_id), DB_TEXT(peer_array), DB_TEXT(upload->base_id));
-    }
-    return pb_copy(&save.base);
-}
-
-/* A receipt can only narrow what the upload was allowed to use. */
-static bool take_receipt(struct txn *txn, const struct sandbox *sandbox, const Berth__Receipt *receipt) {
-    const Berth__Stored *stored = receipt->stored;
-    if (!stored || !id_valid(stored->id, SNAPSHOT_ID_PREFIX) ||
-        stored->manifest_sha256.len != sizeof(struct sha256))
+bool snapshot_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Outcome *outcome, bool durable) {
+    if (durable && !upload_confirm(txn, sandbox, sandbox->working_id.text, outcome))
         return false;
-    AUTO_FREE char *needs = id_array(receipt->needs, receipt->n_needs);
-    AUTO_ROWS PGresult *rows = db_query(
-        txn->db,
-        "UPDATE snapshots SET manifest_sha256 = $3, stored_bytes = $4, sweeps = 1, needs = array_append($5, id)"
-        " WHERE id = $1 AND sandbox_id = $2 AND state <> 'deleted' AND sweeps = 2 AND needs @> $5 RETURNING id",
-        DB_TEXT(stored->id), DB_TEXT(sandbox->id.text),
-        DB_BYTES(stored->manifest_sha256.data, stored->manifest_sha256.len),
-        DB_INT(receipt->stored_bytes & INT64_MAX), DB_TEXT(needs));
-    return row_exists(FIRST_ROW(rows));
-}
-
-bool snapshots_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Outcome *outcome,
-                       bool durable) {
-    bool confirmed = false;
-    for (size_t i = 0; i < outcome->n_receipts; i++)
-        confirmed |= take_receipt(txn, sandbox, outcome->receipts[i]) &&
-                     streq(outcome->receipts[i]->stored->id, sandbox->working_id.text);
-    if (!*sandbox->working_id.text || (durable && !confirmed))
-        return !*sandbox->working_id.text;
     db_exec(txn->db, "UPDATE snapshots SET state = 'ready' WHERE id = $1", DB_TEXT(sandbox->working_id.text));
     if (durable) {
         db_exec(
@@ -249,9 +159,7 @@ struct id snapshot_begin_salvage(struct txn *txn, const struct sandbox *sandbox,
 
 bool snapshot_confirm_salvage(struct txn *txn, const struct sandbox *sandbox, const char *id,
                               const Berth__Outcome *outcome) {
-    const Berth__Receipt *receipt = outcome->n_receipts == 1 ? outcome->receipts[0] : NULL;
-    if (!receipt || !receipt->stored || !streq(receipt->stored->id, id) ||
-        !take_receipt(txn, sandbox, receipt))
+    if (!upload_confirm(txn, sandbox, id, outcome))
         return false;
     db_exec(txn->db, "UPDATE snapshots SET state = 'ready' WHERE id = $1", DB_TEXT(id));
     return true;
@@ -273,6 +181,14 @@ void snapshots_drop_automatic(struct txn *txn, struct sandbox *sandbox) {
         " WHERE sandbox_id = $1 AND state <> 'deleted' AND (origin NOT IN ('request', 'build') OR state = 'pending')",
         DB_TEXT(sandbox->id.text));
     sandbox->anchor_id = sandbox->working_id = id_from("");
+}
+
+void snapshots_drop_away(struct txn *txn, const char *sandbox_id, const char *node_id) {
+    db_exec(txn->db,
+            "WITH never_uploaded AS (DELETE FROM snapshots WHERE sandbox_id = $1 AND node_id = $2"
+            "    AND state = 'away' AND sweeps = 0) " MARK_DELETED
+            " WHERE sandbox_id = $1 AND node_id = $2 AND state IN ('away', 'salvaging') AND sweeps > 0",
+            DB_TEXT(sandbox_id), DB_TEXT(node_id));
 }
 
 void snapshot_discard_from_node(struct txn *txn, const char *node_id, const char *image_id) {
@@ -339,10 +255,11 @@ void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth_
         "WITH listed AS (SELECT * FROM jsonb_to_recordset($3) AS l ("
         "    id text, kind text, origin text, at bigint, vcpu integer, memory_mib integer, disk_mib integer)),"
         " gone AS (SELECT id, sweeps FROM snapshots WHERE sandbox_id = $1 AND state <> 'pending'"
-        "    AND manifest_sha256 IS NULL AND id NOT IN (SELECT id FROM listed)),"
+        "    AND manifest_sha256 IS NULL AND id NOT IN (SELECT id FROM listed)"
+        "    AND (state <> 'away' OR node_id NOT IN (SELECT node_id FROM strays WHERE sandbox_id = $1))),"
         " removed AS (DELETE FROM snapshots WHERE id IN (SELECT id FROM gone WHERE sweeps = 0)),"
         " half_stored AS (" MARK_DELETED
-        " WHERE state = 'ready' AND id IN (SELECT id FROM gone WHERE sweeps > 0)),"
+        " WHERE state IN ('ready', 'away') AND id IN (SELECT id FROM gone WHERE sweeps > 0)),"
         " added AS (INSERT INTO snapshots (id, image_id, state, origin, kind, created_at, vcpu, memory_mib, disk_mib, " INHERITED
         ")"
         "    SELECT l.id, l.id, 'ready', l.origin, l.kind, to_timestamp(l.at / 1e6), l.vcpu, l.memory_mib, l.disk_mib, " FROM_SANDBOX

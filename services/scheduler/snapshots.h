@@ -35,21 +35,16 @@ int snapshot_begin(struct txn *txn, struct sandbox *sandbox, const Berth__Snapsh
 struct id snapshot_repeat(struct txn *txn, const struct sandbox *sandbox,
                           const Berth__SnapshotSandbox *asked);
 
-/*
- * What the node is to upload: the disks that crashes have left there, then the pending snapshot if there
- * is one. All that those may refer to is kept from collection. The caller frees the result.
- */
-Berth__Save *snapshots_plan_uploads(struct txn *txn, const struct sandbox *sandbox);
-/* Marks as durable what the node has receipts for, and the pending one as ready; if `durable`, that one
- * replaces the automatic ones before it. False if its receipt is missing. */
-bool snapshots_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Outcome *outcome, bool durable);
+/* Marks the pending one as ready. If `durable`, it replaces the automatic ones before it; false if its
+ * receipt is missing. */
+bool snapshot_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Outcome *outcome, bool durable);
 /* Gives up the pending one. */
 void snapshot_abandon(struct txn *txn, struct sandbox *sandbox);
 
 /* A row for the disk, of that size, that a node has of an older run. Returns its id. */
 struct id snapshot_begin_salvage(struct txn *txn, const struct sandbox *sandbox, const char *node_id,
                                  const Berth__Resources *size);
-/* False if its receipt is missing. */
+/* Also for one that was `away` on that node. False if its receipt is missing. */
 bool snapshot_confirm_salvage(struct txn *txn, const struct sandbox *sandbox, const char *id,
                               const Berth__Outcome *outcome);
 
@@ -58,6 +53,8 @@ void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth_
                           size_t count);
 /* For a sandbox that is deleted: all but those that were asked for. */
 void snapshots_drop_automatic(struct txn *txn, struct sandbox *sandbox);
+/* Those that a node, which was lost, has not uploaded and now never will. */
+void snapshots_drop_away(struct txn *txn, const char *sandbox_id, const char *node_id);
 /* Sets the id of its sandbox. */
 int snapshot_delete(struct txn *txn, const char *project_id, const char *id, struct id *sandbox_id,
                     struct error *err);

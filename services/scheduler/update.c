@@ -1,6 +1,7 @@
 #include "update.h"
 
 #include "create.h"
+#include "db/lease.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "operations.h"
@@ -76,11 +77,14 @@ int sandbox_update(struct txn *txn, struct sandbox *sandbox, const Berth__Comman
         sandbox->epoch++;
     }
     sandbox->resources = size;
-    if (update->policy && update->policy->ttl_ms)
-        sandbox_set_ttl(sandbox, update->policy->ttl_ms);
-    else if (old.ttl_scope != sandbox->policy.ttl_scope &&
-             (!sandbox->reserved || sandbox->state == STATE(CREATING)))
+    bool rescopes = old.ttl_scope != sandbox->policy.ttl_scope &&
+                    (!sandbox->reserved || sandbox->state == STATE(CREATING));
+    if (rescopes)
+        sandbox_set_ttl(sandbox, NEVER);
+    if (rescopes || (update->policy && update->policy->ttl_ms))
         sandbox_set_ttl(sandbox, sandbox->policy.ttl_ms);
+    if (sandbox->lease_ms)
+        db_exec(txn->db, RENEW_LEASE, DB_TEXT(sandbox->id.text));
     *operation = operation_record_done(txn, command, "update_sandbox", sandbox->id.text, NULL, "{}");
     sandbox_announce(txn, sandbox, NULL, *operation, NULL);
     if (sandbox->reserved && node_must_know(&old, &sandbox->policy))

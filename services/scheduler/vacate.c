@@ -12,6 +12,8 @@ enum {
     STALL_MINUTES = 30
 };
 
+#define DEPENDS_ON_NODE "(reserved OR store_at IS NOT NULL)"
+
 struct vacancy {
     const char *node_id;
     int64_t began_at, left;
@@ -35,7 +37,7 @@ static void look(struct txn *txn, void *arg) {
         "SELECT count(*) AS remaining, min((SELECT sandbox_id || ': ' || error_message FROM operations o"
         "    WHERE o.sandbox_id = s.id AND cause = 'shutdown' AND state = 'failed' AND micros(created_at) >= $2 LIMIT 1)) AS failure,"
         "  (SELECT seen_at < now() - interval '30 s' FROM nodes WHERE id = $1) AS is_silent"
-        " FROM sandboxes s WHERE node_id = $1 AND reserved",
+        " FROM sandboxes s WHERE node_id = $1 AND " DEPENDS_ON_NODE,
         DB_TEXT(vacancy->node_id), DB_INT(vacancy->began_at));
     struct row count = FIRST_ROW(counted);
     vacancy->left = row_int(count, "remaining");
@@ -48,13 +50,13 @@ static void look(struct txn *txn, void *arg) {
 
     AUTO_ROWS PGresult *rows =
         db_query(txn->db,
-                 "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE node_id = $1 AND reserved"
+                 "SELECT " SANDBOX_COLUMNS " FROM sandboxes WHERE node_id = $1 AND " DEPENDS_ON_NODE
                  " AND operation_id IS NULL LIMIT 16 FOR UPDATE SKIP LOCKED",
                  DB_TEXT(vacancy->node_id));
     ROW_FOREACH (row, rows) {
         AUTO_SANDBOX sandbox = {0};
         (void)sandbox_from_row(row, &sandbox);
-        operation_enqueue(txn, &sandbox, &OP_SUSPEND, "shutdown");
+        operation_enqueue(txn, &sandbox, sandbox.reserved ? &OP_SUSPEND : &OP_STORE_DISK, "shutdown");
         sandbox_store(txn, &sandbox);
     }
 }

@@ -1,4 +1,5 @@
-/* Suspends every sandbox on a node, as `berth down` does before it stops the services. */
+/* Suspends every sandbox on a node, and stores the disks of those that have failed, as `berth down` does
+ * before it stops the services. */
 #pragma once
 
 #include "base/base.h"

@@ -8,7 +8,7 @@ enum verdict verdict_on_report(struct recorded recorded, struct standing reporte
     if (reported.state == STATE(UNKNOWN))
         return VERDICT_NOTHING;
     if (!wanted)
-        return is_empty ? VERDICT_NOTHING : VERDICT_EVICT;
+        return is_empty ? VERDICT_NOTHING : VERDICT_UNWANTED;
     /* An older VM on the right node is never evicted: a load that fails goes back to it. */
     if (reported.generation != record.generation || reported.step != record.step)
         return VERDICT_NOTHING;

@@ -9,8 +9,8 @@ enum verdict {
     VERDICT_ANSWER,
     /* No step is open, and this is how the sandbox is now. */
     VERDICT_NEWS,
-    /* The node holds something that the record does not want there. */
-    VERDICT_EVICT,
+    /* The node holds something that the record does not want there. strays.h says what becomes of it. */
+    VERDICT_UNWANTED,
 };
 
 /* One side's view. */

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from s3 import ACCESS_KEY, MINIO, SECRET_KEY
 from stack import BUILD, CLEAN_ENV, SANITIZER_REPORT, Stack, berth, read_if_there
 
 HOST, KEY = "192.0.2.1", "e2b_" + "c1" * 20
-LOST_S = 20
+LOST_S = 15
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"))
 NATS_PORTS, EDGE_PORTS = [4222, 4223, 4224], [7781, 7782]
 
@@ -205,6 +206,11 @@ class Cluster:
             f"https://{HOST}:9000/berth{rest}",
         ]
         return subprocess.run(command, capture_output=True, text=True)
+
+    def stored_ids(self):
+        listing = self.s3("GET", "?list-type=2&prefix=cluster%2Fsnapshots%2F")
+        assert listing.returncode == 0
+        return set(re.findall(r"/snapshots/(snap_\w+)/", listing.stdout))
 
     def start_s3(self):
         certs = self.dir / "certs"

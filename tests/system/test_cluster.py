@@ -16,13 +16,10 @@ from bus import Team, script
 from certificates import make_certificate
 from cluster import HOST, LOST_S, Cluster
 from s3 import MINIO
-from stack import CLEAN_ENV
+from stack import CLEAN_ENV, read_if_there
 from workload import Workload
 
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(not MINIO.exists(), reason="MinIO is installed with micromamba, which is missing"),
-]
+pytestmark = pytest.mark.skipif(not MINIO.exists(), reason="MinIO is installed with micromamba, which is missing")
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +41,7 @@ def cluster(shared_cluster):
     cluster.api.delete_all()
 
     def leftovers():
-        stored = set(
-            re.findall(
-                r"/snapshots/(snap_\w+)/", cluster.s3("GET", "?list-type=2&prefix=cluster%2Fsnapshots%2F").stdout
-            )
-        )
+        stored = cluster.stored_ids()
         rows = cluster.sql("""
             SELECT 'stray' FROM strays UNION ALL SELECT 'waiter' FROM waiting UNION ALL SELECT subject FROM outbox
             UNION ALL SELECT 'room on ' || id FROM nodes WHERE used_mib + used_sandboxes > 0
@@ -76,6 +69,7 @@ def on_node(cluster, name, count, **body):
     return made
 
 
+@pytest.mark.full
 def test_racing_schedulers_fill_every_node_and_overfill_none(cluster):
     with ThreadPoolExecutor(20) as pool:
         answers = list(
@@ -116,7 +110,7 @@ def test_a_drain_moves_every_sandbox_with_its_memory_and_its_streams(cluster):
 def test_a_cut_off_node_s_sandboxes_are_adopted_again_or_have_their_disks_kept(cluster):
     untouched, woken, unsaved, deleted = on_node(cluster, "n1", 4)
     snapshots = [sandbox.snapshot() for sandbox in [untouched, woken]]
-    local = untouched.snapshot(durable=False)
+    local, left_behind = untouched.snapshot(durable=False), woken.snapshot(durable=False)
     process = untouched.start("sleep 999")
     assert (untouched.count(10), woken.count(10)) == (11, 12)
     woken.sh("echo newer > /note")
@@ -145,6 +139,25 @@ def test_a_cut_off_node_s_sandboxes_are_adopted_again_or_have_their_disks_kept(c
         "the others have ended",
     )
     assert (woken.count(), cluster.api.create(snapshot_id=kept).sh("cat /note")) == (102, "newer\n")
+    assert cluster.api.create(snapshot_id=left_behind).count() == 2
+
+
+def test_an_upload_that_ends_long_after_it_was_given_up_is_collected(cluster):
+    (sandbox,) = on_node(cluster, "n1", 1)
+    cluster.nodes["n1"].set_link("down")
+    sandbox.post(":snapshot").expect(202)
+    sandbox.becomes("failed", 120)
+    row = f"FROM snapshots WHERE sandbox_id = '{sandbox.id}' AND swept_at IS NOT NULL"
+    given_up = wait_until(lambda: cluster.sql(f"SELECT id {row}"), "its objects are removed a first time")
+    cluster.sql(f"""UPDATE snapshots SET swept_at = now() - interval '30 days', collect_at = now()
+            WHERE id = '{given_up}';
+        UPDATE nodes SET heard_since = now() - interval '31 days' WHERE id = 'n1'""")
+    wait_until(lambda: cluster.sql(f"SELECT collect_at > now() + interval '1 h' {row}") == "t", "and a month later")
+
+    cluster.nodes["n1"].set_link("up")
+    sandbox.event("adopted")
+    assert f"upload {given_up}" in read_if_there(cluster.nodes["n1"].dir / "log/volume.log")
+    wait_until(lambda: given_up not in cluster.stored_ids(), "they are removed again", 120)
 
 
 def test_a_node_that_died_gives_back_its_disks(cluster):
@@ -163,7 +176,9 @@ def test_a_node_that_died_gives_back_its_disks(cluster):
     assert [(sandbox.sh("cat /note"), sandbox.count()) for sandbox in [rebooted, put_away]] == [("kept\n", None)] * 2
 
 
-@pytest.mark.parametrize("part", ["scheduler", "nats", "postgres"])
+@pytest.mark.parametrize(
+    "part", ["scheduler", *(pytest.param(part, marks=pytest.mark.full) for part in ["nats", "postgres"])]
+)
 def test_an_outage_of_the_control_plane_loses_no_node(cluster, part):
     (sandbox,) = on_node(cluster, "n0", 1)
     names = [name for name in cluster.servers if name.startswith(part)]
@@ -181,6 +196,7 @@ def test_an_outage_of_the_control_plane_loses_no_node(cluster, part):
     assert cluster.sql(f"SELECT version FROM sandboxes WHERE id = '{sandbox.id}'") == "2"
 
 
+@pytest.mark.full
 def test_a_rolling_restart_loses_no_request(cluster):
     with Workload(cluster.apis, strict=True) as workload:
         for name in [name for name in cluster.servers if name.startswith(("edge", "scheduler", "credential"))]:
@@ -193,6 +209,7 @@ def test_a_rolling_restart_loses_no_request(cluster):
     assert [worker.setbacks for worker in workload.workers] == [0] * 3
 
 
+@pytest.mark.full
 def test_faults_under_a_steady_workload_lose_and_leak_nothing(cluster):
     def strike(fault, *arguments):
         print(time.strftime("%T"), fault.__name__, *arguments, flush=True)

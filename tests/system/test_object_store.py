@@ -144,8 +144,10 @@ def test_collection_follows_references(stack, api):
     clone.digest = sandbox.digest
     assert_whole(clone)
     api.operate("DELETE", f"/v1/snapshots/{second}")
-    wait_until(lambda: stored_ids(stack) == set(), "they are collected")
-    wait_until(lambda: not list(stack.dir.glob("objects/snapshots/*")), "the base has gone after its last snapshot")
+    # The clone goes back to the second until it has a newer one, which has nothing in common with that.
+    clone.snapshot(kind="disk")
+    wait_until(lambda: not {first, second} & stored_ids(stack), "they are collected")
+    wait_until(lambda: not base_ids(stack), "the base has gone after its last snapshot")
     clone.do("suspend")
     stack.wipe()
     assert_whole(clone)
@@ -172,6 +174,21 @@ def test_s3_wake_with_the_node_s_whole_cache_wiped(remote):
     assert holders == ["volume"]
 
 
+def test_s3_makes_sandboxes_durable_at_an_interval_by_default(remote, scratch):
+    shown = [remote.api.create(**body).get() for body in [{}, {"rolling_snapshots": {"durable_interval": "0s"}}]]
+    assert [each["rolling_snapshots"]["durable_interval"] for each in shown] == ["15m", "0s"]
+
+    settings = [*remote.settings, "volume.store=s3://berth/often", "node.durable_interval_s=2"]
+    with Stack(scratch / "stack", *settings) as stack:
+        opted_out, sandbox = stack.api.create(rolling_snapshots={"durable_interval": "0s"}), stack.api.create()
+        first = wait_until(sandbox.snapshots, "it has a durable snapshot")
+        assert (first[0]["origin"], first[0]["durable"]) == ("interval", True)
+        wait_until(
+            lambda: (before := sandbox.snapshots()) and (time.sleep(5) or before == sandbox.snapshots()), "it rests"
+        )
+        assert opted_out.snapshots() == []
+
+
 def test_s3_passing_failures_are_retried(remote):
     sandbox, failed = busy_sandbox(remote), set()
 
@@ -189,7 +206,6 @@ def test_s3_passing_failures_are_retried(remote):
     assert ("get data", "lost") in failed
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("broken", ["part", "complete", "put manifest"])
 def test_s3_fails_during_suspend_and_the_sandbox_runs_on(remote, broken):
     remote.api.create().snapshot()
@@ -226,8 +242,7 @@ def test_s3_fails_during_wake_and_it_stays_suspended(remote):
     assert_whole(sandboxes[0])
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.full
+@pytest.mark.parametrize("moment", [pytest.param("before", marks=pytest.mark.full), "after"])
 def test_s3_berth_volume_is_killed_at_each_stage_of_an_upload(remote, moment):
     sandbox = remote.api.create()
     sandbox.start_counter()
@@ -282,7 +297,6 @@ def test_s3_no_snapshot_loads_without_a_recent_unwrap(remote):
     sandbox.do("rollback", snapshot_id=local)
 
 
-@pytest.mark.full
 def test_s3_a_guest_that_cannot_flush_delays_a_snapshot_only_until_the_deadline(remote):
     sandbox = remote.api.create()
     sandbox.sh("echo synced > /file; sync")

@@ -1,7 +1,6 @@
 """Crashes, a reboot of the host, and the idle and ttl timers."""
 
 import os
-import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -70,7 +69,6 @@ def test_a_crash_loop_ends_in_failed_with_the_disk_kept(stack, api):
     record = sandbox.get()
     assert (record["failure_code"], "4 times" in record["conditions"][0]["message"]) == ("vm_crashed", True)
     sandbox.post(":exec", {"command": ["true"]}).refused(409, "failed_precondition", "failed")
-    sandbox.post(":wake").refused(409, "failed_precondition", "failed")
     assert stack.sql("SELECT used_sandboxes FROM nodes") == "0"
     stack.kill("node")
     sandbox.do("rollback", snapshot_id=sandbox.snapshot(kind="disk"))
@@ -117,28 +115,25 @@ def test_a_crash_during_a_suspend_fails_it_and_is_recovered_from(stack, sandbox)
     assert (sandbox.sh("cat /file"), sandbox.snapshots()) == ("kept\n", [])
 
 
-@pytest.mark.full
 def test_after_a_reboot_of_the_host_every_sandbox_comes_back(scratch):
     with Stack(scratch / "stack", "node.pool_size=0") as stack:
         rebooted, paused, resumed = stack.api.create(), stack.api.create(), stack.api.create(on_crash="resume")
         resumed.start_counter()
         resumed.count(5)
-        flushed = resumed.snapshot(durable=False)
+        resumed.snapshot(durable=False)
         rebooted.sh("echo one > /file; sync")
         paused.sh("echo two > /file")
         paused.do("pause")
         boot_id = open("/proc/sys/kernel/random/boot_id", "rb").read().strip()  # noqa: SIM115
-        wait_until(lambda: boot_id not in (stack.images(flushed)[0] / "record").read_bytes(), "it is flushed")
-        unflushed = rebooted.snapshot(durable=False)
+        asked_for = rebooted.snapshot(durable=False)
 
         pids = [stack.status()["pid"], *(s["pid"] for s in stack.status()["services"]), *stack.vmms().values()]
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)
         for pid in reversed(pids):
             os.kill(pid, signal.SIGKILL)
-        record = stack.images(unflushed)[0] / "record"
-        was_unflushed = boot_id in record.read_bytes()
-        record.write_bytes(record.read_bytes().replace(boot_id, re.sub(rb"\w", b"0", boot_id)))
+        # A record with this boot's id stands for files that a power cut may have left incomplete.
+        assert boot_id not in (stack.images(asked_for)[0] / "record").read_bytes()
         wait_until(lambda: not set(pids) & set(all_pids()), "they are gone")
         stack.up()
 
@@ -146,10 +141,9 @@ def test_after_a_reboot_of_the_host_every_sandbox_comes_back(scratch):
         ways = [each.event("recovered")["detail"]["recovery"] for each in [rebooted, paused, resumed]]
         assert ways == ["reboot", "reboot", "resume"]
         assert (rebooted.sh("cat /file"), paused.sh("cat /file"), resumed.count()) == ("one\n", "two\n", 5)
-        assert len(rebooted.snapshots()) == (not was_unflushed)
+        assert [snapshot["id"] for snapshot in rebooted.snapshots()] == [asked_for]
 
 
-@pytest.mark.full
 def test_what_counts_as_activity(api):
     """Each case has a sandbox of its own, and all wait at once."""
 
@@ -183,7 +177,6 @@ def test_what_counts_as_activity(api):
         list(pool.map(stays_awake_and_then_sleeps, [attached_command, busy_guest, port_traffic]))
 
 
-@pytest.mark.full
 def test_idle_and_ttl_actions(api):
     pauses, deletes = (
         api.create(idle_timeout="2s", idle_action="pause"),

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from api import Sandbox
+from api import Sandbox, wait_until
+from bus import common
 from egress import add_credential, authorization, domain, policy
 from stack import ROOT, Stack
 
@@ -65,15 +66,22 @@ def test_a_release_s_data_opens(folder, scratch, wiring, internet):
         sandbox = Sandbox(stack.api, about["sandbox_id"])
         shown = sandbox.get()
         assert {name: shown[name] for name in about["shown"]} == about["shown"]
+        policy_hex = stack.sql("SELECT encode(policy, 'hex') FROM sandboxes")
+        stored_policy = common.Policy.FromString(bytes.fromhex(policy_hex))
+        assert (stored_policy.durable_interval_ms, stored_policy.full_interval_ms) == (0, 1800000)
 
         # The base snapshot's memory is too large to keep. Zeros stand in for it, so the guest must be booted.
         base = stack.dir / f"pool/cache/org_shared-{about['base_id']}"
         base.mkdir()
         (base / "memory").touch()
-        sandbox.do("stop")
+        body = {"snapshot_id": sandbox.snapshots()[0]["id"]}
+        doomed = Sandbox(stack.api, stack.api.request("POST", "/v1/sandboxes", body).expect(202)["sandbox_id"])
+        (image,) = wait_until(stack.images, "the whole snapshot has been fetched")
+        assert IN_MEMORY in (image / "memory").read_bytes()
+        doomed.delete()
+        sandbox.do("stop", grace="0s")
         sandbox.do("wake")
         assert sandbox.file("GET", "/note").body == ON_DISK
-        assert any(IN_MEMORY in memory.read_bytes() for memory in stack.dir.glob("pool/images/snap_*/memory"))
         with tarfile.open(ROOT / "build/images/busybox.tar") as image:
             program = next(member for member in image if member.isfile() and member.name.endswith("bin/busybox"))
             sandbox.file("PUT", "/busybox", image.extractfile(program).read(), mode="0755").expect(200)

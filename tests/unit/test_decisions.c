@@ -58,10 +58,10 @@ static void only_a_report_of_the_current_step_changes_the_record(void **unused) 
         /* What the record counts on is never evicted, whatever its node says of it. */
         if (recorded.is_here &&
             (lifecycle_holds_vm(record.state) || (record.state == S(FAILED) && recorded.keeps_disk)))
-            assert_int_not_equal(verdict, VERDICT_EVICT);
+            assert_int_not_equal(verdict, VERDICT_UNWANTED);
         if (!recorded.is_here || record.state == S(SUSPENDED) || record.state == S(STOPPED) ||
             record.state == S(DELETED))
-            assert_int_equal(verdict, reported.state == S(DELETED) ? VERDICT_NOTHING : VERDICT_EVICT);
+            assert_int_equal(verdict, reported.state == S(DELETED) ? VERDICT_NOTHING : VERDICT_UNWANTED);
     }
     struct recorded deleting = {{S(DELETING), 1, 2}, true, true};
     assert_int_equal(verdict_on_report(deleting, (struct standing){S(RUNNING), 1, 2}), VERDICT_NOTHING);

@@ -106,9 +106,29 @@ static void a_console_keeps_the_end_of_what_was_said(void **unused) {
     while (!console.ended)
         assert_int_equal(event_base_loop(loop_base(), EVLOOP_ONCE), 0);
     console_stop(&console);
-    AUTO_FREE char *cause = console_cause(console.text);
-    assert_string_equal(cause, "Kernel panic - not syncing");
+    assert_true(console_explain(console.text, &last));
+    assert_string_equal(last.message, "the guest stopped: Kernel panic - not syncing");
     assert_int_equal(tree_remove(folder, &last), 0);
+}
+
+static void only_a_reboot_that_the_guest_asked_for_is_clean(void **unused) {
+    static const struct {
+        const char *text;
+        bool explains;
+        int code;
+    } CASES[] = {
+        {"[ 9.1] reboot: Restarting system\r\n", true, ERR_REBOOTED},
+        {"[ 9.1] reboot: Power down\r\n", true, ERR_REBOOTED},
+        {"error guestd: long ago\r\n[ 9.1] reboot: System halted\r\n", true, ERR_REBOOTED},
+        {"reboot: Restarting system\r\n[ 9.1] Kernel panic - not syncing\r\n", true, -EIO},
+        {"error guestd: cannot mount the disk\r\n", true, -EIO},
+        {"", false, -EIO},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        struct error cause;
+        assert_int_equal(console_explain(CASES[i].text, &cause), CASES[i].explains);
+        assert_int_equal(cause.code, CASES[i].code);
+    }
 }
 
 int main(void) {
@@ -116,6 +136,7 @@ int main(void) {
         cmocka_unit_test(the_vsock_handshake_takes_one_short_line_and_nothing_after_it),
         cmocka_unit_test(the_api_s_answers_are_bounded_and_a_fault_is_quoted),
         cmocka_unit_test(a_console_keeps_the_end_of_what_was_said),
+        cmocka_unit_test(only_a_reboot_that_the_guest_asked_for_is_clean),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,7 +38,9 @@ static int suspend_all(const struct stack *stack, struct error *err) {
         return refuse_if_live(stack, err);
     if (live)
         cli_note("Suspending %zu %s", live, live == 1 ? "sandbox" : "sandboxes");
-    return services_vacate(stack, err) < 0 && live ? error_wrap(err, "Berth keeps running") : 0;
+    if (services_vacate(stack, err) < 0 && storage_has_disks(stack))
+        return error_wrap(err, "Berth keeps running");
+    return 0;
 }
 
 static bool await_exit(int pidfd, int ms) {

@@ -218,14 +218,22 @@ int storage_import(const struct stack *stack, struct bytes *releases, struct err
     return 0;
 }
 
-size_t storage_live_sandboxes(const struct stack *stack) {
+static size_t count_sandboxes(const struct stack *stack, bool failed_too) {
     size_t count = 0;
     AUTO_DIR DIR *dir = opendir(IN_STACK(stack, "pool/" POOL_VMS));
     DIR_FOREACH (entry, dir) {
         AUTO_PB Berth__SandboxRecord *record = NULL;
         int r = record_read(IN_STACK(stack, "pool/" POOL_VMS "/%s/" POOL_RECORD, entry->d_name), &record,
                             &(struct error){0});
-        count += r == 0 ? lifecycle_holds_vm(record->state) : r != -ENOENT && r != -EBADMSG;
+        count += r == 0 ? failed_too || lifecycle_holds_vm(record->state) : r != -ENOENT && r != -EBADMSG;
     }
     return count;
+}
+
+size_t storage_live_sandboxes(const struct stack *stack) {
+    return count_sandboxes(stack, false);
+}
+
+bool storage_has_disks(const struct stack *stack) {
+    return count_sandboxes(stack, true) > 0;
 }

@@ -17,3 +17,5 @@ int storage_import(const struct stack *stack, struct bytes *releases, struct err
 
 /* How many sandboxes the node's records show with a VM. */
 size_t storage_live_sandboxes(const struct stack *stack);
+/* Whether there is one of those, or the disk of one that has failed. */
+bool storage_has_disks(const struct stack *stack);

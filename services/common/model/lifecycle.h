@@ -10,6 +10,8 @@
 #define FAILURE_CRASHED "vm_crashed"
 #define FAILURE_LOST "vm_lost"
 #define FAILURE_NODE_LOST "node_lost"
+#define FAILURE_START "start_failed"
+#define FAILURE_START_TIME "start_timed_out"
 
 enum trigger {
     /* Requests. */

@@ -19,7 +19,7 @@ Berth__Policy policy_over(const Berth__Policy *old, const Berth__Policy *change)
     SETTLE(on_crash, RECOVERY(REBOOT));
     SETTLE(disk_interval_ms, 5 * MINUTE_MS);
     SETTLE(full_interval_ms, 30 * MINUTE_MS);
-    SETTLE(durable_interval_ms, NEVER);
+    SETTLE(durable_interval_ms, 0);
     return policy;
 }
 

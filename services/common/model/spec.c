@@ -155,6 +155,8 @@ static int check_exec(const Berth__ExecCommand *exec, struct error *err) {
 }
 
 static int check_create(const Berth__CreateSandbox *create, struct error *err) {
+    if (create->lease_ms && (create->lease_ms < SECOND_MS || create->lease_ms > DAY_MS))
+        return error_set(err, -EINVAL, "lease must be from a second to a day");
     if (*create->snapshot_id && *create->template_)
         return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
     if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
@@ -203,6 +205,10 @@ static int check_action(const Berth__Command *command, struct error *err) {
     case BERTH__COMMAND__ACTION_CREATE:
         return check_create(command->create, err)
                    ?: check_queue_timeout(command->create->queue_timeout_ms, err);
+    case BERTH__COMMAND__ACTION_STOP:
+        if (command->stop->grace_ms < NEVER || command->stop->grace_ms > HOUR_MS)
+            return error_set(err, -EINVAL, "grace must be at most an hour");
+        return 0;
     case BERTH__COMMAND__ACTION_WAKE:
         return check_queue_timeout(command->wake->queue_timeout_ms, err);
     case BERTH__COMMAND__ACTION_EXEC:

@@ -24,6 +24,8 @@ enum {
     METADATA_KEY_MAX = 128,
     METADATA_VALUE_MAX = 4096,
     E2B_JSON_MAX = 64 * 1024,
+    /* Of that JSON; services/edge/e2b/settings.h has its fields. */
+    E2B_SETTINGS_FORMAT = 1,
     LABEL_MAX = 256,
     CHILDREN_MAX = 100,
     ENV_COUNT_MAX = 1024,

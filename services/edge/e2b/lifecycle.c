@@ -131,6 +131,13 @@ static bool is_asleep(const struct script *script) {
     return lifecycle_sleeps(script->call->sandbox.state) || script->call->sandbox.state == STATE(FAILED);
 }
 
+/* It sleeps only because Berth was shut down or lost its node, so its client never paused it. */
+static bool timeout_runs(struct script *script) {
+    AUTO_JSON json_t *sandbox = NULL;
+    (void)native(script, "GET", SANDBOX_PATH(script, ""), NULL, &sandbox, &(struct error){0});
+    return streq(json_member_text(sandbox, "ttl_scope"), "run") && *json_member_text(sandbox, "expires_at");
+}
+
 /* `scope` may be NULL. */
 static int set_ttl(struct script *script, int64_t seconds, const char *scope, struct error *err) {
     return native(script, "PATCH", SANDBOX_PATH(script, ""),
@@ -159,7 +166,8 @@ int e2b_connect(struct script *script, struct error *err) {
     AUTO_JSON json_t *resize = json_pack("{so}", "resources", read_size(&fields));
     AUTO_JSON json_t *sandbox = NULL;
     if (err->code < 0 ||
-        (boots && native_operate(script, "POST", SANDBOX_PATH(script, ":stop"), NULL, NULL, err) < 0) ||
+        (boots && native_operate(script, "POST", SANDBOX_PATH(script, ":stop"),
+                                 json_pack("{ss}", "grace", "0s"), NULL, err) < 0) ||
         (json_object_size(json_object_get(resize, "resources")) &&
          native(script, "PATCH", SANDBOX_PATH(script, ""), json_incref(resize), NULL, err) < 0))
         return err->code;
@@ -188,9 +196,11 @@ int e2b_pause(struct script *script, struct error *err) {
     Berth__State state = script->call->sandbox.state;
     if (err->code < 0)
         return err->code;
-    if (state == STATE(SUSPENDED) || state == STATE(STOPPED))
+    bool is_away = state == STATE(SUSPENDED) || state == STATE(STOPPED);
+    if (is_away && !timeout_runs(script))
         return error_set(err, ERR_CONFLICT, "the sandbox is paused already");
-    int r = checks ? native(script, "GET", SANDBOX_PATH(script, "/stats"), NULL, NULL, err) : 0;
+    keeps_memory &= state != STATE(STOPPED);
+    int r = checks && !is_away ? native(script, "GET", SANDBOX_PATH(script, "/stats"), NULL, NULL, err) : 0;
     r = r
             ?: native_operate(script, "POST",
                               keeps_memory ? SANDBOX_PATH(script, ":suspend") : SANDBOX_PATH(script, ":stop"),
@@ -203,7 +213,7 @@ int e2b_set_timeout(struct script *script, struct error *err) {
     struct fields fields = fields_open(script->call->body, "timeout", err);
     field_require(&fields, "timeout");
     int64_t timeout_s = read_timeout(&fields);
-    if (err->code == 0 && is_asleep(script))
+    if (err->code == 0 && is_asleep(script) && !timeout_runs(script))
         error_set(err, ERR_NOT_FOUND, "the sandbox is paused; connect to it, with a timeout");
     return err->code ?: set_ttl(script, timeout_s, "run", err);
 }

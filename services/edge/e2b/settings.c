@@ -6,13 +6,10 @@
 /* It runs whatever it is sent. */
 #define INTERPRETER_PORT 49999
 
-int e2b_settings_load(struct call *call, const char *text, struct error *err) {
+void e2b_settings_load(struct call *call, const char *text) {
     json_decref(TAKE_AS(call->e2b, json_loads(text, 0, NULL)));
-    if (json_member_int(call->e2b, "format") <= E2B_SETTINGS_FORMAT)
-        return 0;
-    json_decref(TAKE(call->e2b));
-    return error_set(err, ERR_SERVICE_UNAVAILABLE,
-                     "the sandbox's E2B settings have a format newer than this edge's");
+    if (!json_is_object(call->e2b) || json_member_int(call->e2b, "format") > E2B_SETTINGS_FORMAT)
+        json_decref(TAKE(call->e2b));
 }
 
 bool e2b_port_is_public(const json_t *settings, int port) {

@@ -7,11 +7,11 @@
 #pragma once
 
 #include "call.h"
+#include "model/spec.h"
 
-#define E2B_SETTINGS_FORMAT 1
-
-/* Into the call's `e2b`, which a newer format leaves NULL. */
-int e2b_settings_load(struct call *call, const char *text, struct error *err);
+/* Into the call's `e2b`. Settings that cannot be read count as none, which opens no port and stalls no call.
+ */
+void e2b_settings_load(struct call *call, const char *text);
 
 bool e2b_port_is_public(const json_t *settings, int port);
 /* For the caller to free; NULL if the Host header is to stay. */
