@@ -14,7 +14,7 @@ struct tcp_socket {
     bool leads_outside;
 
     /* How to find it again. */
-    size_t namespace;
+    unsigned namespace;
     uint8_t family, state;
     struct inet_diag_sockid id;
 };
