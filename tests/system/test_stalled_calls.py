@@ -18,7 +18,7 @@ def guestd_peak_mib(sandbox):
 
 
 def settle(probe, what):
-    wait_until(lambda: (before := probe()) and not time.sleep(2) and before == probe(), what, 200)
+    wait_until(lambda: (before := probe()) and not time.sleep(1) and before == probe(), what, 200)
 
 
 def connect(api, stack, head):
@@ -40,8 +40,14 @@ def test_stalled_downloads_and_uploads_leave_a_small_guest_its_memory(api):
     wait_until(lambda: sandbox.files("stat", path="/run/listening").status == 200, "the server listens")
     before = guestd_peak_mib(sandbox)
 
-    def mib_read():
-        return int(sandbox.file("GET", "/proc/1/io").body.split()[1]) // MIB
+    uploads, sent = [], []
+
+    def progress():
+        for sock in uploads:
+            with contextlib.suppress(BlockingIOError):
+                while True:
+                    sent.append(sock.send(bytes(MIB)))
+        return sum(sent), int(sandbox.file("GET", "/proc/1/io").body.split()[1]) // MIB
 
     with contextlib.ExitStack() as stack:
         for route in ["files?path=/d/file", "archive?path=/d"] * 30:
@@ -51,9 +57,8 @@ def test_stalled_downloads_and_uploads_leave_a_small_guest_its_memory(api):
             sock, status = connect(api, stack, upgrade)
             assert status == b"101"
             sock.setblocking(False)
-            with contextlib.suppress(BlockingIOError):
-                sock.sendall(bytes(8 * MIB))
-        settle(mib_read, "all have stalled")
+            uploads.append(sock)
+        settle(progress, "all have stalled")
         data = bytes(range(256)) * 8192
         sandbox.file("PUT", "/other", data).expect(200)
         assert sandbox.file("GET", "/other").body == data
