@@ -7,6 +7,8 @@ import gzip
 import json
 import os
 import signal
+import socket
+import struct
 import subprocess
 import time
 import uuid
@@ -110,7 +112,6 @@ def test_git_pushes_with_a_password_that_it_does_not_have(api, internet, scratch
     assert expected[6:] not in fetch(sandbox, f"https://{API}")
 
 
-@pytest.mark.full
 def test_a_query_parameter_and_a_form_field(api, internet):
     add_credential(api, "query", SECRET, inject={"query": "key"}, path_prefix="/q")
     add_credential(api, "login", SECRET, inject={"form_field": "password"}, hosts=[API, H2])
@@ -165,6 +166,98 @@ def test_an_echo_is_masked_at_equal_length(api, internet):
     assert statuses(talk(sandbox, https(request(API, "/packed")))[0]) == [502]
 
 
+UPGRADE = "Connection: Upgrade\r\nUpgrade: websocket"
+
+
+def answer_that_ends(internet, how, head, body):
+    """The path of an answer that the origin ends with an "alert", a plain "close", a "reset" or a "half-record"."""
+
+    def serve(origin):
+        origin.wfile.write(f"HTTP/1.1 {head}\r\n\r\n".encode() + body)
+        origin.close_connection = True
+        if how == "alert":
+            origin.connection.unwrap()
+        elif how == "reset":
+            origin.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        elif how == "half-record":
+            os.write(origin.connection.fileno(), b"\x17\x03\x03\x01\x00the start of a TLS record")
+
+    name = uuid.uuid4().hex
+    internet.routes[name] = serve
+    return f"/{name}"
+
+
+# Prints what each case got, and how that ended. Its TLS runs in memory, since Python's TLS sockets hide a reset.
+READER = """
+import json, socket, ssl, sys
+context = ssl.create_default_context()
+
+def read(to, port, sni, send):
+    incoming, outgoing, received = ssl.MemoryBIO(), ssl.MemoryBIO(), b""
+    sock, tls = socket.create_connection((to, port), 100), context.wrap_bio(incoming, outgoing, server_hostname=sni)
+
+    def complete(call, argument):
+        while True:
+            try:
+                return call(argument)
+            except ssl.SSLWantReadError:
+                if outgoing.pending:
+                    sock.sendall(outgoing.read())
+                if not (data := sock.recv(65536)):
+                    raise EOFError
+                incoming.write(data)
+
+    try:
+        complete(tls.write, send.encode())
+        while data := complete(tls.read, 65536):
+            received += data
+        ending = "alert"
+    except (EOFError, ConnectionResetError) as failure:
+        ending = "close" if isinstance(failure, EOFError) else "reset"
+    return received.decode("latin-1").partition("\\r\\n\\r\\n")[2], ending
+
+print(json.dumps([read(**case) for case in json.load(sys.stdin)]))
+"""
+
+
+def test_an_answer_arrives_whole_or_is_reset_and_shows_no_part_of_the_secret(api, internet):
+    def case(how, head, body, host=API):
+        path = answer_that_ends(internet, how, head, body.encode("latin-1"))
+        return https(request(host, path, headers=f"{UPGRADE}\r\n" if UPGRADE in head else "", close=False), host)
+
+    value, stars = "token-0123456789abcdefghijkl", "*" * 28
+    add_credential(api, "tracker", value)
+    sandbox = create(api, "tracker")
+    assert (
+        curl(sandbox, f"https://{API}{answer_that_ends(internet, 'close', '200 OK', b'x' * 100)}")["stdout"]
+        == "x" * 100
+    )
+
+    plain, websocket, cut = "200 OK", f"101 Switching\r\n{UPGRADE}", f"a line\n{value[:-1]}"
+    sized, chunked = f"{plain}\r\nContent-Length: 100", f"{plain}\r\nTransfer-Encoding: chunked"
+    fragments = f"\x01\x08{value[:8]}\x89\x00\x80\x14{value[8:]}"
+    cases = [
+        # Whole, and ended as the origin ended it.
+        (case("alert", plain, f"an echo of {value} and a tail"), f"an echo of {stars} and a tail", "alert"),
+        (case("close", plain, f"an echo of {value} and a tail"), f"an echo of {stars} and a tail", "close"),
+        (case("close", plain, "short"), "short", "close"),
+        (case("close", websocket, "\x81\x04tail"), "\x81\x04tail", "close"),
+        (case("alert", websocket, fragments), f"\x01\x00\x89\x00\x80\x1c{stars}", "alert"),
+        # Cut short inside the secret.
+        (case("reset", plain, cut), "a line\n", "reset"),
+        (case("half-record", plain, cut), "a line\n", "reset"),
+        (case("alert", sized, cut), "a line\n", "reset"),
+        (case("close", sized, cut), "a line\n", "reset"),
+        (case("close", chunked, f"64\r\n{cut}"), "7\r\na line\n\r\n", "reset"),
+        (case("alert", websocket, f"\x81\x64{cut}"), "\x81\x64a line\n", "reset"),
+        (case("close", websocket, f"\x81\x64{cut}"), "\x81\x64a line\n", "reset"),
+        # Without a credential nothing is held back, and a reset is still no ordinary end.
+        (case("reset", plain, "all that came", "other.example.com"), "all that came", "reset"),
+    ]
+    got = sandbox.sh('python3 -c "$READER"', env={"READER": READER}, input=json.dumps([given for given, *_ in cases]))
+    assert json.loads(got) == [expected for _, *expected in cases]
+
+
 # Sends a request on one connection for each line of input.
 REPEATER = f"""
 import http.client, sys
@@ -211,7 +304,6 @@ def test_changes_take_effect_on_open_connections(stack, api, internet):
     wait_until(lambda: stack.sql("SELECT count(*) FROM secrets") == "2", "the old values are gone")
 
 
-@pytest.mark.full
 def test_a_request_is_never_sent_without_its_credential(stack, api, internet):
     def refusal(name):
         (answer,) = talk(sandbox, https(request(f"{name}.example.com"), f"{name}.example.com"))

@@ -66,6 +66,84 @@ static void the_end_of_a_line_or_a_message_is_not_held_back(void **state) {
     }
 }
 
+static void add_frame(struct evbuffer *stream, uint8_t first, const char *payload, size_t size) {
+    uint8_t header[] = {first, MIN(size, 126), size >> 8, size};
+    assert_int_equal(evbuffer_add(stream, header, size < 126 ? 2 : 4), 0);
+    assert_int_equal(evbuffer_add(stream, payload, size), 0);
+}
+
+/* Adds its payload to `text`, and returns its first byte. */
+static uint8_t take_frame(struct evbuffer *stream, struct evbuffer *text) {
+    uint8_t header[4];
+    assert_int_equal(evbuffer_remove(stream, header, 2), 2);
+    size_t size = header[1];
+    if (size == 126) {
+        assert_int_equal(evbuffer_remove(stream, header + 2, 2), 2);
+        size = header[2] << 8 | header[3];
+        assert_true(size >= 126);
+    }
+    assert_int_equal(evbuffer_remove_buffer(stream, text, size), size);
+    return header[0];
+}
+
+static void feed_in_pieces(struct mask *mask, struct evbuffer *in, struct evbuffer *out) {
+    for (size_t left; (left = evbuffer_get_length(in));) {
+        size_t size = draw() & 1 ? 1 : 1 + draw_below(left);
+        mask_feed(mask, evbuffer_pullup(in, -1), size, out);
+        assert_int_equal(evbuffer_drain(in, size), 0);
+    }
+}
+
+static void a_websocket_message_is_masked_however_it_is_fragmented(void **state) {
+    enum {
+        TEXT = 0x01,
+        FINAL = 0x80,
+        PING = 0x89
+    };
+    for (int round = 0; round < 5000; round++) {
+        char secret[8], text[400];
+        draw_letters(secret, 1 + draw_below(sizeof secret - 1));
+        draw_letters(text, draw_below(sizeof text));
+        struct mask mask = {{TEXT_BYTES(secret)}, 1, FRAMING_WEBSOCKET};
+        AUTO_BUFFER struct evbuffer *in = evbuffer_new();
+        AUTO_BUFFER struct evbuffer *out = evbuffer_new();
+        AUTO_BUFFER struct evbuffer *message = evbuffer_new();
+        size_t at = 0;
+        for (uint8_t first = TEXT;; first = 0) {
+            size_t left = strlen(text) - at, size = draw_below(1 + (draw() & 3 ? MIN(left, 9) : left));
+            first |= size == left && draw() & 1 ? FINAL : 0;
+            add_frame(in, first, text + at, size);
+            at += size;
+            bool pings = draw_below(4) == 0;
+            if (pings)
+                add_frame(in, PING, secret, strlen(secret));
+            feed_in_pieces(&mask, in, out);
+            assert_int_equal(take_frame(out, message), first);
+            AUTO_BUFFER struct evbuffer *ping = evbuffer_new();
+            if (pings) {
+                assert_int_equal(take_frame(out, ping), PING);
+                assert_int_equal(evbuffer_get_length(ping), strlen(secret));
+                assert_memory_equal(evbuffer_pullup(ping, -1), "*******", strlen(secret));
+            }
+            assert_int_equal(evbuffer_get_length(out), 0);
+            if (first & FINAL)
+                break;
+        }
+        assert_false(mask_is_holding(&mask));
+        AUTO_FREE char *masked = text_of(message);
+        mask_apply(&mask, (uint8_t *)text, strlen(text));
+        assert_string_equal(masked, text);
+    }
+}
+
+static void text_in_the_place_of_frames_is_still_masked(void **state) {
+    struct mask mask = {{TEXT_BYTES("secret")}, 1, FRAMING_WEBSOCKET};
+    AUTO_BUFFER struct evbuffer *out = evbuffer_new();
+    mask_feed(&mask, "\x81\x01-secret\n", 10, out);
+    AUTO_FREE char *masked = text_of(out);
+    assert_string_equal(masked, "\x81\x01-******\n");
+}
+
 static void only_the_named_field_changes(void **state) {
     static const struct {
         fill_fn *fill;
@@ -127,6 +205,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masking_does_not_depend_on_where_a_stream_is_cut),
         cmocka_unit_test(the_end_of_a_line_or_a_message_is_not_held_back),
+        cmocka_unit_test(a_websocket_message_is_masked_however_it_is_fragmented),
+        cmocka_unit_test(text_in_the_place_of_frames_is_still_masked),
         cmocka_unit_test(only_the_named_field_changes),
         cmocka_unit_test(a_nul_does_not_bring_a_value_into_another_field),
         cmocka_unit_test(a_time_reads_back_as_it_was_written),

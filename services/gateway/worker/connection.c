@@ -208,9 +208,8 @@ void connections_review(void) {
 
 /* ---- The two protocols that know nothing of the bytes ---- */
 
-/* Without TLS, only a reset can say that the stream was cut short. */
 static bool ends_with_reset(const struct connection *connection) {
-    return !connection->whole && !connection->guest.tls && !connection->guest.shut;
+    return connection->ending == ENDING_CUT && !connection->guest.shut;
 }
 
 static void on_lingered(void *arg) {
@@ -226,16 +225,16 @@ static bool step_finishing(struct connection *connection) {
     bool resets = ends_with_reset(connection);
     (void)evbuffer_drain(guest->in, unread);
     if (!resets)
-        (void)end_shut(guest, connection->whole);
+        (void)end_shut(guest, connection->ending == ENDING_CLEAN);
     if ((resets ? !evbuffer_get_length(guest->out) : guest->shut) && !watch_active(&connection->timer))
         watch_after(&connection->timer, resets ? RESET_MS : LINGER_MS, on_lingered, connection);
     connection->aborted |= guest->shut && guest->ended;
     return unread;
 }
 
-bool connection_finish(struct connection *connection, bool whole) {
+bool connection_finish(struct connection *connection, enum ending ending) {
     static const struct protocol FINISHING = {step_finishing};
-    connection->whole = whole;
+    connection->ending = ending;
     drop_origin(connection);
     watch_after(&connection->deadline, DELIVERY_MS, on_deadline, connection);
     return connection_become(connection, &FINISHING, 0);
@@ -268,14 +267,14 @@ static bool step_splicing(struct connection *connection) {
     bool changed = pass(guest, origin, NULL);
     changed |= pass(origin, guest, mask);
     changed |= end_is_drained(guest) && end_shut(origin, !guest->broken);
-    if (end_is_drained(origin) && !origin->broken) {
-        if (mask)
-            mask_flush(mask, guest->out);
+    /* A mask holds nothing between two WebSocket messages, so this stream has ended inside one. */
+    if (end_is_drained(origin) && mask && mask_is_holding(mask))
+        return connection_finish(connection, ENDING_CUT);
+    if (end_is_drained(origin) && !origin->broken)
         changed |= end_shut(guest, true);
-    }
     /* Each direction is over once its reader has been told so, or has gone. */
     if (origin->shut && (end_is_drained(origin) || guest->broken))
-        return connection_finish(connection, !origin->broken);
+        return connection_finish(connection, end_ending(origin));
     return changed;
 }
 

@@ -50,7 +50,8 @@ struct connection {
 
     const struct protocol *protocol;
     void *state;
-    bool aborted, whole;
+    bool aborted;
+    enum ending ending;
     /* The second times the origin's handshake, and at the end the lingering. */
     struct watch deadline, timer, turn;
     struct connection *prev, *next;
@@ -72,8 +73,8 @@ void connections_review(void);
 bool connection_become(struct connection *connection, const struct protocol *protocol, size_t state_size);
 /* Passes bytes both ways, as they are. */
 bool connection_splice(struct connection *connection);
-/* Delivers what the guest is still owed, and closes. Unless it is `whole`, the guest sees it break. */
-bool connection_finish(struct connection *connection, bool whole);
+/* Delivers what the guest is still owed, and then ends its stream in that way. */
+bool connection_finish(struct connection *connection, enum ending ending);
 bool connection_abort(struct connection *connection);
 
 /* To `host`, once. */

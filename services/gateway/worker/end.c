@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 enum {
     /* With libevent's own header, this fills a 64 KiB allocation. */
@@ -103,6 +104,9 @@ static bool note_tls_stop(struct end *end, int result) {
     end->broken = why != SSL_ERROR_ZERO_RETURN || end->handshaking;
     end->shut |= end->broken;
     end->failure = ERR_peek_error();
+    /* After a write has met a reset, a read sees an ordinary end. "RH" is the wait for a record's header. */
+    end->lacked_alert = ERR_GET_REASON(end->failure) == SSL_R_UNEXPECTED_EOF_WHILE_READING &&
+                        !end->was_reset && streq(SSL_rstate_string(end->tls), "RH");
     ERR_clear_error();
     return true;
 }
@@ -206,6 +210,12 @@ void end_wait(struct end *end) {
         watch_stop(&end->writing);
     end->reads = reads;
     end->writes = writes;
+}
+
+enum ending end_ending(const struct end *end) {
+    if (!end->broken)
+        return ENDING_CLEAN;
+    return end->lacked_alert ? ENDING_NO_ALERT : ENDING_CUT;
 }
 
 bool end_shut(struct end *end, bool whole) {

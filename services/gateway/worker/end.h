@@ -22,6 +22,15 @@ struct meter {
     int64_t credit, at_ms;
 };
 
+/* How a stream ends. The guest is shown the kind of end that the origin gave. */
+enum ending {
+    ENDING_CLEAN,
+    /* Closed between two TLS records, with no alert. Many servers end a whole answer that way. */
+    ENDING_NO_ALERT,
+    /* Something is missing. Only a reset tells every client so: most take a missing alert for a clean end. */
+    ENDING_CUT
+};
+
 struct end {
     /* -1 until there is one; `out` may be filled before that. */
     int fd;
@@ -36,7 +45,7 @@ struct end {
     /* OpenSSL's reason, if it broke TLS. */
     unsigned long failure;
 
-    bool was_reset, readable, blocked, replaying, reads, writes;
+    bool was_reset, lacked_alert, readable, blocked, replaying, reads, writes;
     struct watch reading, writing, metering;
     task_fn *wake;
     void *ctx;
@@ -62,6 +71,8 @@ static inline bool end_has_room(const struct end *end) {
 static inline bool end_is_drained(const struct end *end) {
     return end->ended && !evbuffer_get_length(end->in);
 }
+/* Of an end that has ended. */
+enum ending end_ending(const struct end *end);
 /* Once `out` is empty, tells the peer that nothing follows; over TLS, only if `whole`. True if it did now. */
 bool end_shut(struct end *end, bool whole);
 /* Whether the peer has acknowledged all that was written. */

@@ -24,6 +24,8 @@ struct http1 {
     int64_t held_length;
     struct evbuffer *held_body, *masked;
     bool is_old, wants_websocket, closes, answered_before;
+    /* The answer's body has no length and no chunks. */
+    bool ends_with_connection;
     struct refusal refusal;
 };
 
@@ -204,12 +206,12 @@ static int on_response_head(llhttp_t *parser) {
          !(http->wants_websocket && is_word(field_only(&message->head, "upgrade"), "websocket"))))
         return http_head_refuse(&message->head, 0, "it does not answer what was asked");
     bool no_body = status < 200 || status == 204 || status == 304 || streq(http->request.method, "HEAD");
-    bool ends_with_connection = !no_body && !message->chunked && !(parser->flags & F_CONTENT_LENGTH);
+    http->ends_with_connection = !no_body && !message->chunked && !(parser->flags & F_CONTENT_LENGTH);
     parser->upgrade = 0;
     if (injection_screen(http->connection->injection, &message->head, !no_body, &http->refusal) < 0)
         return -1;
     if (!is_interim(message))
-        http->closes |= ends_with_connection || (status >= 300 && !http->out.complete) ||
+        http->closes |= http->ends_with_connection || (status >= 300 && !http->out.complete) ||
                         parser->flags & F_CONNECTION_CLOSE ||
                         (parser->http_minor == 0 && !(parser->flags & F_CONNECTION_KEEP_ALIVE));
     (void)evbuffer_add_printf(message->to->out, "HTTP/1.1 %d %s\r\n", status,
@@ -331,7 +333,7 @@ static bool refuse(struct http1 *http) {
             ": %s\r\n" CLOSE "\r\n%s",
             refusal->status, http_reason(refusal->status), strlen(refusal->text), refusal_kind(refusal),
             to_head ? "" : refusal->text);
-    return connection_finish(http->connection, !http->back.has_head);
+    return connection_finish(http->connection, http->back.has_head ? ENDING_CUT : ENDING_CLEAN);
 }
 
 /* 1 if the request has now been sent on, and -1 if it is refused. */
@@ -388,19 +390,28 @@ static bool after_response(struct http1 *http) {
     }
     injection_free(TAKE(connection->injection));
     if (http->closes || !http->out.complete)
-        return connection_finish(connection, true);
+        return connection_finish(connection, ENDING_CLEAN);
     await(http, &http->out);
     request_done(&http->request);
     return http->answered_before = true;
 }
 
+/* The origin has gone during a body, which is whole only if it was to end with the connection. */
+static bool finish_body(struct http1 *http) {
+    enum ending ending = end_ending(&http->connection->origin);
+    const struct mask *mask = mask_of(http, &http->back);
+    if (ending != ENDING_CUT && http->ends_with_connection)
+        flush_mask(http);
+    return connection_finish(http->connection, mask && mask_is_holding(mask) ? ENDING_CUT : ending);
+}
+
 static bool after_origin(struct http1 *http) {
     struct connection *connection = http->connection;
-    if (http->back.has_head && !connection->origin.broken)
-        flush_mask(http);
+    if (http->back.has_head)
+        return finish_body(http);
     /* A client expects that of a connection that it has used before, and tries a new one. */
-    if (http->back.has_head || (http->answered_before && http->back.head.size == 0))
-        return connection_finish(connection, !connection->origin.broken);
+    if (http->answered_before && http->back.head.size == 0)
+        return connection_finish(connection, end_ending(&connection->origin));
     error_set(&connection->trouble, -ECONNRESET, "it closed the connection without an answer");
     refusal_for_trouble(connection, &http->refusal);
     return refuse(http);
@@ -424,7 +435,8 @@ static bool step(struct connection *connection) {
         /* With no request there is nothing for the origin to say. */
         bool origin_gone = connection_has_origin(connection) &&
                            (connection->origin.ended || evbuffer_get_length(connection->origin.in));
-        return end_is_drained(&connection->guest) || origin_gone ? connection_finish(connection, true) : sent;
+        return end_is_drained(&connection->guest) || origin_gone ? connection_finish(connection, ENDING_CLEAN)
+                                                                 : sent;
     }
     if (http->held)
         return end_is_drained(&connection->guest) && !http->out.complete ? connection_abort(connection)

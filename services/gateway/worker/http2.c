@@ -392,7 +392,7 @@ static bool step(struct connection *connection) {
     struct http2 *http = connection->state;
     int moved = run(&http->sides[GUEST]);
     if (moved < 0 || connection->guest.broken)
-        return connection_finish(connection, true);
+        return connection_finish(connection, ENDING_CLEAN);
     struct exchange *exchange;
     DL_FOREACH (http->exchanges, exchange)
         moved |= exchange->held && release(http, exchange);

@@ -95,7 +95,7 @@ static bool step(struct connection *connection) {
     if (size > QUERY_MAX)
         return connection_abort(connection);
     if (evbuffer_get_length(guest->in) < size)
-        return guest->ended && connection_finish(connection, true);
+        return guest->ended && connection_finish(connection, ENDING_CLEAN);
     connection_renew(connection);
     begin(lookup, evbuffer_pullup(guest->in, (ssize_t)size) + sizeof length, size - sizeof length);
     return evbuffer_drain(guest->in, size) == 0;
