@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -71,7 +72,7 @@ def test_down_keeps_data_and_purge_leaves_nothing(scratch):
         assert traces(stack, pids) == []
 
 
-def test_a_stack_remembers_its_options_until_they_are_unset(scratch):
+def test_a_stack_remembers_its_options_and_its_sandboxes_outlive_the_supervisor(scratch):
     def remembered():
         return json.loads(stack.admin("status", "--settings", "--json").out)
 
@@ -104,7 +105,13 @@ def test_a_stack_remembers_its_options_until_they_are_unset(scratch):
         assert "`berth down` first" in refusal("--set=node.max_sandboxes=10")
         sandbox = stack.api.create()
         sandbox.sh("echo in memory > /dev/shm/note")
-        stack.stop_services()
+        postgres = stack.service("postgres")["pid"]
+        os.kill(postgres, signal.SIGSTOP)
+        os.kill(stack.status()["pid"], signal.SIGKILL)
+        # Its PostgreSQL is slow to follow, and the next start has to wait for it.
+        threading.Timer(3, os.kill, [postgres, signal.SIGCONT]).start()
+        wait_until(lambda: stack.status()["state"] == "stopped", "the supervisor is gone")
+        assert "berth up" in stack.admin("down").err
 
         # The first is refused by `berth up` itself, and the second only by a service.
         assert "the nearest is node.id" in refusal("--unset=node.di")
@@ -157,7 +164,8 @@ def test_a_blank_file_in_a_setting_is_refused_by_name(scratch):
         assert berth("down", "--purge", "--dir", scratch / "stack").returncode == 0
 
 
-def test_sandboxes_outlive_the_supervisor(scratch):
+@pytest.mark.full
+def test_a_purge_leaves_nothing_after_the_supervisor_and_postgres_were_killed(scratch):
     def kill_supervisor():
         pids = processes_of(stack)
         os.kill(pids[0], signal.SIGKILL)
@@ -320,11 +328,16 @@ def test_a_full_pool_prunes_refuses_and_freezes_writers_without_loss(scratch):
             "read; head -c 80M /dev/zero | tr '\\0' x | dd of=/x bs=1M conv=fsync 2> /dev/null", stdin=True
         )
 
+        def commit():
+            """btrfs may count room as taken, or as free, only at its next commit."""
+            subprocess.run(["sync", "--file-system", filler.parent], check=True)
+
         def leave(mib):
-            os.sync()
+            commit()
             size = filler.stat().st_size if filler.exists() else 0
             more = shutil.disk_usage(filler.parent).free - (mib << 20)
             subprocess.run(["fallocate", "-o", str(size), "-l", str(more), filler], check=True)
+            commit()
 
         leave(700)
         wait_until(lambda: [s["id"] for s in sandbox.snapshots()] == [kept], "rolling snapshots have made way")
@@ -345,7 +358,7 @@ def test_a_full_pool_prunes_refuses_and_freezes_writers_without_loss(scratch):
         filler.unlink()
         assert writer.ended()["exit_code"] == 0
         assert sandbox.sh("echo 3 > /proc/sys/vm/drop_caches; tr -cd x < /x | wc -c") == f"{80 << 20}\n"
-        os.sync()
+        commit()
         wait_until(lambda: not stack.sql("SELECT pressure FROM nodes"), "the node has room again")
         sandbox.do("rollback", snapshot_id=kept)
         assert (sandbox.count(), sleeper.sh("cat /dev/shm/note")) == (0, "asleep\n")

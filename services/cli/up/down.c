@@ -6,13 +6,13 @@
 
 #include "checks.h"
 #include "commands.h"
+#include "postgres.h"
 #include "services.h"
 #include "storage.h"
 
 enum {
     /* Beyond what the supervisor gives an edge to drain. */
-    SUPERVISOR_WAIT_MS = 120000,
-    POSTGRES_WAIT_MS = 30000
+    SUPERVISOR_WAIT_MS = 120000
 };
 
 static int refuse_if_live(const struct stack *stack, struct error *err) {
@@ -63,19 +63,13 @@ static int stop_supervisor(const struct stack *stack, struct error *err) {
  * memory. */
 static void settle_postgres(const struct stack *stack) {
     AUTO_BYTES struct bytes content = {0};
-    struct stat data, cwd;
-    if (stat(IN_STACK(stack, "postgres"), &data) < 0 ||
-        file_read(IN_STACK(stack, "postgres/postmaster.pid"), 8 * KIB, &content, &(struct error){0}) < 0)
+    postgres_await_exit(stack);
+    if (file_read(IN_STACK(stack, "postgres/postmaster.pid"), 8 * KIB, &content, &(struct error){0}) < 0)
         return;
     char *lines[7], *rest = (char *)content.data;
     for (size_t i = 0; i < COUNT(lines); i++)
         lines[i] = strsep(&rest, "\n") ?: "";
     pid_t pid = (pid_t)strtol(lines[0], NULL, 10);
-    AUTO_CLOSE int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
-    if (pidfd >= 0 && stat(PATH("/proc/%d/cwd", pid), &cwd) == 0 && cwd.st_ino == data.st_ino &&
-        cwd.st_dev == data.st_dev)
-        (void)await_exit(pidfd, POSTGRES_WAIT_MS);
-
     int segment = shmget((key_t)strtoul(lines[6], NULL, 10), 0, 0);
     struct shmid_ds status;
     if (segment >= 0 && shmctl(segment, IPC_STAT, &status) == 0 && status.shm_cpid == pid)

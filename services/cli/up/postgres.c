@@ -1,7 +1,9 @@
 #include "postgres.h"
 
+#include <poll.h>
 #include <pwd.h>
 #include <signal.h>
+#include <sys/pidfd.h>
 
 #include "settings/settings.h"
 
@@ -11,7 +13,8 @@
 
 enum {
     VERSION_MIN = 15,
-    SPARE_CONNECTIONS = 8
+    SPARE_CONNECTIONS = 8,
+    EXIT_WAIT_MS = 30000
 };
 
 static const char *const ROLES[] = {"owner", "scheduler", "edge", "credential"};
@@ -64,7 +67,19 @@ static int make_cluster(const struct stack *stack, struct error *err) {
     return file_sync(IN_STACK(stack, "postgres"), err);
 }
 
+void postgres_await_exit(const struct stack *stack) {
+    AUTO_FREE char *line = file_read_line(IN_STACK(stack, "postgres/postmaster.pid"));
+    pid_t pid = line ? (pid_t)strtol(line, NULL, 10) : 0;
+    AUTO_CLOSE int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
+    /* The number may have gone to another process. */
+    struct stat data, cwd;
+    if (pidfd >= 0 && stat(IN_STACK(stack, "postgres"), &data) == 0 &&
+        stat(PATH("/proc/%d/cwd", pid), &cwd) == 0 && cwd.st_ino == data.st_ino && cwd.st_dev == data.st_dev)
+        (void)poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, EXIT_WAIT_MS);
+}
+
 int postgres_prepare(const struct stack *stack, struct launch *server, struct error *err) {
+    postgres_await_exit(stack);
     if (postgres_program(stack, "postgres", server, err) < 0 ||
         stack_own_directory(IN_STACK(stack, "run/postgres"), server->uid, 0755, err) < 0 ||
         (access(IN_STACK(stack, "postgres"), F_OK) < 0 && make_cluster(stack, err) < 0))

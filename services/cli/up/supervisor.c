@@ -118,6 +118,18 @@ static void on_stop_signal(void *ctx) {
 
 static void start(void *arg);
 
+static void finish_starting(void) {
+    struct error err;
+    if (self.plan->before_ready(self.plan, &err) < 0) {
+        stop(&err);
+        return;
+    }
+    self.phase = PHASE_RUNNING;
+    watch_stop(&self.deadline);
+    write_status();
+    self.plan->on_ready(self.plan);
+}
+
 static void continue_starting(void) {
     bool more = false;
     EACH_CHILD (child) {
@@ -126,13 +138,8 @@ static void continue_starting(void) {
         more |= child->stage > self.stage;
     }
     struct error err;
-    if (!more && self.plan->before_ready(self.plan, &err) < 0) {
-        stop(&err);
-    } else if (!more) {
-        self.phase = PHASE_RUNNING;
-        watch_stop(&self.deadline);
-        write_status();
-        self.plan->on_ready(self.plan);
+    if (!more) {
+        finish_starting();
     } else if (++self.stage > 0 && self.plan->before_stage(self.plan, &err) < 0) {
         stop(&err);
     } else {
