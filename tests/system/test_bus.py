@@ -105,7 +105,6 @@ def test_the_bus_refuses_strangers_and_keeps_clients_to_their_subjects(stack):
     assert ["permissions violation" in error for error in errors] == [True] * 6
 
 
-@pytest.mark.full
 def test_a_sandbox_s_env_is_stored_nowhere_in_the_clear(stack, api):
     secret, label = f"secret-{uuid.uuid4().hex}", f"label-{uuid.uuid4().hex}"
     body = {"env": {"TOKEN": secret}, "metadata": {"label": label}}
@@ -115,11 +114,12 @@ def test_a_sandbox_s_env_is_stored_nowhere_in_the_clear(stack, api):
     files = [
         path for folder in ["nats", "postgres", "log"] for path in (stack.dir / folder).rglob("*") if path.is_file()
     ]
-    stored = b""
+    found = set()
     for path in [*files, *stack.dir.glob("pool/vms/*/record")]:
         with contextlib.suppress(FileNotFoundError):
-            stored += path.read_bytes()
-    assert (label.encode() in stored, secret.encode() in stored) == (True, False)
+            stored = path.read_bytes()
+            found |= {text for text in (label, secret) if text.encode() in stored}
+    assert found == {label}
 
 
 def test_each_database_role_has_only_what_it_needs(stack):

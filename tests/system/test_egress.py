@@ -291,7 +291,6 @@ def test_narrowing_closes_what_it_forbids_and_nothing_else(api, internet):
     assert statuses(talk(sandbox, https(request("other.example.com"), "other.example.com"))[0]) == [403]
 
 
-@pytest.mark.full
 def test_a_stuck_worker_cannot_keep_an_old_policy(stack, api, internet):
     sandbox = api.create(network_policy=policy(domain("api")))
     fetch(sandbox, f"http://{API}")
@@ -327,7 +326,6 @@ def test_the_policy_lives_outside_the_guest(api, internet):
     assert reaches(child) == reaches(api.create(snapshot_id=snapshot)) == ["api"]
 
 
-@pytest.mark.full
 def test_restarts_and_crashes_cost_only_open_connections(stack, api, internet):
     victim, bystander = [api.create(network_policy=policy(domain("api"))) for _ in range(2)]
     victim.set_policy(domain("other"))

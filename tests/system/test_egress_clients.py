@@ -38,9 +38,8 @@ def upload(sandbox, target, folder, *names):
     sandbox.file("PUT", target, archive.getvalue(), route="archive").expect(200)
 
 
-@pytest.mark.full
-def test_large_bodies_pass_whole_in_both_directions(sandbox, internet):
-    size = 20_000_000
+@pytest.mark.parametrize("size", [1_500_000, pytest.param(20_000_000, marks=pytest.mark.full)])
+def test_large_bodies_pass_whole_in_both_directions(sandbox, internet, size):
     digest = hashlib.sha256(pattern(size)[:size]).hexdigest()
     for url in f"http://{API}", f"https://{API}", "https://h2.example.com":
         assert sandbox.sh(f"curl -sSf {url}/bytes/{size} | tee /data | sha256sum").split()[0] == digest

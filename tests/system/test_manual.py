@@ -38,7 +38,6 @@ def test_the_guide_s_commands_print_what_it_says(stack, scratch):
     assert stack.api.ids() == []
 
 
-@pytest.mark.full
 def test_a_backup_opens_whole_in_another_place(scratch):
     backup, restore = (block for block in shell_blocks("operations.md") if "berth-backup.tar" in block)
     with Stack(scratch / "first", "node.pool_size=0") as first:
@@ -55,6 +54,8 @@ def test_a_backup_opens_whole_in_another_place(scratch):
             BERTH_EDGE_LISTEN="127.0.0.1:0",
         )
     second = Stack(scratch / "second")
+    # The manual's commands start it, with the options that are in the backup.
+    second.up = second.start
     try:
         run_shell(
             restore.replace("/var/lib/berth", str(second.dir)),
@@ -66,6 +67,7 @@ def test_a_backup_opens_whole_in_another_place(scratch):
         with second:
             again = Sandbox(second.api, sandbox.id)
             assert (second.api.key, again.count(), again.sh("echo $SEALED")) == (first.api.key, 7, "kept\n")
+            assert "node.pool_size" in second.admin("status", "--settings").out
             assert second.api.create(snapshot_id=snapshot, credentials=["token"]).sh("echo booted") == "booted\n"
 
 

@@ -20,7 +20,6 @@ def assert_served(sandbox):
 
 
 @pytest.mark.core
-@pytest.mark.full
 def test_a_guest_that_spins_leaves_its_neighbour_answering(api, sandbox):
     greedy = api.create(resources={"vcpu": 4})
     greedy.start("for i in 1 2 3 4; do while :; do :; done & done; wait")
@@ -29,7 +28,6 @@ def test_a_guest_that_spins_leaves_its_neighbour_answering(api, sandbox):
     assert_served(api.create())
 
 
-@pytest.mark.full
 def test_a_guest_that_fills_its_disk_takes_no_more_than_its_size(stack, api, sandbox):
     greedy = api.create(resources={"disk_mib": 768})
     filling = greedy.start("cat /dev/zero > /full; sync; dd if=/dev/zero of=/dev/vda bs=1M seek=1000 oflag=direct")

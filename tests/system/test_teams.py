@@ -106,7 +106,6 @@ async def assert_forbidden(connection, errors, publish=(), subscribe=()):
     assert ["permissions violation" in error for error in errors] == [True] * (len(publish) + len(subscribe))
 
 
-@pytest.mark.full
 def test_credentials_speak_only_for_their_team_or_node_until_they_are_revoked(scratch):
     async def scenario(stack, tenant):
         async with Team.of(stack, tenant) as team, Team.of(stack, tenant, "other") as other:
@@ -250,7 +249,6 @@ def test_one_tenant_s_burst_of_commands_does_not_hold_up_another_s(stack, new_te
     assert asyncio.run(scenario()) > 300
 
 
-@pytest.mark.full
 def test_an_exec_outlives_restarts_and_ends_with_its_epoch(stack, sandbox):
     async def scenario():
         async with Team(stack.env["BERTH_NATS_URL"], stack.env["BERTH_NATS_CREDS"]) as team:
