@@ -32,6 +32,14 @@ paths:
             application/json:
               schema: {type: object, required: [status], properties: {status: {const: ok}}}
         default: *error
+  /:
+    get:
+      operationId: root
+      summary: Leads to the web console
+      security: []
+      responses:
+        "302": {description: To console/.}
+        default: *error
   /console/{path}:
     get:
       operationId: console
@@ -75,10 +83,10 @@ paths:
         - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
         - &cursor {name: cursor, in: query, schema: {type: string}, description: The last page's next_cursor.}
         - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
-        - {name: template, in: query, schema: {type: string}}
-        - {name: name, in: query, schema: {type: string}}
-        - {name: id_prefix, in: query, schema: {type: string}}
-        - {name: parent_id, in: query, schema: {type: string}, description: Only the forks of that sandbox.}
+        - {name: template, in: query, schema: {type: string, minLength: 1}}
+        - {name: name, in: query, schema: {type: string, minLength: 1}}
+        - {name: id_prefix, in: query, schema: {type: string, pattern: "^sbx_[a-z0-9]{4,48}$"}}
+        - {name: parent_id, in: query, schema: {type: string, minLength: 1}, description: Only the forks of that sandbox.}
       responses:
         "200":
           description: A page.
@@ -272,8 +280,8 @@ paths:
           - *cursor
           - {name: kind, in: query, schema: {enum: [full, disk]}}
           - {name: origin, in: query, schema: &origin {enum: [request, rolling, interval, suspend, stop, crash, build, node_lost]}}
-          - {name: label, in: query, schema: {type: string}}
-          - {name: id_prefix, in: query, schema: {type: string}}
+          - {name: label, in: query, schema: {type: string, minLength: 1}}
+          - {name: id_prefix, in: query, schema: {type: string, pattern: "^snap_[a-z0-9]{4,48}$"}}
         responses:
           "200":
             description: A page.
@@ -367,8 +375,8 @@ paths:
       parameters:
         - *limit
         - *cursor
-        - &by_name {name: name, in: query, schema: {type: string}}
-        - &by_sandbox {name: sandbox_id, in: query, schema: {type: string}}
+        - &by_name {name: name, in: query, schema: {type: string, minLength: 1}}
+        - &by_sandbox {name: sandbox_id, in: query, schema: {type: string, minLength: 1}}
       responses:
         "200":
           description: A page, newest first.
@@ -404,7 +412,7 @@ paths:
     get:
       operationId: listAudit
       summary: List what has been done with credentials and with the encryption key
-      parameters: [*limit, *cursor, *by_name, *by_sandbox, {name: credential_id, in: query, schema: {type: string}}]
+      parameters: [*limit, *cursor, *by_name, *by_sandbox, {name: credential_id, in: query, schema: {type: string, minLength: 1}}]
       responses:
         "200":
           description: A page, newest first.
@@ -494,7 +502,7 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [process_id, exit_code, status, stdout, stderr, output_truncated]
+                required: [process_id, exit_code, status, stdout, stderr, output_truncated, stdout_omitted_bytes, stderr_omitted_bytes]
                 properties:
                   process_id: {type: string}
                   exit_code: {type: integer}
@@ -502,6 +510,8 @@ paths:
                   stdout: {type: string}
                   stderr: {type: string}
                   output_truncated: {type: boolean}
+                  stdout_omitted_bytes: {type: integer, description: How much of stdout is left out.}
+                  stderr_omitted_bytes: {type: integer, description: How much of stderr is left out.}
         default: *error
   /v1/sandboxes/{id}/commands:
     post:
@@ -1159,7 +1169,7 @@ paths:
               required: [name]
               properties:
                 name: *tenant_name
-                organization_id: &other_organization {type: string, description: By default the key's own. Only an operator sees another.}
+                organization_id: &other_organization {type: string, minLength: 1, description: By default the key's own. Only an operator sees another.}
       responses:
         "201":
           description: The project.
@@ -1196,7 +1206,7 @@ paths:
                 name: {type: string, maxLength: 128}
                 role: {enum: [admin, member, read-only], default: member}
                 organization_id: *other_organization
-                project_id: {type: string, description: The caller's own or else the first of the organization that is named.}
+                project_id: {type: string, minLength: 1, description: The caller's own or else the first of the organization that is named.}
                 expires_at: {type: string, format: date-time}
                 expires_in: {$ref: "#/components/schemas/Duration", description: 0s is never.}
       responses:
@@ -1207,7 +1217,7 @@ paths:
     get:
       operationId: listKeys
       summary: List an organization's keys (admin)
-      parameters: [*limit, *cursor, *by_organization, {name: project_id, in: query, schema: {type: string}}]
+      parameters: [*limit, *cursor, *by_organization, {name: project_id, in: query, schema: {type: string, minLength: 1}}]
       responses:
         "200":
           description: A page, newest first.
@@ -1234,7 +1244,7 @@ paths:
     get:
       operationId: listMutations
       summary: List the changes that have been asked for in an organization (admin)
-      parameters: [*limit, *cursor, *by_organization, *by_sandbox, {name: actor, in: query, schema: {type: string}}]
+      parameters: [*limit, *cursor, *by_organization, *by_sandbox, {name: actor, in: query, schema: {type: string, minLength: 1}}]
       responses:
         "200":
           description: A page, newest first.

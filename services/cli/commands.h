@@ -62,8 +62,6 @@ int sandbox_delete(const struct id *id, struct error *err);
 /* POSTs that verb, and waits for its operation, which the caller frees. */
 int sandbox_operate(const char *reference, const char *verb, const json_t *body, json_t **operation,
                     struct error *err);
-/* From an id, a unique id prefix or a label; a label of that sandbox's, unless it is NULL. */
-int snapshot_resolve(const char *reference, const char *sandbox_id, struct id *out, struct error *err);
 
 /* Sets *out to an object with an `id`. */
 typedef int word_fn(const struct arguments *arguments, const char *word, json_t **out, struct error *err);

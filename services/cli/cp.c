@@ -130,6 +130,12 @@ static int cp(const struct arguments *arguments, struct error *err) {
         return error_set(
             err, -EINVAL,
             "exactly one of the two must be SANDBOX:PATH; write a local name with a colon as ./NAME");
+    /* An unset variable gives these, as in "$BOX:/file" and "box:$FILE". */
+    if (*source == ':' || *target == ':')
+        return error_set(err, -EINVAL, "no sandbox is named before the colon; write a local name as ./NAME");
+    if (outward && !colon[1])
+        return error_set(err, -EINVAL,
+                         "no path follows the colon; for the whole working directory, write %s.", source);
     const char *remote = outward ? source : target, *path = colon[1] ? colon + 1 : ".";
     AUTO_FREE char *reference = xmemdup(remote, colon - remote);
 

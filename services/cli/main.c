@@ -55,9 +55,10 @@ static void print_overview(FILE *to) {
     (void)fputs("Berth gives each task its own microVM.\n\nusage: berth COMMAND [OPTION]...\n\n", to);
     for (size_t i = 0; COMMANDS[i]; i++)
         (void)fprintf(to, "  %-16s%s\n", COMMANDS[i]->name, COMMANDS[i]->summary);
-    (void)fputs("\nSee `berth COMMAND --help`. A SANDBOX is an id, a unique id prefix or a name.\n"
-                "A SNAPSHOT is an id, a unique id prefix or a label.\n",
-                to);
+    (void)fputs(
+        "\nSee `berth COMMAND --help`. A SANDBOX is a name, an id, or the id's start, as in sbx_7f3k.\n"
+        "A SNAPSHOT is a label, an id, or the id's start, as in snap_7f3k.\n",
+        to);
 }
 
 int main(int argc, char **argv) {

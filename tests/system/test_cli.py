@@ -213,3 +213,11 @@ def test_the_lifecycle_verbs(stack, api):
     assert berth("events", "--json", f"--after={events[-2]['id']}", sandbox.id) == json.dumps(
         events[-1], separators=(",", ":")
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [(["box:/file", ":/file"], "before the colon"), (["box:", "."], "write box:.")]
+)
+def test_cp_takes_no_half_of_a_remote_path(words, message):
+    result = berth("cp", *words)
+    assert (result.returncode, message in result.err) == (1, True), result.err

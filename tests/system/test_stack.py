@@ -164,6 +164,13 @@ def test_a_blank_file_in_a_setting_is_refused_by_name(scratch):
         assert berth("down", "--purge", "--dir", scratch / "stack").returncode == 0
 
 
+def test_a_gateway_that_is_started_by_hand_refuses_a_blank_policy_file(scratch):
+    command = [SANITIZED / "bin/berth-gateway", "--set=gateway.policy_file=/dev/null"]
+    command += [f"--set=gateway.socket={scratch}/socket"]
+    result = subprocess.run(command, env=CLEAN_ENV, capture_output=True, text=True, timeout=60)
+    assert (result.returncode != 0, "gateway.policy_file: /dev/null is empty" in result.stderr) == (True, True)
+
+
 @pytest.mark.full
 def test_a_purge_leaves_nothing_after_the_supervisor_and_postgres_were_killed(scratch):
     def kill_supervisor():

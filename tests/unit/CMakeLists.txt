@@ -39,3 +39,9 @@ add_executable(probe ../system/probe.c)
 target_compile_options(probe PRIVATE ${BERTH_WARNINGS} -fno-sanitize=all)
 target_link_options(probe PRIVATE -static -fno-sanitize=all)
 set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# The system tests run it against a stack's database.
+add_executable(statements ../system/statements.c)
+target_compile_options(statements PRIVATE ${BERTH_WARNINGS})
+target_link_libraries(statements PRIVATE common)
+set_target_properties(statements PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

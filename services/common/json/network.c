@@ -160,7 +160,8 @@ int operator_policy_load(struct error *err) {
     const char *path = setting_text("gateway.policy_file");
     AUTO_BYTES struct bytes content = {0};
     AUTO_JSON json_t *json = NULL;
-    if ((*path && file_read(path, OPERATOR_FILE_MAX, &content, err) < 0) ||
+    if ((*path && (file_read(path, OPERATOR_FILE_MAX, &content, err) < 0 ||
+                   text_check_file(path, content, err) < 0)) ||
         json_read_object(content, &json, err) < 0 || read_operator_policy(json, err) < 0)
         return error_wrap(err, "gateway.policy_file");
     return 0;
