@@ -4,6 +4,7 @@
 #include <sys/inotify.h>
 #include <uthash.h>
 
+#include "base/draft.h"
 #include "base/fs.h"
 #include "base/id.h"
 #include "base/text.h"
@@ -12,8 +13,6 @@
 #define EVENTS                                                                                               \
     (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE_SELF |          \
      IN_MOVE_SELF | IN_EXCL_UNLINK)
-/* Of the name that a file has for an instant, before it replaces another: see base/draft.c. */
-#define DRAFT_PREFIX ".berth-"
 #define CHANGE(name) BERTH__GUEST__CHANGE__CHANGE_##name
 
 /* How often a quiet watch looks whether its caller has gone. */

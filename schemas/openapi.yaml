@@ -494,7 +494,7 @@ paths:
                   minimum: 0
                   maximum: 67108864
                   default: 16777216
-                  description: Of stdout and stderr together.
+                  description: Of stdout and stderr together. Each is sure of half.
       responses:
         "200":
           description: The command has ended.

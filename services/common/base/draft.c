@@ -4,8 +4,6 @@
 
 #include "base/fs.h"
 
-#define TEMPORARY_PREFIX ".berth-"
-
 int draft_open(struct draft *draft, int directory) {
     *draft = (struct draft){.directory = directory, .fd = -1};
     /* Naming it later goes through /proc. */
@@ -13,7 +11,7 @@ int draft_open(struct draft *draft, int directory) {
         draft->fd = openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     if (draft->fd >= 0)
         return 0;
-    struct id name = id_new(TEMPORARY_PREFIX);
+    struct id name = id_new(DRAFT_PREFIX);
     if ((draft->fd = openat(directory, name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
         return -1;
     draft->temporary = name;
@@ -31,7 +29,7 @@ int draft_commit(struct draft *draft, const char *name, mode_t mode) {
         if (give_name(draft, name) == 0)
             return 0;
         /* A link cannot replace a name, and only a name can be renamed. */
-        struct id temporary = id_new(TEMPORARY_PREFIX);
+        struct id temporary = id_new(DRAFT_PREFIX);
         if (errno != EEXIST || give_name(draft, temporary.text) < 0)
             return -1;
         draft->temporary = temporary;

@@ -5,6 +5,9 @@
 
 #include "base/id.h"
 
+/* Of the name that a file has for an instant, before it replaces another. */
+#define DRAFT_PREFIX ".berth-"
+
 struct draft {
     /* The directory is borrowed. */
     int directory, fd;
