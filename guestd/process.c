@@ -123,6 +123,7 @@ static void on_output(void *arg) {
     size_t got = outlet_read(arg);
     if (process->lingers &&
         (outlets_closed(process) || !linger_has_room(&process->linger, process->journal.end))) {
+        process->info->output_cut = !outlets_closed(process);
         end(process);
         return;
     }
@@ -261,12 +262,15 @@ static void on_linger_look(void *arg) {
     /* First, so that the CPU time shows a thread that went to sleep while the others were looked at. */
     bool runnable = cgroup_has_runnable(process->cgroup);
     drain_outlets(process);
+    bool has_written = process->journal.end > process->linger.first.output_bytes;
     bool goes_on = linger_goes_on(&process->linger, sample(process), runnable);
     /* The end hangs a terminal up, which must not cut short a program's grace. */
-    if (outlets_closed(process) || (!goes_on && !all_ending))
-        end(process);
-    else
+    if (!outlets_closed(process) && (goes_on || all_ending)) {
         announce_output(process);
+        return;
+    }
+    process->info->output_cut = !outlets_closed(process) && has_written && process->linger.left_ms <= 0;
+    end(process);
 }
 
 static void end_or_linger(struct process *process) {

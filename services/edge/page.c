@@ -1,5 +1,7 @@
 #include "page.h"
 
+#include "base/fs.h"
+
 int page_limit(const struct call *call, int64_t *limit, struct error *err) {
     const char *text = query_get(&call->query, "limit");
     *limit = PAGE_DEFAULT;
@@ -33,13 +35,14 @@ int page_check_filters(const struct call *call, const char *known, json_t *metad
     const struct query *query = &call->query;
     for (const struct query_param *param = query->params; param < query->params + query->count; param++) {
         const char *key = metadata ? skip_prefix(param->name, "metadata.") : NULL;
-        if (!key && !words_have("limit cursor", param->name) && !words_have(known, param->name))
+        bool is_list = words_have(known, PATH("%.100s*", param->name));
+        if (!key && !is_list && !words_have("limit cursor", param->name) && !words_have(known, param->name))
             return error_set(err, ERR_INVALID_REQUEST, "%.100s is not a known query parameter", param->name);
         /* Passing over either would list more than the caller meant. */
-        if (!key && !*param->value && !streq(param->name, "cursor"))
+        if (!key && !is_list && !*param->value && !streq(param->name, "cursor"))
             return error_set(err, ERR_INVALID_REQUEST,
                              "the query parameter %s is empty; leave it out for all", param->name);
-        if (query_get(query, param->name) != param->value)
+        if (!is_list && query_get(query, param->name) != param->value)
             return error_set(err, ERR_INVALID_REQUEST, "the query parameter %.100s is given twice",
                              param->name);
         if (!utf8_valid(param->value, strlen(param->value)) ||

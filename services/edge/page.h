@@ -13,7 +13,8 @@ int page_limit(const struct call *call, int64_t *limit, struct error *err);
 int page_cursor(const struct call *call, int64_t fallback, int64_t *cursor, struct error *err);
 
 /* Refuses a parameter that is empty, repeated, or not among the space-separated `known`. With `metadata`,
- * collects the `metadata.KEY` ones. */
+ * collects the `metadata.KEY` ones. A name that ends in "*" is that of a list, which may be empty or come in
+ * several parameters. */
 int page_check_filters(const struct call *call, const char *known, json_t *metadata, struct error *err);
 /* `kind` is what the list's ids begin with. */
 int page_check_id_prefix(const struct call *call, const char *kind, struct error *err);

@@ -70,7 +70,7 @@ static void on_response(struct call *call, const Berth__Guest__Response *respons
                      json_pack("{ss sI ss sb}", "process_id", id, "exit_code",
                                (json_int_t)response->exited->exit_code, "status",
                                STATUS_NAME(response->exited->status), "output_truncated",
-                               session->lost_output));
+                               session->lost_output || response->exited->output_cut));
         session_close(call, "process_exited");
         return;
     default:

@@ -118,6 +118,7 @@ void sandbox_save(struct sandbox *sandbox, bool durable, done_fn *done) {
     record.resume_point = sandbox->resume_point ? sandbox->resume_point->name.text : "";
     record.crash = sandbox->crash.message;
     record.rebooted = sandbox->crash.code == ERR_REBOOTED;
+    record.stored_as = sandbox->state == STATE(FAILED) ? sandbox->vm->stored_as.text : "";
     record.step = sandbox->step;
     record.outcome = sandbox->outcome;
     record.policy = &sandbox->policy;
@@ -218,6 +219,7 @@ static void adopt(const char *vm_id, Berth__SandboxRecord *record, const struct 
     pb_free(TAKE_AS(sandbox->outcome, TAKE(record->outcome)));
     sandbox_set_resume_point(sandbox, image_hold_name(record->resume_point));
     sandbox->vm = vm_adopt(vm_id, record->mapped, lifecycle_holds_vm(record->state), owner, sandbox);
+    sandbox->vm->stored_as = id_from(record->stored_as);
     pb_free(TAKE_AS(sandbox->network_policy, TAKE(record->network_policy)));
     if (sandbox->vm->egress)
         egress_set(sandbox->vm->egress, sandbox->id.text, sandbox->network_policy);

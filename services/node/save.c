@@ -113,6 +113,18 @@ static void capture(struct work *work) {
         save_capture(work, save->image_id, save->kind, save->origin, tenure_of(save), on_captured);
 }
 
+static const struct error GAVE_WAY = {ERR_OPERATION_FAILED, "the snapshot gave way to the next step"};
+
+bool save_is_at_interval(const struct work *work) {
+    return work && work->assignment && work->assignment->work_case == BERTH__ASSIGNMENT__WORK_SAVE &&
+           order(work)->origin == ORIGIN(INTERVAL);
+}
+
+void save_give_way(struct work *work) {
+    if (save_is_at_interval(work) && work->ask)
+        work_next(work, &GAVE_WAY);
+}
+
 static void upload(struct work *work);
 
 static void on_uploaded(void *arg, const Berth__TransferReply *reply, const struct error *err) {
@@ -131,6 +143,10 @@ static void on_uploaded(void *arg, const Berth__TransferReply *reply, const stru
 static void upload(struct work *work) {
     const Berth__Save *save = order(work);
     Berth__Transfer request = BERTH__TRANSFER__INIT;
+    if (work->sandbox->next && save_is_at_interval(work)) {
+        work_next(work, &GAVE_WAY);
+        return;
+    }
     /* An older snapshot that has been deleted meanwhile is passed over. */
     while (!work->want.image && work->uploads_begun < save->n_uploads) {
         request.upload = save->uploads[work->uploads_begun++];

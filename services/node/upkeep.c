@@ -1,6 +1,7 @@
 #include "upkeep.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "model/policy.h"
 #include "node.h"
 #include "retention.h"
@@ -15,6 +16,11 @@ enum {
     STATS_MS = 10000,
     /* One that takes longer no longer holds up the others. */
     TURN_MS = 10000,
+    /* Snapshots at an interval that are uploaded at once: fewer than berth-volume can take, so suspends get
+     * through. */
+    DURABLES_AT_ONCE = 2,
+    /* For a wish to be granted. */
+    GRANT_MS = 3000,
     DISKS_PER_TIER = 4,
     FULLS_PER_TIER = 2,
     /* So that a step of the host's clock is noticed. */
@@ -25,6 +31,23 @@ enum {
 static struct id roller;
 static int64_t roller_began_at;
 
+/* Those that last wished for a durable one. */
+static struct wisher {
+    struct id sandbox_id;
+    int64_t wished_at;
+} wishers[DURABLES_AT_ONCE];
+
+/* One whose snapshot is neither under way nor about to be; NULL if there is none. */
+static struct wisher *free_wisher(void) {
+    for (struct wisher *wisher = wishers; wisher < wishers + DURABLES_AT_ONCE; wisher++) {
+        const struct sandbox *sandbox = sandbox_find(wisher->sandbox_id.text);
+        if (!sandbox ||
+            (!save_is_at_interval(sandbox->work) && clock_monotonic_ms() - wisher->wished_at > GRANT_MS))
+            return wisher;
+    }
+    return NULL;
+}
+
 void upkeep_restart(struct sandbox *sandbox) {
     sandbox->last_disk = sandbox->last_full = sandbox->last_durable =
         (struct round){.at = clock_monotonic_ms()};
@@ -33,6 +56,9 @@ void upkeep_restart(struct sandbox *sandbox) {
 
 void upkeep_note_durable(struct sandbox *sandbox) {
     sandbox->last_durable = (struct round){clock_monotonic_ms(), sandbox->wished_mark};
+    for (struct wisher *wisher = wishers; wisher < wishers + DURABLES_AT_ONCE; wisher++)
+        if (streq(wisher->sandbox_id.text, sandbox->id.text))
+            *wisher = (struct wisher){0};
 }
 
 /* ---- Idleness ---- */
@@ -165,7 +191,13 @@ static void capture(struct work *work) {
 
 /* The scheduler passes a wish over while it is busy with the sandbox, and an upload can fail. */
 static void wish_durable(struct work *work) {
-    repeat_round(work->sandbox, work->round, WISH_AGAIN_MS);
+    struct wisher *wisher = free_wisher();
+    repeat_round(work->sandbox, work->round, wisher ? WISH_AGAIN_MS : RETRY_MS);
+    if (!wisher) {
+        work_skip_rest(work);
+        return;
+    }
+    *wisher = (struct wisher){work->sandbox->id, clock_monotonic_ms()};
     work->sandbox->wished_mark = work->mark;
     work->wish = BERTH__WISH__WISH_DURABLE;
     work_next(work, NULL);
@@ -177,7 +209,10 @@ static void begin_round(struct sandbox *sandbox, struct round *round) {
     static stage_fn *const FULL[] = {ask_guest, skip_if_unused, stage_flush, capture, NULL};
     static stage_fn *const DURABLE[] = {ask_guest, skip_if_unused, wish_durable, NULL};
     round->at = clock_monotonic_ms();
-    if (round != &sandbox->last_durable && pool_is_tight()) {
+    bool is_durable = round == &sandbox->last_durable;
+    if (is_durable ? !free_wisher() : pool_is_tight()) {
+        if (is_durable)
+            repeat_round(sandbox, round, RETRY_MS);
         upkeep_plan(sandbox);
         return;
     }

@@ -378,8 +378,12 @@ static void begin(struct sandbox *sandbox, Berth__Assignment *assignment) {
 
 void work_assign(struct sandbox *sandbox, Berth__Assignment *given) {
     AUTO_PB Berth__Assignment *assignment = given;
-    if (assignment->generation < sandbox->generation)
+    /* It is late, or else the scheduler's database has been restored and must learn how things are. */
+    if (assignment->generation < sandbox->generation) {
+        if (sandbox->vm && !sandbox->work)
+            sandbox_report(sandbox, BERTH__WISH__WISH_NONE);
         return;
+    }
     sandbox->generation = assignment->generation;
     const Berth__Assignment *current = sandbox->next ?: sandbox->work ? sandbox->work->assignment : NULL;
     if (assignment->work_case == BERTH__ASSIGNMENT__WORK_EVICT) {
@@ -388,6 +392,7 @@ void work_assign(struct sandbox *sandbox, Berth__Assignment *given) {
         return;
     } else if (sandbox->work || sandbox->evicting) {
         pb_free(TAKE_AS(sandbox->next, TAKE(assignment)));
+        save_give_way(sandbox->work);
     } else if (assignment->step > sandbox->step || !sandbox->vm) {
         begin(sandbox, TAKE(assignment));
     } else {

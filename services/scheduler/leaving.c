@@ -5,6 +5,7 @@
 #include "db/node.h"
 #include "execs.h"
 #include "loads.h"
+#include "model/platform.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
 #include "queue.h"
@@ -53,8 +54,12 @@ static int go_on(struct txn *txn, struct sandbox *sandbox, struct op *op, struct
 
 /* ---- A stop of one that is suspended ---- */
 
+static bool began_asleep(const struct sandbox *sandbox) {
+    return sandbox->previous_state == STATE(SUSPENDED);
+}
+
 static bool is_loading(const struct sandbox *sandbox) {
-    return sandbox->state == STATE(STOPPING) && sandbox->previous_state == STATE(SUSPENDED);
+    return began_asleep(sandbox) && streq(sandbox->working_id.text, sandbox->anchor_id.text);
 }
 
 /* Its guest flushed before it was suspended, so that snapshot's disk serves. */
@@ -69,10 +74,29 @@ static int drop_memory(struct txn *txn, struct sandbox *sandbox, struct op *op) 
 
 /* A stop is the way back for memory that will never load. Memory that may load later is not given up. */
 static int cannot_load(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
-    if (err->code == ERR_FAILED_PRECONDITION || err->code == ERR_OPERATION_FAILED)
+    if (err->code == ERR_DAMAGED)
         return drop_memory(txn, sandbox, op);
     return error_wrap(
         err, "cannot wake the sandbox to signal its processes (a grace of 0s stops it without that)");
+}
+
+/* Also one that is silent for now. */
+static bool some_node_can_load(struct txn *txn, const struct snapshot *snapshot) {
+    AUTO_ROWS PGresult *rows = db_query(txn->db, "SELECT DISTINCT platform FROM nodes WHERE lost_at IS NULL");
+    bool found = PQntuples(rows) == 0;
+    ROW_FOREACH (row, rows)
+        found |= platform_can_load(row_text(row, "platform"), snapshot->platform);
+    return found;
+}
+
+/* Its processes have had their signal, but the snapshot that it slept in still has them. So it goes back
+ * there. */
+static int sleep_again(struct txn *txn, struct sandbox *sandbox, struct op *op, const struct error *err) {
+    snapshot_abandon(txn, sandbox);
+    op->result =
+        json_pack("{ss so}", "error_code", CODE_NAME(wire_code(err->code)), "error", json_text(err->message));
+    sandbox_assign_eviction(txn, sandbox);
+    return OP_GOES_ON;
 }
 
 static int load_to_stop(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
@@ -82,6 +106,8 @@ static int load_to_stop(struct txn *txn, struct sandbox *sandbox, struct op *op,
     AUTO_SNAPSHOT snapshot = {0};
     if (snapshot_find_anchor(txn, sandbox, &snapshot, err) < 0)
         return err->code;
+    if (!some_node_can_load(txn, &snapshot))
+        return drop_memory(txn, sandbox, op);
     /* The quota does not count so short a run. */
     struct wish wish = {sandbox->organization_id.text, demand_of(sandbox, &snapshot, false), .moves = true};
     if (queue_find_room(txn, &wish, &sandbox->node_id, err) < 0)
@@ -120,15 +146,13 @@ static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const
                   struct error *err) {
     const Berth__Outcome *outcome = report->outcome;
     if (is_loading(sandbox)) {
-        sandbox->previous_state = STATE(RUNNING);
-        sandbox_take_vmm(txn, sandbox);
         return go_on(txn, sandbox, op, err);
     }
     if (is_uploading(sandbox))
         return save_end_upload(txn, sandbox, op, outcome, err) ?: go_on(txn, sandbox, op, err);
     if (*sandbox->working_id.text) {
         if (save_confirm(txn, sandbox, report, err) < 0)
-            return err->code;
+            return began_asleep(sandbox) ? sleep_again(txn, sandbox, op, err) : err->code;
         op->result =
             json_pack("{ss sb}", "snapshot_id", sandbox->anchor_id.text, "flushed", !outcome->unflushed);
         if (op->kind == &OP_STOP)
@@ -136,9 +160,13 @@ static int finish(struct txn *txn, struct sandbox *sandbox, struct op *op, const
         sandbox_assign_eviction(txn, sandbox);
         return OP_GOES_ON;
     }
+    AUTO_JSON json_t *progress = json_loads(op->progress, 0, NULL);
+    if (json_object_get(progress, "error"))
+        return error_of_code(err, json_member_text(progress, "error_code"),
+                             json_member_text(progress, "error"));
     sandbox->epoch += sandbox->state == STATE(STOPPING);
     sandbox_enter(txn, sandbox, lifecycle_next(sandbox->state, TRIGGER_DONE));
-    op->result = json_loads(op->progress, 0, NULL);
+    op->result = TAKE(progress);
     return end_run(sandbox, op);
 }
 
@@ -147,7 +175,8 @@ static int step_failed(struct txn *txn, struct sandbox *sandbox, struct op *op, 
         return cannot_load(txn, sandbox, op, err);
     if (is_uploading(sandbox))
         return save_end_upload(txn, sandbox, op, NULL, err) ?: go_on(txn, sandbox, op, err);
-    return err->code;
+    return began_asleep(sandbox) && *sandbox->working_id.text ? sleep_again(txn, sandbox, op, err)
+                                                              : err->code;
 }
 
 const struct op_kind OP_SUSPEND = {"suspend_sandbox", start, finish, .needs_key = true,

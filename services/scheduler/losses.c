@@ -14,10 +14,10 @@ int64_t node_break_s(void) {
 }
 
 static void forget_node(struct txn *txn, const char *node_id) {
-    AUTO_ROWS PGresult *strays =
-        db_query(txn->db, "DELETE FROM strays WHERE node_id = $1 RETURNING sandbox_id", DB_TEXT(node_id));
-    ROW_FOREACH (row, strays)
-        snapshots_drop_away(txn, row_text(row, "sandbox_id"), node_id);
+    db_exec(txn->db,
+            "WITH gone AS (DELETE FROM strays WHERE node_id = $1 RETURNING snapshot_id) " MARK_DELETED
+            " WHERE state = 'salvaging' AND id IN (SELECT snapshot_id FROM gone)",
+            DB_TEXT(node_id));
     /* So that they may be woken or rolled back on another node. */
     db_exec(txn->db,
             "UPDATE sandboxes SET failure_code = '" FAILURE_LOST "', store_at = NULL"

@@ -163,10 +163,27 @@ static bool goes_ahead(struct txn *txn, const struct sandbox *sandbox, const str
     return !row_exists(FIRST_ROW(earlier));
 }
 
+/* A narrower policy, or a pause, must not wait for an upload that nobody asked for. Its node asks again soon.
+ */
+static void cancel_interval_snapshot(struct txn *txn, struct sandbox *sandbox, const struct op *op) {
+    if ((op->kind != &OP_SET_NETWORK_POLICY && op->kind != &OP_PAUSE) || !*sandbox->operation_id.text ||
+        sandbox->queued)
+        return;
+    AUTO_ROWS PGresult *rows =
+        db_query(txn->db, "SELECT FROM operations WHERE id = $1 AND cause = 'interval'",
+                 DB_TEXT(sandbox->operation_id.text));
+    if (!row_exists(FIRST_ROW(rows)))
+        return;
+    snapshot_abandon(txn, sandbox);
+    operation_end(txn, sandbox, "canceled",
+                  &(struct error){ERR_OPERATION_FAILED, "it gave way to a more urgent operation"}, NULL);
+}
+
 int operation_submit(struct txn *txn, struct sandbox *sandbox, struct op op, Berth__Operation **out,
                      struct error *err) {
     bool requested = streq(op.cause, "request"), is_delete = op.kind == &OP_DELETE;
     bool gone = sandbox->state == STATE(DELETING) || sandbox->state == STATE(DELETED);
+    cancel_interval_snapshot(txn, sandbox, &op);
     op.aside = goes_ahead(txn, sandbox, &op);
     bool queued = *sandbox->operation_id.text && !is_delete && !op.aside;
     if (gone && !is_delete)

@@ -5,6 +5,7 @@
 #include "crashes.h"
 #include "execs.h"
 #include "model/policy.h"
+#include "model/wire_error.h"
 #include "operations.h"
 #include "pool/pool.h"
 #include "revoked.h"
@@ -68,6 +69,28 @@ static void take_news(struct txn *txn, struct sandbox *sandbox, const Berth__Rep
     }
 }
 
+/* The VM goes on, and the record takes its numbers. What was in progress here has long ended there. */
+static void catch_up(struct txn *txn, struct sandbox *sandbox, const Berth__Report *report) {
+    static const struct error OUTDATED = {ERR_OPERATION_FAILED,
+                                          "the database was older than the sandbox's node; try again"};
+    log_warning("%s is ahead of the database on its node", sandbox->id.text);
+    sandbox->epoch += report->generation > sandbox->generation;
+    sandbox->generation = report->generation;
+    sandbox->step = MAX(sandbox->step, report->step);
+    if (sandbox->state == STATE(DELETING)) {
+        sandbox_assign_eviction(txn, sandbox);
+        return;
+    }
+    if (*sandbox->operation_id.text) {
+        snapshot_abandon(txn, sandbox);
+        sandbox_enter(txn, sandbox, STATE(RUNNING));
+        operation_end(txn, sandbox, "failed", &OUTDATED, NULL);
+    }
+    /* Its answer is then news like any other. */
+    operation_enqueue(txn, sandbox, &OP_APPLY_POLICY, "update");
+    operations_advance(txn, sandbox);
+}
+
 static void apply(struct txn *txn, void *arg) {
     const struct job *job = arg;
     Berth__Report report = *job->report;
@@ -97,6 +120,10 @@ static void apply(struct txn *txn, void *arg) {
         sandbox_store(txn, &sandbox);
     } else if (verdict == VERDICT_UNWANTED) {
         stray_suspect(txn, &sandbox, job->node_id.text, report.generation);
+    }
+    if (verdict == VERDICT_AHEAD && report.generation <= INT32_MAX && report.step <= INT32_MAX) {
+        catch_up(txn, &sandbox, &report);
+        sandbox_store(txn, &sandbox);
     }
     /* It has only part of what a report says. */
     if (report.disowned)

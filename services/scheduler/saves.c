@@ -118,6 +118,9 @@ static int finish_snapshot(struct txn *txn, struct sandbox *sandbox, struct op *
     bool durable = !asked_of(op)->local, has_failed = sandbox->state == STATE(FAILED);
     if (!snapshot_confirm(txn, sandbox, outcome, durable))
         return (*err = UNCONFIRMED).code;
+    /* The store takes uploads, so one that it has refused before gets another try. */
+    if (durable && *upload_next(txn, sandbox, sandbox->node_id.text, UPLOAD_CRASHED).text)
+        operation_enqueue(txn, sandbox, &OP_UPLOAD, "crash");
     op->result = json_pack("{ss sI sb}", "snapshot_id", id.text, "frozen_us", (json_int_t)outcome->frozen_us,
                            "flushed", !outcome->unflushed && !has_failed);
     return OP_SUCCEEDED;

@@ -135,7 +135,8 @@ bool snapshot_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Out
         db_exec(
             txn->db,
             MARK_DELETED
-            " WHERE sandbox_id = $1 AND id <> $2 AND state = 'ready' AND origin IN ('suspend', 'stop', 'interval')",
+            " WHERE sandbox_id = $1 AND id <> $2 AND state = 'ready' AND origin IN ('suspend', 'stop', 'interval')"
+            " AND (SELECT origin FROM snapshots WHERE id = $2) <> 'crash'",
             DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->working_id.text));
         sandbox->anchor_id = sandbox->working_id;
     }
@@ -236,6 +237,7 @@ static char *images_json(Berth__Image *const *images, size_t count) {
 /*
  * A row that was deleted stays for as long as its node lists it, or the next report would bring it
  * back. One that was requested has had its row from the start, so one without is not wanted either.
+ * One that is away on a lost node stays for as long as that may come back with it.
  */
 void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth__Image *const *images,
                           size_t count) {
@@ -256,7 +258,7 @@ void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth_
         "    id text, kind text, origin text, at bigint, vcpu integer, memory_mib integer, disk_mib integer)),"
         " gone AS (SELECT id, sweeps FROM snapshots WHERE sandbox_id = $1 AND state <> 'pending'"
         "    AND manifest_sha256 IS NULL AND id NOT IN (SELECT id FROM listed)"
-        "    AND (state <> 'away' OR node_id NOT IN (SELECT node_id FROM strays WHERE sandbox_id = $1))),"
+        "    AND (state <> 'away' OR origin = 'rolling' OR $4)),"
         " removed AS (DELETE FROM snapshots WHERE id IN (SELECT id FROM gone WHERE sweeps = 0)),"
         " half_stored AS (" MARK_DELETED
         " WHERE state IN ('ready', 'away') AND id IN (SELECT id FROM gone WHERE sweeps > 0)),"
@@ -267,7 +269,8 @@ void snapshots_sync_local(struct txn *txn, const struct sandbox *sandbox, Berth_
         "    AND NOT EXISTS (SELECT FROM snapshots WHERE id = l.id) ORDER BY l.at ON CONFLICT DO NOTHING)"
         " SELECT l.id FROM listed l LEFT JOIN snapshots k USING (id)"
         " WHERE k.state = 'deleted' OR k.manifest_sha256 IS NOT NULL OR (k.id IS NULL AND l.origin = 'request')",
-        DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text), DB_TEXT(listed));
+        DB_TEXT(sandbox->id.text), DB_TEXT(sandbox->node_id.text), DB_TEXT(listed),
+        DB_BOOL(sandbox->state == STATE(DELETED)));
     ROW_FOREACH (row, unwanted)
         snapshot_discard_from_node(txn, sandbox->node_id.text, row_text(row, "id"));
 }

@@ -35,8 +35,8 @@ int snapshot_begin(struct txn *txn, struct sandbox *sandbox, const Berth__Snapsh
 struct id snapshot_repeat(struct txn *txn, const struct sandbox *sandbox,
                           const Berth__SnapshotSandbox *asked);
 
-/* Marks the pending one as ready. If `durable`, it replaces the automatic ones before it; false if its
- * receipt is missing. */
+/* Marks the pending one as ready. If `durable`, it replaces the automatic ones before it, unless it is a
+ * crash's disk, which may be torn. False if its receipt is missing. */
 bool snapshot_confirm(struct txn *txn, struct sandbox *sandbox, const Berth__Outcome *outcome, bool durable);
 /* Gives up the pending one. */
 void snapshot_abandon(struct txn *txn, struct sandbox *sandbox);

@@ -84,7 +84,7 @@ void store_check_take(struct txn *txn, const char *node_id, const Berth__VerifyE
     int r = end->error ? error_from_wire(&err, end->error) : 0;
     AUTO_FREE char *item = text_printable(end->item);
     AUTO_FREE char *problem = text_printable(err.message);
-    const char *result = r == ERR_OPERATION_FAILED ? "damaged" : "unchecked";
+    const char *result = r == ERR_DAMAGED ? "damaged" : "unchecked";
     AUTO_ROWS PGresult *rows =
         db_query(txn->db,
                  "UPDATE store_check_items SET result = $3, problem = nullif($4, '')"

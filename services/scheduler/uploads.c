@@ -38,7 +38,10 @@ static PGresult *select_peers(struct txn *txn, const struct sandbox *sandbox, in
 
 Berth__Upload *upload_plan(struct txn *txn, const struct sandbox *sandbox, const char *snapshot_id) {
     AUTO_ROWS PGresult *own =
-        db_query(txn->db, "SELECT position, kind, base_id, node_id FROM snapshots WHERE id = $1 FOR UPDATE",
+        db_query(txn->db,
+                 "SELECT position, kind, base_id, node_id,"
+                 "  (SELECT micros(coalesce(completed_at, started_at)) FROM store_check) AS last_check"
+                 " FROM snapshots WHERE id = $1 FOR UPDATE",
                  DB_TEXT(snapshot_id));
     struct row snapshot = FIRST_ROW(own);
     AUTO_ROWS PGresult *found = select_peers(txn, sandbox, row_int(snapshot, "position"));
@@ -66,6 +69,7 @@ Berth__Upload *upload_plan(struct txn *txn, const struct sandbox *sandbox, const
     Berth__Upload upload = BERTH__UPLOAD__INIT;
     upload.image_id = (char *)snapshot_id;
     upload.base_id = base.text;
+    upload.check = row_int(snapshot, "last_check");
     upload.peers = peer_list;
     upload.n_peers = PQntuples(found);
     return pb_copy(&upload.base);
@@ -74,7 +78,8 @@ Berth__Upload *upload_plan(struct txn *txn, const struct sandbox *sandbox, const
 /* A receipt can only narrow what the upload was allowed to use. */
 static bool take_receipt(struct txn *txn, const struct sandbox *sandbox, const Berth__Receipt *receipt) {
     const Berth__Stored *stored = receipt->stored;
-    if (stored->manifest_sha256.len != sizeof(struct sha256))
+    if (!stored || !id_valid(stored->id, SNAPSHOT_ID_PREFIX) ||
+        stored->manifest_sha256.len != sizeof(struct sha256))
         return false;
     AUTO_FREE char *needs = id_array(receipt->needs, receipt->n_needs);
     AUTO_ROWS PGresult *rows = db_query(
@@ -89,10 +94,11 @@ static bool take_receipt(struct txn *txn, const struct sandbox *sandbox, const B
 
 bool upload_confirm(struct txn *txn, const struct sandbox *sandbox, const char *snapshot_id,
                     const Berth__Outcome *outcome) {
+    bool confirmed = false;
     for (size_t i = 0; i < outcome->n_receipts; i++)
-        if (outcome->receipts[i]->stored && streq(outcome->receipts[i]->stored->id, snapshot_id))
-            return take_receipt(txn, sandbox, outcome->receipts[i]);
-    return false;
+        if (take_receipt(txn, sandbox, outcome->receipts[i]))
+            confirmed |= streq(outcome->receipts[i]->stored->id, snapshot_id);
+    return confirmed;
 }
 
 struct id upload_next(struct txn *txn, const struct sandbox *sandbox, const char *node_id,

@@ -5,7 +5,7 @@
 
 /* All that it may refer to is kept from collection. The caller frees the result. */
 Berth__Upload *upload_plan(struct txn *txn, const struct sandbox *sandbox, const char *snapshot_id);
-/* Makes the snapshot durable. False if the outcome has no receipt for it that can be taken. */
+/* Makes durable what the outcome has receipts for. False unless that snapshot is among them. */
 bool upload_confirm(struct txn *txn, const struct sandbox *sandbox, const char *snapshot_id,
                     const Berth__Outcome *outcome);
 

@@ -9,6 +9,9 @@ enum verdict verdict_on_report(struct recorded recorded, struct standing reporte
         return VERDICT_NOTHING;
     if (!wanted)
         return is_empty ? VERDICT_NOTHING : VERDICT_UNWANTED;
+    if (!is_empty && (reported.generation > record.generation ||
+                      (reported.generation == record.generation && reported.step > record.step)))
+        return record.state == STATE(FAILED) ? VERDICT_UNWANTED : VERDICT_AHEAD;
     /* An older VM on the right node is never evicted: a load that fails goes back to it. */
     if (reported.generation != record.generation || reported.step != record.step)
         return VERDICT_NOTHING;

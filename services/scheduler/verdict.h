@@ -9,6 +9,8 @@ enum verdict {
     VERDICT_ANSWER,
     /* No step is open, and this is how the sandbox is now. */
     VERDICT_NEWS,
+    /* It is the right node, but has done steps that the record lacks, as after a restore of the database. */
+    VERDICT_AHEAD,
     /* The node holds something that the record does not want there. strays.h says what becomes of it. */
     VERDICT_UNWANTED,
 };

@@ -117,15 +117,24 @@ static void observe(const struct transfer *transfer) {
                     result < 0 ? transfer->failure.message : "ok");
 }
 
+static int code_for_asker(const Berth__Transfer *request, int code) {
+    if (is_damage(code) && request->work_case != BERTH__TRANSFER__WORK_UPLOAD)
+        return ERR_DAMAGED;
+    if (code == -EAGAIN || code == ERR_FORBIDDEN)
+        return code;
+    return code == -ENOSPC ? ERR_CAPACITY_UNAVAILABLE : ERR_OPERATION_FAILED;
+}
+
 static void on_transferred(void *arg, const struct error *err) {
     struct transfer *transfer = arg;
     transfer->finished = true;
     if (err) {
         transfer->failure = *err;
-        transfer->failure.code = err->code == -EAGAIN || err->code == ERR_FORBIDDEN ? err->code
-                                 : err->code == -ENOSPC                             ? ERR_CAPACITY_UNAVAILABLE
-                                                                                    : ERR_OPERATION_FAILED;
+        transfer->failure.code = code_for_asker(transfer->request, err->code);
     }
+    /* It may be in a template or a base snapshot that uploads would go on trusting. */
+    if (transfer->failure.code == ERR_DAMAGED && transfer->request->work_case != BERTH__TRANSFER__WORK_VERIFY)
+        verify_forget();
     observe(transfer);
     answer(transfer);
     /* The next erase under this id must run again, since more may have been cached by then. */

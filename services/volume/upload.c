@@ -21,6 +21,8 @@ struct job {
     struct peers peers;
     Berth__Stored *stored_base;
     bool whole_disk;
+    /* See Upload in node.proto. */
+    int64_t check;
 
     /* The results. */
     struct manifest written;
@@ -95,7 +97,7 @@ static int open_disk(struct job *job, const char *directory, struct error *err) 
     struct source *source = &job->files[0];
     if (open_whole(source, directory, POOL_DISK, err) < 0)
         return err->code;
-    int r = verify_template(image, err);
+    int r = verify_template(image, job->check, err);
     if ((job->whole_disk = is_damage(r))) {
         log_warning("storing the whole disk of %s: %s", image->id, err->message);
         return 0;
@@ -119,14 +121,16 @@ static int open_memory(struct source *source, const char *directory, bool has_ba
 
 /* Only its memory: a disk is stored as its difference from the template. -ENOENT if it is neither stored nor
  * here. */
-static int ensure_base(const char *id, const Berth__Image *image, struct sha256 *hash, struct error *err) {
+static int ensure_base(const Berth__Upload *upload, const Berth__Image *image, struct sha256 *hash,
+                       struct error *err) {
+    const char *id = upload->base_id;
     AUTO_TURN struct turn *turn = turn_take(id);
     AUTO(manifest_done) struct manifest existing = {0};
     int r = manifest_read(base_owner(image), &(Berth__Stored){.id = (char *)id}, &existing, err);
     *hash = existing.hash;
     /* Other snapshots know a stored base by its hash, so a damaged one is never written again. */
     if (r != -ENOENT)
-        return r ?: verify_base(base_owner(image), &(Berth__Stored){.id = (char *)id}, err);
+        return r ?: verify_base(base_owner(image), &(Berth__Stored){.id = (char *)id}, upload->check, err);
 
     AUTO_PB Berth__ImageRecord *record = NULL;
     if (image_record_read(image->base_id, &record, err) < 0)
@@ -167,7 +171,7 @@ int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct e
     Berth__Stored base = stored_as(upload->base_id, &base_hash), *stored_base = NULL;
     if (image.kind == KIND(FULL) && id_valid(upload->base_id, SNAPSHOT_ID_PREFIX) &&
         image_name_valid(image.base_id)) {
-        int r = ensure_base(upload->base_id, &image, &base_hash, err);
+        int r = ensure_base(upload, &image, &base_hash, err);
         if (is_damage(r))
             log_warning("storing all the memory of %s: %s", image.id, err->message);
         else if (r < 0)
@@ -181,6 +185,7 @@ int upload_image(const Berth__Transfer *transfer, Berth__Receipt **out, struct e
     for (size_t peer_count = upload->n_peers;; peer_count = 0) {
         AUTO(job_done) struct job job = job_new(transfer->organization_id, upload->image_id, &image);
         job.stored_base = stored_base;
+        job.check = upload->check;
         if (peers_load(&job.peers, job.organization_id, upload->peers, peer_count, err) < 0)
             return err->code;
         int r = store_image(&job, transfer->directory, out, err);

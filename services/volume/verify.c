@@ -45,11 +45,16 @@ static int remember(struct sha256 mark) {
     return 0;
 }
 
+void verify_forget(void) {
+    pthread_mutex_lock(&known.lock);
+    memset(known.entries, 0, sizeof known.entries);
+    pthread_mutex_unlock(&known.lock);
+}
+
 static struct sha256 mark_with(struct sha256 mark, const char *text) {
     return hmac_sha256(&mark, sizeof mark, text, strlen(text));
 }
 
-/* `check` is 0 for an upload. */
 static struct sha256 mark_of(const char *name, int64_t check) {
     return mark_with(sha256(&check, sizeof check), name);
 }
@@ -92,8 +97,7 @@ static int read_built_in(const char *digest, int64_t check, struct error *err) {
     return template_verify(digest, err) ?: remember(mark);
 }
 
-static int read_base(const char *organization_id, const Berth__Stored *base, int64_t check,
-                     struct error *err) {
+int verify_base(const char *organization_id, const Berth__Stored *base, int64_t check, struct error *err) {
     AUTO(manifest_done) struct manifest read = {0};
     if (manifest_read(organization_id, base, &read, err) < 0)
         return err->code;
@@ -101,22 +105,14 @@ static int read_base(const char *organization_id, const Berth__Stored *base, int
 }
 
 /* The scheduler bounds how deep this goes, and the hashes rule out a circle. */
-static int read_template(const Berth__Image *image, int64_t check, struct error *err) {
+int verify_template(const Berth__Image *image, int64_t check, struct error *err) {
     if (!image->template_disk)
         return read_built_in(image->template_digest, check, err);
     AUTO(manifest_done) struct manifest read = {0};
     if (manifest_read(image->organization_id, image->template_disk, &read, err) < 0 ||
         read_shared(image->organization_id, read.content, true, check, err) < 0)
         return err->code;
-    return read.content->whole_disk ? 0 : read_template(read.content->image, check, err);
-}
-
-int verify_base(const char *organization_id, const Berth__Stored *base, struct error *err) {
-    return read_base(organization_id, base, 0, err);
-}
-
-int verify_template(const Berth__Image *image, struct error *err) {
-    return read_template(image, 0, err);
+    return read.content->whole_disk ? 0 : verify_template(read.content->image, check, err);
 }
 
 int verify_item(const Berth__Verify *request, struct error *err) {
@@ -136,10 +132,10 @@ int verify_item(const Berth__Verify *request, struct error *err) {
     int r = read_files(request->organization_id, manifest, request->disk_only, skipped, err);
     if (r < 0 || request->own_only)
         return r;
-    if (!manifest->whole_disk && read_template(manifest->image, request->check, err) < 0)
+    if (!manifest->whole_disk && verify_template(manifest->image, request->check, err) < 0)
         return error_wrap(err, "its template");
     if (manifest->stored_base && !request->disk_only &&
-        read_base(base_owner(manifest->image), manifest->stored_base, request->check, err) < 0)
+        verify_base(base_owner(manifest->image), manifest->stored_base, request->check, err) < 0)
         return error_wrap(err, "its base snapshot");
     return 0;
 }

@@ -124,9 +124,13 @@ def test_a_check_of_the_store_names_what_is_missing_and_whom_that_affects(stack,
         assert f"{line}\n  affects {sleeper.id} (sleeper, suspended)\n" in result.out
     assert api.get("/v1/store/check")["finding_count"] == 2
 
-    chunk = next(stack.dir.glob("objects/chunks/*"))
+    template = (stack.dir / "objects/templates" / other.get()["template_digest"][7:]).read_bytes()
+    chunk = next(path for path in stack.dir.glob("objects/chunks/*") if bytes.fromhex(path.name) in template)
     with damaged(chunk):
         assert any(found.startswith("sha256:") for found in findings(stack))
+        # The node has read that template lately, and does so again after a check.
+        other.do("wake")
+        assert other.do("stop")["snapshot_id"] not in findings(stack)
     (stack.dir / "objects").chmod(0)
     try:
         result = stack.berth("store", "check")

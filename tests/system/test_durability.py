@@ -80,6 +80,12 @@ def test_a_stop_that_cannot_wake_its_sandbox_now_keeps_the_memory(stack, api, sa
         sandbox.post(":stop").refused(503, "capacity_unavailable", "0s")
     finally:
         api.request("POST", "/v1/nodes/local:uncordon").expect(200)
+    # The node has its own copy to wake from, so this one fails only after the signal.
+    (stack.dir / "objects").chmod(0)
+    try:
+        assert (sandbox.attempt("stop")["terminal_error_code"], sandbox.state) == ("service_unavailable", "suspended")
+    finally:
+        (stack.dir / "objects").chmod(0o700)
     assert sandbox.count() == 7
 
 
@@ -98,11 +104,14 @@ def test_a_clean_reboot_is_no_crash(stack, api):
 
 
 def test_a_failed_sandbox_s_disk_is_stored_and_a_wake_tries_it_again(stack, sandbox):
+    good = sandbox.do("suspend")["snapshot_id"]
+    sandbox.do("wake")
     local = sandbox.snapshot(kind="disk", durable=False)
     sandbox.sh("echo last words > /file; sync")
     fail(stack, sandbox)
     (kept,) = wait_until(lambda: sandbox.snapshots("origin=crash"), "its disk is stored")
     assert (kept["durable"], stack.api.get(f"/v1/snapshots/{local}")["durable"]) == (True, True)
+    assert [snapshot["id"] for snapshot in sandbox.snapshots("origin=suspend")] == [good]
     sandbox.post(":exec", {"command": ["true"]}).refused(409, "failed_precondition", "failed")
     # As on a machine that was restored from a backup.
     stack.wipe("images/snap_*", f"vms/{stack.vm_of(sandbox)}")
@@ -160,6 +169,7 @@ def test_the_last_durable_state_outlives_its_snapshot_and_a_removed_node_s_disks
         api.operate("DELETE", f"/v1/snapshots/{deleted}")
     wait_until(lambda: not (stack.dir / "objects/snapshots" / collected).exists(), "a collection has passed")
     moved_on.sh("echo unsaved > /file")
+    local = moved_on.snapshot(kind="disk", durable=False)
     untouched.start_counter()
     untouched.count(5)
 
@@ -171,6 +181,7 @@ def test_the_last_durable_state_outlives_its_snapshot_and_a_removed_node_s_disks
     wait_until(lambda: stack.sql("SELECT count(*) FROM strays") == "0", "its old VM has gone")
     assert (untouched.count(), moved_on.sh("cat /file")) == (5, "durable\n")
     assert api.create(snapshot_id=kept).sh("cat /file") == "unsaved\n"
+    assert api.get(f"/v1/snapshots/{local}")["durable"]
 
 
 def test_a_vm_that_an_older_database_does_not_expect_keeps_its_disk(stack, api, sandbox):
@@ -185,6 +196,35 @@ def test_a_vm_that_an_older_database_does_not_expect_keeps_its_disk(stack, api, 
     wait_until(lambda: stack.sql("SELECT used_sandboxes FROM nodes") == "0", "the VM has gone")
     sandbox.do("rollback", snapshot_id=kept)
     assert sandbox.sh("cat /file") == "after the backup\n"
+
+
+def test_a_vm_that_is_ahead_of_an_older_database_runs_on(stack, api):
+    served, deleted = api.create(), api.create()
+    for sandbox in [served, deleted]:
+        sandbox.do("suspend")
+        sandbox.sh("echo after the backup > /dev/shm/file")
+    stack.sql("UPDATE sandboxes SET generation = 1, step = 1 WHERE state = 'running'")
+    deleted.delete()
+    assert "try again" in served.attempt("pause")["terminal_error"]
+    served.do("pause")
+    assert served.sh("cat /dev/shm/file") == "after the backup\n"
+
+
+def test_a_narrower_policy_does_not_wait_for_a_snapshot_at_an_interval(stack, sandbox):
+    stack.signal("volume", signal.SIGSTOP)
+    try:
+        sandbox.patch(rolling_snapshots={"durable_interval": "2s"}).expect(200)
+        pending = wait_until(
+            lambda: stack.sql("SELECT id FROM snapshots WHERE state = 'pending' AND origin = 'interval'"),
+            "one is begun",
+        )
+        wait_until(lambda: stack.images(pending), "it waits to be uploaded")
+        sandbox.set_policy()
+        ended = [sandbox.event("operation_ended", number)["operation"] for number in range(3, 5)]
+    finally:
+        stack.signal("volume", signal.SIGCONT)
+    assert [(each["cause"], each["state"]) for each in ended] == [("interval", "canceled"), ("request", "succeeded")]
+    wait_until(lambda: sandbox.snapshots("origin=interval"), "the next one is stored")
 
 
 def test_a_fork_that_waits_for_room_holds_up_nothing_of_its_parent(stack, new_tenant):

@@ -249,6 +249,12 @@ def test_a_token_opens_only_its_own_sandbox(stack, api):
     assert control(stranger, "GET", "/v2/sandboxes").json == []
 
 
+def test_the_list_takes_filters_as_generated_clients_send_them(api):
+    mine = control(api, "POST", "/v2/sandboxes", {}).expect(201)
+    listed = control(api, "GET", "/v2/sandboxes?metadata=&state=running&state=paused&nextToken=").expect(200)
+    assert mine["sandboxID"] in [each["sandboxID"] for each in listed.json]
+
+
 def test_ports_by_host_name(api):
     public = Sandbox.create(network={"mask_request_host": "inner.example.com:${PORT}"})
     public.files.write("server.py", Path(__file__).with_name("guest_server.py").read_bytes())

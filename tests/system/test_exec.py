@@ -97,9 +97,10 @@ def test_output_that_passes_through_a_child_is_whole(sandbox):
 
 
 def test_a_child_that_never_lets_go_does_not_hold_the_result(sandbox):
-    for child in ["sleep 300", "while :; do :; done", "yes >&2"]:
+    busy_writer = "while :; do ((SECONDS == last)) || echo tick >&2; last=$SECONDS; done"
+    for child, cut in [("sleep 300", False), ("while :; do :; done", False), ("yes >&2", True), (busy_writer, True)]:
         result = sandbox.exec("bash", "-c", f"{child} & echo $!; exit 3", max_output_bytes=100)
-        assert (result["exit_code"], result["status"]) == (3, "exited")
+        assert (result["exit_code"], result["status"], result["output_truncated"]) == (3, "exited", cut)
         sandbox.sh(f"kill {int(result['stdout'])}")
 
 

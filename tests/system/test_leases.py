@@ -72,7 +72,13 @@ def test_timeouts_and_leases_go_on_after_up_and_a_pool_keeps_its_node_s_id(scrat
         return f"sbx_{made['sandboxID']}"
 
     with Stack(scratch / "stack", "node.pool_size=0", "node.id=first") as stack:
-        ids = [e2b_sandbox(), e2b_sandbox(), stack.api.create(lease="10m").id, stack.api.create(ttl="10m").id]
+        ids = [
+            e2b_sandbox(),
+            e2b_sandbox(),
+            stack.api.create(lease="10m").id,
+            stack.api.create(ttl="10m").id,
+            e2b_sandbox(),
+        ]
         Sandbox(stack.api, ids[2]).sh("echo unsaved > /dev/shm/note")
 
         os.kill(stack.status()["pid"], signal.SIGTERM)
@@ -87,11 +93,13 @@ def test_timeouts_and_leases_go_on_after_up_and_a_pool_keeps_its_node_s_id(scrat
         with database_alone(stack) as run:
             run("psql", "-X", "-v", "ON_ERROR_STOP=1", "berth", input=A_DAY_PASSES)
         stack.up()
-        timed, paused, leased, mortal = [Sandbox(stack.api, sandbox_id) for sandbox_id in ids]
+        timed, paused, leased, mortal, connected = [Sandbox(stack.api, sandbox_id) for sandbox_id in ids]
         mortal.becomes("deleted")
         assert 300 < seconds_left(timed, "expires_at") < 600
         assert 300 < seconds_left(leased, "lease_expires_at") < 600
 
+        assert control(stack.api, "POST", f"/sandboxes/{connected.id[4:]}/connect", {"timeout": 5}).status == 201
+        assert 300 < seconds_left(connected, "expires_at") < 600
         assert control(stack.api, "POST", f"/sandboxes/{paused.id[4:]}/pause").status == 204
         assert paused.get()["expires_at"] is None
         assert control(stack.api, "POST", f"/sandboxes/{timed.id[4:]}/timeout", {"timeout": 1}).status == 204

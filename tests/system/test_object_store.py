@@ -189,6 +189,16 @@ def test_s3_makes_sandboxes_durable_at_an_interval_by_default(remote, scratch):
         assert opted_out.snapshots() == []
 
 
+def test_s3_that_refuses_the_key_is_no_damage(remote):
+    sandbox = remote.api.create()
+    sandbox.do("suspend")
+    remote.wipe()
+    remote.s3.before = lambda _: 403
+    check = json.loads(remote.berth("store", "check", "--json").out)
+    assert {found["result"] for found in check["findings"]} == {"unchecked"}
+    assert (sandbox.attempt("stop")["state"], sandbox.state) == ("failed", "suspended")
+
+
 def test_s3_passing_failures_are_retried(remote):
     sandbox, failed = busy_sandbox(remote), set()
 

@@ -94,6 +94,17 @@ def test_an_edge_that_is_told_to_stop_finishes_its_requests(secure):
     assert sandbox.state == "running"
 
 
+def test_a_remembered_address_does_not_lose_its_tls_with_a_variable(secure):
+    certificate, key = (setting.partition("=")[2] for setting in secure.settings[:2])
+    variables = {"BERTH_EDGE_TLS_CERT": certificate, "BERTH_EDGE_TLS_KEY": key}
+    secure.stop_services()
+    secure.start("--unset=edge.tls_cert", "--unset=edge.tls_key", env=variables)
+    secure.stop_services()
+    refused = secure.berth("up", "--dir", secure.dir, "--detach")
+    assert refused.returncode != 0 and "was served with TLS" in refused.err, refused.err
+    assert secure.start(env=variables).env["BERTH_URL"].startswith("https://")
+
+
 def test_a_key_that_does_not_fit_the_certificate_is_named(scratch):
     certificate, _ = make_certificate(scratch, "IP:127.0.0.1")
     _, key = make_certificate(scratch, "IP:127.0.0.1", stem="other")

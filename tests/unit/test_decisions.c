@@ -55,9 +55,13 @@ static void only_a_report_of_the_current_step_changes_the_record(void **unused) 
         if (verdict == VERDICT_ANSWER || verdict == VERDICT_NEWS)
             assert_true(recorded.is_here && reported.generation == record.generation &&
                         reported.step == record.step);
+        if (recorded.is_here && lifecycle_holds_vm(record.state) && reported.state != S(DELETED) &&
+            reported.generation > record.generation)
+            assert_int_equal(verdict, VERDICT_AHEAD);
         /* What the record counts on is never evicted, whatever its node says of it. */
-        if (recorded.is_here &&
-            (lifecycle_holds_vm(record.state) || (record.state == S(FAILED) && recorded.keeps_disk)))
+        if (recorded.is_here && (lifecycle_holds_vm(record.state) ||
+                                 (record.state == S(FAILED) && recorded.keeps_disk &&
+                                  reported.generation <= record.generation && reported.step <= record.step)))
             assert_int_not_equal(verdict, VERDICT_UNWANTED);
         if (!recorded.is_here || record.state == S(SUSPENDED) || record.state == S(STOPPED) ||
             record.state == S(DELETED))

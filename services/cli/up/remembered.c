@@ -33,7 +33,7 @@ static bool holds_only_texts(json_t *object) {
     return json_is_object(object);
 }
 
-static int read_file(const struct stack *stack, json_t **out, struct error *err) {
+static int read_file(const struct stack *stack, json_t **out, bool *had_tls, struct error *err) {
     struct path path = path_of("%s/" FILE_NAME, stack->dir.text);
     AUTO(bytes_wipe) struct bytes content = {0};
     /* Root runs the programs that it names, and stack_load() refuses a directory that others can write. */
@@ -50,6 +50,7 @@ static int read_file(const struct stack *stack, json_t **out, struct error *err)
         return error_set(err, -EBADMSG, "%s is damaged; remove it, and give `berth up` its options again",
                          path.text);
     *out = json_incref(json_object_get(file, "options"));
+    *had_tls = json_is_true(json_object_get(file, "tls"));
     return 0;
 }
 
@@ -60,15 +61,17 @@ static json_t *to_remember(const struct start_options *options) {
 }
 
 int start_options_save(const struct start_options *options, const struct stack *stack, struct error *err) {
-    AUTO_JSON json_t *file = json_pack("{si so}", "format", FILE_FORMAT, "options", to_remember(options));
-    if (json_equal(json_object_get(file, "options"), options->remembered))
+    bool has_tls = *setting_text("edge.tls_cert");
+    AUTO_JSON json_t *file =
+        json_pack("{si so sb}", "format", FILE_FORMAT, "options", to_remember(options), "tls", has_tls);
+    if (json_equal(json_object_get(file, "options"), options->remembered) && has_tls == options->had_tls)
         return 0;
     AUTO_FREE char *text = json_line(file);
     return file_replace(IN_STACK(stack, FILE_NAME), text, strlen(text), 0600, true, err);
 }
 
 int remembered_show(const struct stack *stack, json_t **out, struct error *err) {
-    if (read_file(stack, out, err) < 0)
+    if (read_file(stack, out, &(bool){false}, err) < 0)
         return err->code;
     const char *name;
     json_t *value;
@@ -132,7 +135,7 @@ static int forget(json_t *merged, const char *name, struct error *err) {
 int start_options_read(const struct stack *stack, const struct arguments *arguments,
                        struct start_options *out, struct error *err) {
     *out = (struct start_options){.given = json_object()};
-    int r = read_file(stack, &out->remembered, err);
+    int r = read_file(stack, &out->remembered, &out->had_tls, err);
     /* Anyone may run `berth doctor`. */
     if (r == -EACCES)
         out->remembered = json_object();
@@ -181,6 +184,17 @@ static int apply_setting(const struct start_options *options, const char *name, 
     if (replaced && !streq(replaced, setting_text(key)) && !json_object_get(options->given, name))
         cli_note("The remembered %s wins over the value in the settings file or the environment", key);
     return 0;
+}
+
+int start_options_check_tls(const struct start_options *options, struct error *err) {
+    bool is_remembered =
+        json_object_get(options->merged, "edge.listen") && !json_object_get(options->given, "edge.listen");
+    if (!is_remembered || !options->had_tls || *setting_text("edge.tls_cert"))
+        return 0;
+    return error_set(err, -EINVAL,
+                     "the remembered address %s was served with TLS, and there is no edge.tls_cert now; "
+                     "set that again, or give --listen to go without",
+                     setting_text("edge.listen"));
 }
 
 int start_options_apply(const struct start_options *options, struct error *err) {

@@ -13,6 +13,8 @@
 struct start_options {
     /* As the stack has them; on this command line; and what the two come to. */
     json_t *remembered, *given, *merged;
+    /* The last good start served TLS, wherever that setting came from. */
+    bool had_tls;
 };
 void start_options_done(struct start_options *options);
 
@@ -21,6 +23,8 @@ int start_options_read(const struct stack *stack, const struct arguments *argume
                        struct start_options *out, struct error *err);
 /* Loads the settings, and says which come from an earlier start. */
 int start_options_apply(const struct start_options *options, struct error *err);
+/* After that. An address is remembered and a variable is not, which must not take the API's TLS away. */
+int start_options_check_tls(const struct start_options *options, struct error *err);
 /* Whether a running stack would have to start again to follow them. */
 bool start_options_differ(const struct start_options *options, const struct stack *stack);
 /* Only once every service has accepted them. */

@@ -206,7 +206,7 @@ static int up(const struct arguments *arguments, struct error *err) {
         return err->code;
     if (running)
         return leave_running(&stack, json_member_text(running, "url"), err);
-    if (start_options_apply(&options, err) < 0)
+    if (start_options_apply(&options, err) < 0 || start_options_check_tls(&options, err) < 0)
         return err->code;
     const char *grant = json_string_value(json_object_get(options.merged, "join"));
     if ((grant && take_grant(&stack, grant, url, sizeof url, err) < 0) || checks_require(&stack, err) < 0 ||

@@ -24,6 +24,7 @@ void output_add(struct output *output, bool is_stderr, const void *data, size_t 
 }
 
 void output_finish(struct output *output, const Berth__Guest__Process *ended) {
+    output->has_gap |= ended->output_cut;
     output->out.written = MAX(output->out.written, ended->stdout_bytes);
     output->err.written = MAX(output->err.written, ended->stderr_bytes);
 }

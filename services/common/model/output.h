@@ -18,7 +18,7 @@ struct output {
         size_t capacity;
         uint64_t written;
     } out, err;
-    /* The guest no longer had some of it. */
+    /* The guest no longer had some of it, or stopped waiting for it. */
     bool has_gap;
 };
 

@@ -19,6 +19,8 @@ static const int ERRNOS[] = {
 };
 
 Berth__Code wire_code(int code) {
+    if (code == ERR_DAMAGED)
+        return BERTH__CODE__CODE_OPERATION_FAILED;
     for (size_t i = 0; i < COUNT(ERRNOS); i++)
         if (ERRNOS[i] == code)
             return (Berth__Code)i;
@@ -33,12 +35,15 @@ Berth__Error wire_error(const struct error *err) {
     Berth__Error wire = BERTH__ERROR__INIT;
     wire.code = wire_code(err->code);
     wire.message = (char *)err->message;
+    wire.damaged = err->code == ERR_DAMAGED;
     return wire;
 }
 
 int error_from_wire(struct error *err, const Berth__Error *wire) {
     if (!wire)
         return error_set(err, ERR_INTERNAL, "no reason was given");
+    if (wire->damaged)
+        return error_set(err, ERR_DAMAGED, "%s", wire->message);
     return error_set(err, (size_t)wire->code < COUNT(ERRNOS) ? ERRNOS[wire->code] : ERR_INTERNAL, "%s",
                      wire->message);
 }

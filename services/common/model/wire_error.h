@@ -20,6 +20,8 @@
 #define ERR_OPERATION_FAILED (-ECANCELED)
 #define ERR_SERVICE_UNAVAILABLE (-EAGAIN)
 #define ERR_INTERNAL (-EIO)
+/* It has the code of ERR_OPERATION_FAILED; see Error in common.proto. */
+#define ERR_DAMAGED (-EUCLEAN)
 
 /* "ok", or the name of that result's code. */
 #define RESULT_NAME(result) ((result) < 0 ? CODE_NAME(wire_code(result)) : "ok")

@@ -171,11 +171,12 @@ int e2b_connect(struct script *script, struct error *err) {
         (json_object_size(json_object_get(resize, "resources")) &&
          native(script, "PATCH", SANDBOX_PATH(script, ""), json_incref(resize), NULL, err) < 0))
         return err->code;
+    bool run_goes_on = is_asleep(script) && timeout_runs(script);
     int woken = make_running(script, &sandbox, err);
     if (woken < 0)
         return woken;
     /* One that has no ttl keeps it so, and only a wake may shorten a run's. */
-    bool is_new_run = woken && streq(json_member_text(sandbox, "ttl_scope"), "run");
+    bool is_new_run = woken && !run_goes_on && streq(json_member_text(sandbox, "ttl_scope"), "run");
     if (clock_parse(json_member_text(sandbox, "expires_at"), &expires_at) &&
         (is_new_run || expires_at < clock_now() + timeout_s * 1000000) &&
         set_ttl(script, timeout_s, NULL, err) < 0)

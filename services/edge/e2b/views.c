@@ -102,7 +102,7 @@ static int select_page(struct db *db, struct call *call, struct error *err) {
     bool ascends = streq(order, "asc"), running = false, paused = false;
     int64_t limit, position, started_after = 0;
     AUTO_JSON json_t *metadata = json_object();
-    if (page_check_filters(call, "metadata state order startedAfter template nextToken", NULL, err) < 0 ||
+    if (page_check_filters(call, "metadata* state* order startedAfter template nextToken*", NULL, err) < 0 ||
         e2b_page(call, ascends ? 0 : INT64_MAX, &limit, &position, err) < 0 ||
         read_states(call, &running, &paused, err) < 0 ||
         read_metadata(query_get(query, "metadata") ?: "", metadata, err) < 0)

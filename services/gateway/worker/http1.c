@@ -400,7 +400,9 @@ static bool after_response(struct http1 *http) {
 static bool finish_body(struct http1 *http) {
     enum ending ending = end_ending(&http->connection->origin);
     const struct mask *mask = mask_of(http, &http->back);
-    if (ending != ENDING_CUT && http->ends_with_connection)
+    /* By closing first, a client could choose where an origin that sends no alert breaks off. */
+    bool is_doubtful = ending == ENDING_NO_ALERT && http->connection->origin.shut;
+    if (ending != ENDING_CUT && !is_doubtful && http->ends_with_connection)
         flush_mask(http);
     return connection_finish(http->connection, mask && mask_is_holding(mask) ? ENDING_CUT : ending);
 }
