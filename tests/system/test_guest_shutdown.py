@@ -27,12 +27,12 @@ def test_a_reboot_lets_every_process_end_in_good_order(sandbox):
 
     sandbox.start("reboot")
     wait_until(lambda: sandbox.file("GET", "/goodbyes").status == 200, "the first has ended")
-    sandbox.event("recovered")
+    sandbox.event("rebooted")
     assert sorted(sandbox.sh("cat /goodbyes").split()) == sorted([*names, "shell"])
 
 
 def test_poweroff_and_halt_keep_what_was_written(sandbox):
     for number, command in enumerate(["poweroff", "halt"], 1):
         sandbox.post(":exec", {"command": ["sh", "-c", f"echo {command} > /last; {command}"]})
-        sandbox.event("recovered", number)
+        sandbox.event("rebooted", number)
         assert sandbox.sh("cat /last") == f"{command}\n"

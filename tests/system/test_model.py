@@ -86,11 +86,6 @@ class Run:
         self.sh(sandbox_id, script if guest.counter is not None else f"{counter} {script}")
         guest.files[name], guest.counter = text, (guest.counter or 0) + 1
 
-    def leave_node(self, sandbox_id):
-        self.snapshots = {
-            key: saved for key, saved in self.snapshots.items() if saved.durable or saved.owner != sandbox_id
-        }
-
     def change_state(self, sandbox_id, guest):
         ways = {"wake": "running", "suspend": "suspended", "pause": "paused", "stop": "stopped"}
         allowed = {"suspended": ["wake", "suspend", "stop"], "stopped": ["wake", "stop"]}
@@ -100,8 +95,8 @@ class Run:
         self.operate("POST", f"/v1/sandboxes/{sandbox_id}:{verb}")
         guest.state = ways[verb]
         guest.counter = None if verb == "stop" else guest.counter
-        if verb in ("suspend", "stop"):
-            self.leave_node(sandbox_id)
+        for saved in self.snapshots.values():
+            saved.durable |= saved.owner == sandbox_id and verb in ("suspend", "stop")
 
     def snapshot(self, sandbox_id, guest):
         kind, durable = self.random.choice(["full", "full", "disk"]), self.random.random() < 0.5
@@ -134,7 +129,9 @@ class Run:
         self.check(sandbox_id)
         self.operate("DELETE", f"/v1/sandboxes/{sandbox_id}")
         del self.guests[sandbox_id]
-        self.leave_node(sandbox_id)
+        self.snapshots = {
+            key: saved for key, saved in self.snapshots.items() if saved.durable or saved.owner != sandbox_id
+        }
 
     def delete_snapshot(self, *_):
         if self.snapshots:

@@ -132,8 +132,10 @@ def test_collection_follows_references(stack, api):
     sandbox = busy_sandbox(stack)
     first, second = sandbox.snapshot(), sandbox.snapshot()
     sandbox.sh("rm /dev/shm/data")
-    unrelated = api.create().snapshot(kind="disk")
+    other = api.create()
+    unrelated = other.snapshot(kind="disk")
     sandbox.delete()
+    other.delete()
     for snapshot in [first, unrelated]:
         api.operate("DELETE", f"/v1/snapshots/{snapshot}")
     stack.sql("UPDATE snapshots SET collect_at = now()")

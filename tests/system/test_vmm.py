@@ -92,7 +92,9 @@ def test_a_snapshot_that_no_node_can_load_says_so_and_still_boots(stack, api, sa
 def test_a_guest_that_resets_or_powers_off_comes_back(sandbox, command):
     sandbox.sh("echo kept > /file; sync")
     sandbox.start(f"sleep 1; echo {command} > /proc/sysrq-trigger")
-    assert "the guest stopped" in sandbox.event("crashed")["detail"]["cause"]
+    if command == "b":
+        assert "the guest stopped" in sandbox.event("crashed")["detail"]["cause"]
+    sandbox.event("recovered" if command == "b" else "rebooted")
     assert sandbox.sh("cat /file") == "kept\n"
 
 
