@@ -984,8 +984,10 @@ paths:
               additionalProperties: false
               properties:
                 name: {type: string, description: "NAME or NAME:TAG. A release without one is kept for a day."}
-                source: {type: string, description: A template. It takes only a name.}
+                source: {type: string, description: "A template, or an image, which is pulled first. With resources or a config it gives only its disk."}
                 snapshot_id: {type: string, description: In place of a source.}
+                image: {type: string, description: "In place of a name, as a pull ends: the snapshot is this image of the project's."}
+                image_digest: {type: string, description: That of the image's manifest or index.}
                 resources: {$ref: "#/components/schemas/Resources"}
                 config: {$ref: "#/components/schemas/TemplateConfig"}
       responses:
@@ -995,7 +997,7 @@ paths:
         default: *error
   /v1/templates/{template}:
     parameters:
-      - {name: template, in: path, required: true, schema: {type: string}, description: "NAME, NAME:TAG, NAME@sha256:HEX or sha256:HEX."}
+      - {name: template, in: path, required: true, schema: {type: string}, description: "NAME, NAME:TAG, NAME@sha256:HEX or sha256:HEX; or a pulled image, with %2F for each slash."}
     get:
       operationId: getTemplate
       summary: Get a release, with its template's tags
@@ -1030,6 +1032,43 @@ paths:
       summary: Delete the project's cached build steps
       parameters: [*idempotency]
       responses: *ok
+  /v1/images:
+    get:
+      operationId: listImages
+      summary: List the images that the project has pulled
+      parameters: [*limit, *cursor]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next_cursor, default_registry]
+                properties:
+                  data: {type: array, items: {$ref: "#/components/schemas/Image"}}
+                  next_cursor: *nullable_text
+                  default_registry: {type: string, description: That of an image whose name has none.}
+        default: *error
+  /v1/images:pull:
+    post:
+      operationId: pullImage
+      summary: Pull an image, unless the project has what its tag points at
+      description: It answers once the registry has said that it has the image.
+      parameters: [*idempotency]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [image]
+              properties:
+                image: {type: string, examples: ["registry.example.com/team/app:1.2"]}
+                registries: {$ref: "#/components/schemas/Registries"}
+                queue_timeout: {$ref: "#/components/schemas/Duration", description: How long its sandbox may wait for room.}
+      responses: {"202": *build, default: *error}
   /v1/builds:
     get:
       operationId: listBuilds
@@ -1395,7 +1434,10 @@ components:
         <<: *policy
         idle_timeout: {$ref: "#/components/schemas/Duration", default: 6h, description: 0s is never.}
         ttl: {$ref: "#/components/schemas/Duration"}
-        template: {type: string, default: base, description: "NAME, NAME:TAG, NAME@sha256:HEX or sha256:HEX."}
+        template: {type: string, default: base, description: "NAME, NAME:TAG, NAME@sha256:HEX or sha256:HEX. A name that is no template's is an image's."}
+        pull: &pull {enum: [missing, always, never], default: missing, description: When an image is fetched. With always its tag is checked.}
+        registries: {$ref: "#/components/schemas/Registries"}
+        start: {type: boolean, description: Run an image's ENTRYPOINT and CMD. A template's start command always runs.}
         snapshot_id: {type: string, description: In place of a template. Its size and env are then the defaults.}
         boot: *boot
         bare: {type: boolean, description: "As a build's: without the template's config or the snapshot's network policy, and with /run on the disk."}
@@ -1430,9 +1472,11 @@ components:
         tags: {$ref: "#/components/schemas/Strings", description: Each tag's digest.}
     Template:
       $ref: "#/components/schemas/TemplateSummary"
-      required: [digest, named, resources, config, releases]
+      required: [digest, image, image_digest, named, resources, config, releases]
       properties:
         digest: {type: string}
+        image: {<<: *nullable_text, description: "The whole name, if it is a pulled image. Its config then has a command that runs only with `start`."}
+        image_digest: *nullable_text
         named: {type: boolean, description: Some template lists this release.}
         resources: {$ref: "#/components/schemas/Resources"}
         config: {$ref: "#/components/schemas/TemplateConfig"}
@@ -1461,18 +1505,30 @@ components:
         config: {$ref: "#/components/schemas/TemplateConfig", description: It goes on top of the source's.}
         network_policy: {$ref: "#/components/schemas/NetworkPolicy"}
         credentials: *names
-        registries:
-          type: array
-          maxItems: 64
-          items:
-            type: object
-            additionalProperties: false
-            required: [host]
-            properties:
-              host: {type: string, examples: ["registry.example.com:5000"]}
-              username: {type: string}
-              password: {type: string}
-              plain_http: {type: boolean}
+        pull: {<<: *pull, description: "When an image is fetched. With `from` the default is always."}
+        registries: {$ref: "#/components/schemas/Registries"}
+    Registries:
+      type: array
+      description: Logins. They are used for this request's pulls, and not stored.
+      maxItems: 64
+      items:
+        type: object
+        additionalProperties: false
+        required: [host]
+        properties:
+          host: {type: string, examples: ["registry.example.com:5000"]}
+          username: {type: string}
+          password: {type: string}
+          identity_token: {type: string, description: In place of those two.}
+          plain_http: {type: boolean}
+    Image:
+      type: object
+      required: [name, image_digest, digest, pulled_at]
+      properties:
+        name: {type: string, examples: ["registry.example.com/team/app:1.2"]}
+        image_digest: {type: string, description: What its tag pointed at.}
+        digest: {type: string, description: Its release's.}
+        pulled_at: *time
     Build:
       type: object
       required: [id, name, state, step, digest, error, created_at, completed_at]
@@ -1656,7 +1712,7 @@ components:
         path_prefix: {type: string, maxLength: 512}
     Sandbox:
       type: object
-      required: [id, name, state, failure_code, conditions, template, template_digest, resources, metadata, runtime,
+      required: [id, name, state, phase, failure_code, conditions, template, template_digest, resources, metadata, runtime,
                  accelerator, node_id, expires_at, lease_expires_at, created_at, updated_at, parent_id, snapshot_id, idle_timeout,
                  idle_action, auto_wake, ttl_action, ttl_scope, on_crash, rolling_snapshots, credentials]
       properties:
@@ -1665,6 +1721,7 @@ components:
         id: {type: string}
         name: *nullable_text
         state: {$ref: "#/components/schemas/State"}
+        phase: &phase {enum: [pulling, null], description: "While a create waits for its image, or for a template that Berth builds."}
         failure_code: *nullable_text
         conditions:
           type: array
@@ -1677,7 +1734,7 @@ components:
               reason: {type: string}
               message: {type: string}
         template: {type: string}
-        template_digest: {type: string}
+        template_digest: {type: string, description: Empty until its image has been pulled.}
         resources: {$ref: "#/components/schemas/Resources"}
         metadata: {$ref: "#/components/schemas/Strings"}
         runtime: {type: string, examples: [qemu]}
@@ -1753,13 +1810,15 @@ components:
         detail: {type: [object, "null"], description: "A crash's `cause`, the result of its recovery, or what a lost node has left."}
     Operation:
       type: object
-      required: [id, kind, cause, state, target_type, target_id, terminal_error_code, terminal_error, result, created_at,
+      required: [id, kind, cause, state, phase, pull_id, target_type, target_id, terminal_error_code, terminal_error, result, created_at,
                  started_at, completed_at, updated_at]
       properties:
         id: {type: string}
         kind: {type: string, examples: [create_sandbox, suspend_sandbox, recover_sandbox, delete_snapshot]}
         cause: {enum: [request, call, idle, ttl, lease, interval, crash, reboot, update, key, shutdown, drain, node], description: Who began it.}
         state: {enum: [queued, running, succeeded, failed, canceled, expired]}
+        phase: *phase
+        pull_id: {<<: *nullable_text, description: "In that phase: the build whose log shows the progress."}
         target_type: {enum: [sandbox, snapshot, template]}
         target_id: {type: string}
         terminal_error_code: {oneOf: [{$ref: "#/components/schemas/Code"}, {type: "null"}]}

@@ -4,11 +4,11 @@
 #include "copy.h"
 #include "guest.h"
 #include "http/url.h"
-#include "image.h"
+#include "model/image_name.h"
 #include "model/template.h"
 #include "model/wire_error.h"
 #include "order.h"
-#include "reference.h"
+#include "pull.h"
 #include "report.h"
 #include "settings/settings.h"
 #include "words.h"
@@ -80,7 +80,7 @@ int e2b_check(struct error *err) {
     (void)field_text(&fields, "startCmd", CONFIG_BYTES_MAX);
     (void)field_text(&fields, "readyCmd", CONFIG_BYTES_MAX);
     (void)field_int(&fields, "minFreeDiskMb", 0, DISK_MIB_MAX, 0);
-    if (!*field_text(&fields, "fromImage", 1024) == !*field_text(&fields, "fromTemplate", 256))
+    if (!*field_text(&fields, "fromImage", 1024) == !*field_text(&fields, "fromTemplate", 1024))
         field_refuse(&fields, "fromImage", "or fromTemplate is required, and not both");
     for (size_t i = 0, count = json_array_size(field_list(&fields, "steps", STEPS_MAX));
          err->code == 0 && i < count; i++) {
@@ -224,16 +224,18 @@ static int perform(struct stage *stage, size_t index, struct error *err) {
 static int start_from_image(struct stage *stage, const char *name, struct error *err) {
     const json_t *login = recipe("fromImageRegistry");
     const char *account = json_member_text(login, "serviceAccountJson");
-    struct reference reference;
-    if (reference_parse(name, setting_text("build.default_registry"), &reference, err) < 0)
+    struct image_name image;
+    if (image_name_parse(name, setting_text("build.default_registry"), &image, err) < 0)
         return err->code;
     if (json_is_object(login))
         (void)json_object_set_new(order.options, "registries",
-                                  json_pack("[{ss ss ss}]", "host", reference.registry, "username",
+                                  json_pack("[{ss ss ss}]", "host", image.registry, "username",
                                             *account ? "_json_key" : json_member_text(login, "username"),
                                             "password",
                                             *account ? account : json_member_text(login, "password")));
-    if (image_from_registry(stage, name, err) < 0)
+    if (json_is_true(recipe("force")))
+        (void)json_object_set_new(order.options, "pull", json_string("always"));
+    if (stage_from_name(stage, image.text, err) < 0)
         return err->code;
     (void)json_object_update_new(stage->config,
                                  json_pack("{s[] s[] ss}", "entrypoint", "command", "workdir", ""));
@@ -248,7 +250,7 @@ static int start(struct stage *stage, struct error *err) {
     report_step("reading %s", *template ? template : image);
     if (!*template)
         return start_from_image(stage, image, err);
-    if (stage_from_template(stage, template, err) < 0)
+    if (stage_from_name(stage, template, err) < 0)
         return err->code;
     if (streq(template, DEFAULT_TEMPLATE))
         stage_set(stage, "user", json_string(DEFAULT_USER));

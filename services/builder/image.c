@@ -2,17 +2,19 @@
 
 #include "guest.h"
 #include "model/template.h"
+#include "model/wire_error.h"
 #include "order.h"
-#include "registry.h"
 #include "report.h"
-#include "settings/settings.h"
 
 enum {
     DOCUMENT_MAX = 4 << 20,
     INDEXES_MAX = 4,
     LAYERS_MAX = 256,
     /* Of the disk, for each MiB of compressed layers: they unpack to about three. */
-    ROOM_FACTOR = 5
+    ROOM_FACTOR = 5,
+    /* For an image that fills its disk all the same: how much the disk grows, and how often. */
+    GROWTH_FACTOR = 4,
+    GROWTHS_MAX = 2
 };
 
 struct image {
@@ -156,6 +158,8 @@ static int unpack(struct stage *stage, struct image *image, const json_t *config
             return err->code;
         (void)json_array_append_new(digests, json_text(json_member_text(layer, "digest")));
     }
+    if (image->registry)
+        report_step("pulling %.200s: %.1f MiB", image->registry->name.text, (double)total / MIB);
     if (stage_from_template(stage, EMPTY_TEMPLATE, err) < 0)
         return err->code;
     take_config(stage, json_object_get(config, "config"));
@@ -163,9 +167,17 @@ static int unpack(struct stage *stage, struct image *image, const json_t *config
     int64_t disk_mib = DISK_MIB_DEFAULT;
     while (disk_mib < DISK_MIB_MAX && disk_mib * MIB < total * ROOM_FACTOR)
         disk_mib *= 2;
-    if (!json_member_int(order_value("resources"), "disk_mib"))
+    if (json_member_int(order_value("resources"), "disk_mib"))
+        return stage_step(stage, TAKE(digests), unpack_layers, image, err);
+    for (int growths = 0;; growths++, disk_mib *= GROWTH_FACTOR) {
         (void)json_object_set_new(stage->resources, "disk_mib", json_integer(disk_mib));
-    return stage_step(stage, TAKE(digests), unpack_layers, image, err);
+        int r = stage_step(stage, json_incref(digests), unpack_layers, image, err);
+        /* That is the code of a full disk. */
+        if (r != ERR_FAILED_PRECONDITION || growths == GROWTHS_MAX || disk_mib * GROWTH_FACTOR > DISK_MIB_MAX)
+            return r;
+        report_note("%s; trying a larger disk", err->message);
+        stage_close(stage);
+    }
 }
 
 static int from_document(struct stage *stage, struct image *image, json_t **document, struct error *err) {
@@ -177,20 +189,23 @@ static int from_document(struct stage *stage, struct image *image, json_t **docu
     return unpack(stage, image, config, err);
 }
 
-int image_from_registry(struct stage *stage, const char *reference, struct error *err) {
-    AUTO(registry_done) struct registry registry = {0};
+int image_from_registry(struct stage *stage, struct registry *registry, char digest[80], struct error *err) {
     AUTO_CLOSE int spool = spool_open(err);
-    if (spool < 0 ||
-        reference_parse(reference, setting_text("build.default_registry"), &registry.reference, err) < 0)
+    if (spool < 0)
         return err->code;
-    struct image image = {&registry, .spool = spool};
+    struct image image = {registry, .spool = spool};
     struct extent content = {spool};
-    const char *version = registry.reference.version;
+    const char *version = registry->name.version;
     AUTO_JSON json_t *descriptor = json_pack("{ss}", "digest", version);
     AUTO_JSON json_t *document = NULL;
-    int r = digest_valid(version) ? get_document(&image, descriptor, true, &document, err)
-                                  : registry_get(&registry, true, version, DOCUMENT_MAX, &content, err) ?: parse(content, "the image's manifest", &document, err);
-    return r ?: from_document(stage, &image, &document, err);
+    struct sha256 hash;
+    int r = digest_valid(version) ? get_verified(&image, descriptor, true, &content, err)
+                                  : registry_get(registry, true, version, DOCUMENT_MAX, &content, err);
+    if (r < 0 || extent_hash(content, &hash, err) < 0 ||
+        parse(content, "the image's manifest", &document, err) < 0)
+        return err->code;
+    text_format(digest, 80, DIGEST_PREFIX "%s", sha256_to_hex(hash).text);
+    return from_document(stage, &image, &document, err);
 }
 
 /* A file is named by its own hash, or else is plain tar, whose hash the config has. */

@@ -2,10 +2,12 @@
  * sandbox. */
 #pragma once
 
+#include "registry.h"
 #include "stage.h"
 #include "tree.h"
 
-/* `stage` is zeroed. */
-int image_from_registry(struct stage *stage, const char *reference, struct error *err);
+/* What the registry has under the image's name. `stage` is zeroed. `digest` is that of its manifest or index.
+ */
+int image_from_registry(struct stage *stage, struct registry *registry, char digest[80], struct error *err);
 /* What `docker save` writes, or an OCI layout. */
 int image_from_archive(struct stage *stage, struct tree *files, struct error *err);

@@ -8,6 +8,7 @@
 #include "image.h"
 #include "order.h"
 #include "outside.h"
+#include "pull.h"
 #include "recipe.h"
 #include "report.h"
 #include "service/service.h"
@@ -49,8 +50,10 @@ static int publish(struct stage *stage, json_t **release, struct error *err) {
     if (order_value("e2b"))
         e2b_finish(stage);
     apply_config(stage);
-    AUTO_JSON json_t *content = json_pack("{ss sO sO}", "snapshot_id", stage->snapshot_id.text, "resources",
-                                          stage->resources, "config", stage->config);
+    bool has_snapshot = *stage->snapshot_id.text;
+    AUTO_JSON json_t *content = json_pack("{ss sO sO}", has_snapshot ? "snapshot_id" : "source",
+                                          has_snapshot ? stage->snapshot_id.text : stage->template,
+                                          "resources", stage->resources, "config", stage->config);
     if (api("POST", "/v1/templates", content, release, err) < 0)
         return err->code;
     const char *digest = json_member_text(*release, "digest");
@@ -66,16 +69,30 @@ static int publish(struct stage *stage, json_t **release, struct error *err) {
     return r;
 }
 
+/* A release can share another release's disk as it is, but not a built-in template's. */
+static int fix_disk(struct stage *stage, struct error *err) {
+    AUTO_JSON json_t *template = NULL;
+    if (*stage->snapshot_id.text)
+        return 0;
+    if (api("GET", PATH("/v1/templates/%s", stage->template), NULL, &template, err) < 0)
+        return err->code;
+    return json_is_true(json_object_get(template, "built_in")) ? stage_seal(stage, err) : 0;
+}
+
 static int build(json_t **release, struct error *err) {
     AUTO(dockerfile_done) struct dockerfile dockerfile = {0};
     AUTO(stage_done) struct stage stage = {0};
-    if (order_read(err) < 0 || (order_value("e2b") && e2b_check(err) < 0) ||
+    if (order_read(err) < 0)
+        return err->code;
+    if (order_value("image"))
+        return pull_perform(order_text("image"), release, err);
+    if ((order_value("e2b") && e2b_check(err) < 0) ||
         ((order_value("dockerfile") || (order.files && !json_is_true(order_value("archive")))) &&
          recipe_read(&dockerfile, err) < 0))
         return err->code;
     report_accepted(order.name);
     struct id passing = {0};
-    int r = make_disk(&dockerfile, &stage, &passing, err) ?: stage_seal(&stage, err);
+    int r = make_disk(&dockerfile, &stage, &passing, err) ?: fix_disk(&stage, err);
     stage_close(&stage);
     r = r ?: publish(&stage, release, err);
     if (*passing.text)

@@ -2,13 +2,14 @@
 
 #include "base/fs.h"
 #include "client/client.h"
+#include "host/host.h"
+#include "model/image_name.h"
 #include "model/template.h"
 #include "json/network.h"
 #include "json/template.h"
 
 enum {
-    OPTIONS_MAX = 1 << 20,
-    REGISTRIES_MAX = 64
+    OPTIONS_MAX = 1 << 20
 };
 
 struct order order;
@@ -46,7 +47,7 @@ static int check_options(bool has_archive, struct error *err) {
     struct fields fields =
         fields_open(order.options,
                     "name from sandbox_id snapshot_id archive dockerfile file target build_args no_cache "
-                    "resources config network_policy credentials registries e2b",
+                    "resources config network_policy credentials registries pull e2b",
                     err);
     field_require(&fields, "name");
     order.name = field_text(&fields, "name", 256);
@@ -63,18 +64,25 @@ static int check_options(bool has_archive, struct error *err) {
     field_texts(&fields, "credentials", SIZE_MAX, &credentials);
     struct fields network = fields_nested(&fields, "network_policy", NETWORK_POLICY_FIELDS);
     pb_free(field_network_policy(&network));
-    size_t index;
-    const json_t *item;
-    json_array_foreach (field_list(&fields, "registries", REGISTRIES_MAX), index, item) {
-        struct fields registry =
-            fields_item(&fields, "registries", item, index, "host username password plain_http");
-        field_require(&registry, "host");
-        (void)field_text(&registry, "host", 300);
-        (void)field_text(&registry, "username", 1024);
-        (void)field_text(&registry, "password", 16384);
-        (void)field_bool(&registry, "plain_http", false);
-    }
+    field_check_registries(&fields);
+    (void)field_choice(&fields, "pull", PULL_POLICIES);
     return err->code ?: template_name_check(order.name, err);
+}
+
+/* One that came with Berth, as the context. */
+static int read_recipe(const char *name, struct error *err) {
+    struct path path = host_installed(PATH("share/berth/recipes/%s", name));
+    AUTO_CLOSE int directory = open(path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return error_errno(err, "%s", path.text);
+    struct extent packed = {spool_open(err)};
+    if (packed.fd < 0)
+        return err->code;
+    FILE *archive = checked(fdopen(packed.fd, "r"));
+    if (tar_pack(directory, NULL, extent_append, &packed, err) == 0 && (order.files = tree_new(err)))
+        (void)tree_add_archive(order.files, "", spool_read, archive, err);
+    (void)fclose(archive);
+    return err->code;
 }
 
 int order_read(struct error *err) {
@@ -86,6 +94,12 @@ int order_read(struct error *err) {
     order.id = json_member_text(envelope, "id");
     client_options.socket = json_member_text(envelope, "socket");
     client_options.key = json_member_text(envelope, "key");
+
+    /* The edge has written these options itself. */
+    if ((order.options = json_object_get(envelope, "shared"))) {
+        order.name = order_text("name");
+        return order_value("recipe") ? read_recipe(order_text("recipe"), err) : 0;
+    }
 
     bool has_archive = json_is_true(json_object_get(envelope, "has_archive"));
     AUTO_BYTES struct bytes body = {xcalloc(OPTIONS_MAX + 1, 1)};

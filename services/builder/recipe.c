@@ -1,10 +1,10 @@
 #include "recipe.h"
 
 #include "base/fs.h"
-#include "image.h"
 #include "model/template.h"
 #include "model/wire_error.h"
 #include "order.h"
+#include "pull.h"
 #include "report.h"
 #include "steps.h"
 
@@ -56,12 +56,6 @@ int recipe_read(struct dockerfile *out, struct error *err) {
         return err->code;
     tree_drop_ignored(order.files, &ignore);
     return 0;
-}
-
-int stage_from_name(struct stage *stage, const char *name, struct error *err) {
-    bool may_be_template = *name && template_ref_parse(name, &(struct template_ref){0}, err) == 0;
-    int r = may_be_template ? stage_from_template(stage, name, err) : ERR_NOT_FOUND;
-    return r == ERR_NOT_FOUND ? image_from_registry(stage, name, err) : r;
 }
 
 static struct part *add_part(struct recipe *recipe, const char *name, struct error *err) {

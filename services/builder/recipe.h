@@ -8,6 +8,3 @@
 int recipe_read(struct dockerfile *out, struct error *err);
 /* Builds the order's target, or the last stage, and only the stages that it needs. `out` is zeroed. */
 int recipe_build(const struct dockerfile *dockerfile, struct stage *out, struct error *err);
-
-/* What FROM does with a name that is no stage's: the template of that name, or else the image. */
-int stage_from_name(struct stage *stage, const char *name, struct error *err);

@@ -33,6 +33,8 @@ int sandbox_create(json_t *fields, struct id *id, struct error *err) {
         body, json_pack("{s{ss} ss s{ss ss} ss}", "metadata", BUILD_METADATA, order.id, "idle_timeout", "0s",
                         "rolling_snapshots", "disk_interval", "0s", "full_interval", "0s", "ttl",
                         duration_format(setting_int("build.timeout_s") * SECOND_MS).text));
+    if (order_value("queue_timeout"))
+        (void)json_object_set(body, "queue_timeout", order_value("queue_timeout"));
     int r = api_operate("POST", "/v1/sandboxes", body, &answer, err);
     *id = id_from(json_member_text(answer, "sandbox_id"));
     return r;

@@ -75,6 +75,18 @@ static int next_signal(void) {
     return read(signal_pipe[0], &number, 1) == 1 ? number : 0;
 }
 
+void attach_release_signals(void) {
+    for (size_t i = 0; i < COUNT(CAUGHT); i++) {
+        struct sigaction before;
+        if (sigaction(CAUGHT[i], NULL, &before) == 0 && before.sa_handler == on_signal)
+            (void)signal(CAUGHT[i], SIG_DFL);
+    }
+    for (int number; (number = next_signal());)
+        (void)raise(number);
+    close_at(&signal_pipe[0]);
+    close_at(&signal_pipe[1]);
+}
+
 json_t *terminal_size(void) {
     struct winsize size = {0};
     for (int fd = 0; fd < 3 && ioctl(fd, TIOCGWINSZ, &size) < 0; fd++)

@@ -8,6 +8,8 @@
 
 /* From now on, signals that would end this process are kept for the command. */
 void attach_catch_signals(void);
+/* Undoes that. A signal that came meanwhile takes its effect now. */
+void attach_release_signals(void);
 
 /* Starts the command and follows it to its end. Returns its exit code. */
 int attach_run(const struct id *sandbox_id, const json_t *command, struct error *err);

@@ -6,8 +6,8 @@
 #include "base/fs.h"
 #include "client/events.h"
 #include "commands.h"
-#include "crypto/crypto.h"
 #include "http/url.h"
+#include "logins.h"
 #include "model/wire_error.h"
 #include "transfer.h"
 
@@ -18,45 +18,6 @@ enum {
 };
 
 /* ---- Options ---- */
-
-static json_t *registry_entry(json_t *registries, const char *host) {
-    size_t index;
-    json_t *entry;
-    json_array_foreach (registries, index, entry)
-        if (streq(json_member_text(entry, "host"), host))
-            return entry;
-    (void)json_array_append_new(registries, entry = json_pack("{so}", "host", json_text(host)));
-    return entry;
-}
-
-/* The file that `docker login` and `skopeo login` write. */
-static int read_logins(const char *path, json_t *registries, struct error *err) {
-    AUTO(bytes_wipe) struct bytes text = {0};
-    AUTO_JSON json_t *file = NULL;
-    if (read_given_file(path, MIB, &text, err) < 0)
-        return err->code;
-    if (json_read_object(text, &file, err) < 0 || !json_object_size(json_object_get(file, "auths")))
-        return error_set(err, -EINVAL, "%s is not JSON with logins under \"auths\"", path);
-    const char *key;
-    json_t *login;
-    json_object_foreach (json_object_get(file, "auths"), key, login) {
-        const char *encoded = json_member_text(login, "auth"),
-                   *start = strstr(key, "://") ? strstr(key, "://") + 3 : key;
-        AUTO(bytes_wipe) struct bytes pair = {0};
-        const uint8_t *colon = base64_decode(encoded, strlen(encoded), &pair) && pair.size
-                                   ? memchr(pair.data, ':', pair.size)
-                                   : NULL;
-        AUTO_FREE char *host = xmemdup(start, strcspn(start, "/"));
-        if (!colon)
-            cli_note("%s has no login of its own for %s", path, host);
-        else
-            (void)json_object_update_new(registry_entry(registries, host),
-                                         json_pack("{so so}", "username",
-                                                   json_lossy(pair.data, colon - pair.data), "password",
-                                                   json_lossy(colon + 1, pair.data + pair.size - colon - 1)));
-    }
-    return 0;
-}
 
 static void set_script(json_t *config, const char *key, const char *script) {
     if (script)
@@ -77,20 +38,14 @@ static int read_config(const struct arguments *arguments, json_t *config, struct
 }
 
 static int read_options(const struct arguments *arguments, json_t *body, struct error *err) {
-    const struct strings *credentials = option_values(arguments, "credential"),
-                         *plain = option_values(arguments, "plain-http");
-    json_t *config = json_object(), *registries = json_array(), *policy = NULL;
+    const struct strings *credentials = option_values(arguments, "credential");
+    json_t *config = json_object(), *policy = NULL;
     (void)json_object_update_new(
-        body, json_pack("{so sb so so so}", "name", json_text(arguments->words.items[1]), "no_cache",
-                        !!option(arguments, "no-cache"), "config", config, "registries", registries,
-                        "credentials", json_texts(credentials->items, credentials->count)));
-    for (size_t i = 0; i < plain->count; i++)
-        (void)json_object_set_new(registry_entry(registries, plain->items[i]), "plain_http", json_true());
+        body, json_pack("{so sb so so}", "name", json_text(arguments->words.items[1]), "no_cache",
+                        !!option(arguments, "no-cache"), "config", config, "credentials",
+                        json_texts(credentials->items, credentials->count)));
     if (set_resources(body, arguments, err) < 0 || read_config(arguments, config, err) < 0 ||
-        set_texts(body, "target", arguments, err) < 0 ||
-        (option(arguments, "auth-file") &&
-         read_logins(option(arguments, "auth-file"), registries, err) < 0) ||
-        policy_from_options(arguments, &policy, err) < 0)
+        set_texts(body, "target", arguments, err) < 0 || policy_from_options(arguments, &policy, err) < 0)
         return err->code;
     if (policy)
         (void)json_object_set_new(body, "network_policy", policy);
@@ -194,6 +149,11 @@ static int see_through(const struct arguments *arguments, const json_t *build, s
     return r;
 }
 
+int build_show(const char *id, struct error *err) {
+    AUTO_JSON json_t *ended = NULL;
+    return follow(id, stderr, &ended, err);
+}
+
 int template_logs(const struct arguments *arguments, struct error *err) {
     const char *word = arguments->words.items[1];
     AUTO_FREE char *name = url_encode(word);
@@ -244,6 +204,17 @@ static int choose_dockerfile(const char *directory, const char *file, json_t *bo
     return set_text(body, "dockerfile", memchr(text.data, 0, text.size) ? "\xff" : (char *)text.data, err);
 }
 
+/* Whatever may name a registry: the Dockerfile, and the arguments that it is given. */
+static int set_logins(const struct arguments *arguments, json_t *body, struct error *err) {
+    const char *file = json_member_text(body, "file"), *directory = arguments->words.items[2];
+    AUTO_BYTES struct bytes text = {0};
+    if (file_read(PATH("%s/%s", directory, *file ? file : "dockerfile"), MIB, &text, &(struct error){0}) < 0)
+        bytes_done(&text);
+    AUTO_FREE char *options = json_line(body);
+    AUTO_FREE char *both = xasprintf("%s %s", text.data ? (char *)text.data : "", options);
+    return set_pull_options(body, arguments, both, err);
+}
+
 int template_build(const struct arguments *arguments, struct error *err) {
     const char *directory = arguments->words.items[2];
     AUTO_JSON json_t *body = json_object();
@@ -258,7 +229,7 @@ int template_build(const struct arguments *arguments, struct error *err) {
         choose_dockerfile(directory, option(arguments, "file"), body, &ignored, err) < 0)
         return err->code;
     (void)json_object_set(body, "build_args", json_object_get(pairs, "build-arg"));
-    return send_archive(arguments, body, directory, &ignored, err);
+    return set_logins(arguments, body, err) ?: send_archive(arguments, body, directory, &ignored, err);
 }
 
 int template_import(const struct arguments *arguments, struct error *err) {
@@ -280,8 +251,37 @@ int template_import(const struct arguments *arguments, struct error *err) {
         (void)json_object_set_new(body, "archive", json_true());
         return send_archive(arguments, body, source, NULL, err);
     }
-    int r = source    ? set_text(body, "from", source, err)
+    int r = source    ? set_text(body, "from", source, err) ?: set_pull_options_for(body, arguments, source, true, err)
             : sandbox ? sandbox_resolve(sandbox, &id, err) ?: set_text(body, "sandbox_id", id.text, err)
                       : snapshot_resolve(snapshot, NULL, &id, err) ?: set_text(body, "snapshot_id", id.text, err);
     return r ?: api("POST", BUILD_ROUTE, body, &build, err) ?: see_through(arguments, build, err);
+}
+
+/* Others may be waiting for it, so a signal does not cancel it. */
+static int pull(const struct arguments *arguments, const char *name, json_t **out, struct error *err) {
+    AUTO_JSON json_t *body = json_object();
+    if (set_text(body, "image", name, err) < 0 ||
+        set_pull_options_for(body, arguments, name, true, err) < 0 ||
+        api("POST", "/v1/images:pull", body, out, err) < 0)
+        return err->code;
+    AUTO_JSON json_t *begun = TAKE(*out);
+    return follow(json_member_text(begun, "id"), stderr, out, err);
+}
+
+int template_pull(const struct arguments *arguments, struct error *err) {
+    AUTO_JSON json_t *build = NULL;
+    if (pull(arguments, arguments->words.items[1], &build, err) < 0)
+        return err->code;
+    if (option(arguments, "json"))
+        print_json(build);
+    else
+        puts(json_member_text(build, "digest"));
+    return 0;
+}
+
+int pull_if_missing(const struct arguments *arguments, const char *name, struct error *err) {
+    AUTO_FREE char *encoded = url_encode(name);
+    AUTO_JSON json_t *build = NULL;
+    int r = api("GET", PATH("/v1/templates/%s", encoded), NULL, NULL, err);
+    return r == ERR_NOT_FOUND ? pull(arguments, name, &build, err) : r;
 }

@@ -8,7 +8,7 @@ enum {
     EXIT_USAGE = 2,
     /* For commands that exit with a guest program's status, whose own failures must stand apart. */
     EXIT_BERTH_FAILED = 125,
-    OPTIONS_MAX = 40,
+    OPTIONS_MAX = 48,
 };
 
 struct cli_option {

@@ -3,6 +3,7 @@
 
 #include "cli.h"
 #include "client/client.h"
+#include "logins.h"
 
 extern const struct command command_create, command_ls, command_inspect, command_rm;
 extern const struct command command_pause, command_suspend, command_wake, command_stop, command_fork,
@@ -40,7 +41,9 @@ extern const struct command command_cp, command_port_forward, command_port, comm
 #define OPTION_QUEUE_TIMEOUT {"queue-timeout", 0, "DURATION", "Wait this long for room"}
 #define OPTION_BOOT {"boot", 0, NULL, "Boot the snapshot's disk, and leave its memory"}
 #define OPTIONS_OF_A_SANDBOX                                                     \
-    {"template", 't', "NAME", "The template (base)"},                            \
+    {"template", 't', "NAME", "The template (base), or an image"},               \
+    OPTIONS_OF_A_PULL,                                                           \
+    {"start", 0, NULL, "Run an image's ENTRYPOINT and CMD"},                     \
     {"snapshot", 's', "SNAPSHOT", "Start from this snapshot instead"},           \
     OPTION_BOOT,                                                                 \
     {"name", 0, "NAME", "A name to call it by"},                                 \
@@ -54,9 +57,11 @@ extern const struct command command_cp, command_port_forward, command_port, comm
     OPTIONS_OF_A_POLICY
 /* clang-format on */
 
-/* From OPTIONS_OF_A_SANDBOX; `lease` may be NULL. `id` is set as soon as the sandbox exists, even if it then
- * fails. */
-int sandbox_create(const struct arguments *arguments, const char *lease, struct id *id, struct error *err);
+/* Asks for one from OPTIONS_OF_A_SANDBOX; `lease` may be NULL. The caller frees *accepted. */
+int sandbox_request(const struct arguments *arguments, const char *lease, json_t **accepted,
+                    struct error *err);
+/* Waits until it runs, and shows the pull of its image. */
+int sandbox_await(json_t *accepted, struct error *err);
 int sandbox_delete(const struct id *id, struct error *err);
 
 /* POSTs that verb, and waits for its operation, which the caller frees. */

@@ -48,14 +48,23 @@ static int run(const struct arguments *arguments, struct error *err) {
     struct keeper keeper;
     if (keeper_start(&keeper, err) < 0)
         return err->code;
-    /* From here a signal must not end this process before it has deleted the sandbox. */
+    /* A signal must not end this process while it alone knows of the sandbox. */
     attach_catch_signals();
-    struct id id = {0};
-    int status = sandbox_create(arguments, KEEPER_LEASE, &id, err);
+    AUTO_JSON json_t *accepted = NULL;
+    int status = sandbox_request(arguments, KEEPER_LEASE, &accepted, err);
+    struct id id = id_from(json_member_text(accepted, "sandbox_id"));
     if (status == 0) {
         keeper_hold(&keeper, &id);
-        status = attach_run(&id, command, err);
+        /* A pull or a wait for room may take long. If a signal ends it, the keeper deletes the sandbox. */
+        bool waits = streq(json_member_text(json_object_get(accepted, "operation"), "state"), "queued");
+        if (waits)
+            attach_release_signals();
+        status = sandbox_await(accepted, err);
+        if (waits)
+            attach_catch_signals();
     }
+    if (status == 0)
+        status = attach_run(&id, command, err);
     if (status > 0)
         note_refusals(&id);
     struct error cleanup;

@@ -1,12 +1,15 @@
 /* create, ls, inspect and rm. */
 #include "base/fs.h"
+#include "builds.h"
 #include "commands.h"
 #include "http/url.h"
 #include "model/wire_error.h"
 
-int sandbox_create(const struct arguments *arguments, const char *lease, struct id *id, struct error *err) {
-    AUTO_JSON json_t *body = json_pack("{sb sb}", "require_kvm", !!option(arguments, "require-kvm"), "boot",
-                                       !!option(arguments, "boot"));
+int sandbox_request(const struct arguments *arguments, const char *lease, json_t **accepted,
+                    struct error *err) {
+    AUTO_JSON json_t *body =
+        json_pack("{sb sb sb}", "require_kvm", !!option(arguments, "require-kvm"), "start",
+                  !!option(arguments, "start"), "boot", !!option(arguments, "boot"));
     const char *source = option(arguments, "snapshot");
     struct id snapshot;
     if (set_texts(body, "template name queue-timeout", arguments, err) < 0 ||
@@ -20,10 +23,17 @@ int sandbox_create(const struct arguments *arguments, const char *lease, struct 
         return err->code;
     if (policy)
         (void)json_object_set_new(body, "network_policy", policy);
-    AUTO_JSON json_t *answer = NULL;
-    int r = api_operate("POST", "/v1/sandboxes", body, &answer, err);
-    *id = id_from(json_member_text(answer, "sandbox_id"));
-    return r;
+    if (set_pull_options_for(body, arguments, option(arguments, "template"), false, err) < 0)
+        return err->code;
+    return api("POST", "/v1/sandboxes", body, accepted, err);
+}
+
+int sandbox_await(json_t *accepted, struct error *err) {
+    const char *pull_id = json_member_text(json_object_get(accepted, "operation"), "pull_id");
+    /* If the pull fails, so does the operation, and that says why. */
+    if (*pull_id)
+        (void)build_show(pull_id, err);
+    return api_await(accepted, err);
 }
 
 int sandbox_delete(const struct id *id, struct error *err) {
@@ -36,10 +46,13 @@ static int get(const struct id *id, json_t **out, struct error *err) {
 }
 
 static int create(const struct arguments *arguments, struct error *err) {
-    struct id id = {0};
+    AUTO_JSON json_t *accepted = NULL;
     AUTO_JSON json_t *sandbox = NULL;
-    if (sandbox_create(arguments, NULL, &id, err) < 0)
-        return *id.text ? error_wrap(err, "%s", id.text) : err->code;
+    if (sandbox_request(arguments, NULL, &accepted, err) < 0)
+        return err->code;
+    struct id id = id_from(json_member_text(accepted, "sandbox_id"));
+    if (sandbox_await(accepted, err) < 0)
+        return error_wrap(err, "%s", id.text);
     if (!option(arguments, "json"))
         return puts(id.text) < 0;
     if (get(&id, &sandbox, err) < 0)

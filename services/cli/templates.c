@@ -3,6 +3,7 @@
 #include "builds.h"
 #include "commands.h"
 #include "http/url.h"
+#include "logins.h"
 
 enum {
     SHORT_DIGEST = 19
@@ -23,6 +24,12 @@ static void add_template_rows(struct table *table, const json_t *template) {
         table_add(table, PATH("%.*s", SHORT_DIGEST, json_string_value(digest)));
         table_add(table, json_is_true(json_object_get(template, "built_in")) ? "yes" : "");
     }
+}
+
+static void add_image_row(struct table *table, const json_t *image) {
+    table_add(table, json_member_text(image, "name"));
+    table_add(table, PATH("%.*s", SHORT_DIGEST, json_member_text(image, "image_digest")));
+    table_add(table, PATH("%.19sZ", json_member_text(image, "pulled_at")));
 }
 
 static void add_build_row(struct table *table, const json_t *build) {
@@ -66,6 +73,10 @@ static int list(const struct arguments *arguments, struct error *err) {
     return print_list(arguments, "/v1/templates?", "NAME TAG DIGEST BUILT-IN", add_template_rows, err);
 }
 
+static int list_images(const struct arguments *arguments, struct error *err) {
+    return print_list(arguments, "/v1/images?", "IMAGE DIGEST PULLED", add_image_row, err);
+}
+
 static int list_builds(const struct arguments *arguments, struct error *err) {
     return print_list(arguments, "/v1/builds?", "ID NAME STATE STEP", add_build_row, err);
 }
@@ -81,7 +92,8 @@ static int inspect(const struct arguments *arguments, struct error *err) {
 static int tag(const struct arguments *arguments, struct error *err) {
     AUTO_JSON json_t *body = json_pack("{so so}", "source", json_text(arguments->words.items[1]), "name",
                                        json_text(arguments->words.items[2]));
-    return api("POST", "/v1/templates", body, NULL, err);
+    return pull_if_missing(arguments, arguments->words.items[1], err)
+               ?: api("POST", "/v1/templates", body, NULL, err);
 }
 
 static int remove_all(const struct arguments *arguments, struct error *err) {
@@ -114,6 +126,7 @@ static int pool(const struct arguments *arguments, struct error *err) {
         return error_set(err, -EINVAL, "say with --size how many warm VMs each node should keep");
     AUTO_JSON json_t *body = json_pack("{sI}", "size", (json_int_t)size);
     if (set_text(body, "template", name, err) < 0 || set_resources(body, arguments, err) < 0 ||
+        (name && size && pull_if_missing(arguments, name, err) < 0) ||
         (snapshot &&
          (snapshot_resolve(snapshot, NULL, &id, err) < 0 || set_text(body, "snapshot_id", id.text, err) < 0)))
         return err->code;
@@ -121,7 +134,7 @@ static int pool(const struct arguments *arguments, struct error *err) {
 }
 
 #define OF_A_RELEASE                                                                                         \
-    " vcpu memory disk env user workdir start ready ready-port ready-timeout no-cache allow allow-all network-policy credential auth-file plain-http detach json "
+    " vcpu memory disk env user workdir start ready ready-port ready-timeout no-cache allow allow-all network-policy credential pull auth-file plain-http detach json "
 
 static int run(const struct arguments *arguments, struct error *err) {
     static const struct {
@@ -133,6 +146,8 @@ static int run(const struct arguments *arguments, struct error *err) {
     } VERBS[] = {
         {"build", "NAME DIR", 2, 2, OF_A_RELEASE "file target build-arg ", template_build},
         {"import", "NAME [IMAGE|TEMPLATE|ARCHIVE]", 1, 2, OF_A_RELEASE "sandbox snapshot ", template_import},
+        {"pull", "IMAGE", 1, 1, "auth-file plain-http json", template_pull},
+        {"images", "", 0, 0, "json", list_images},
         {"ls", "", 0, 0, "json", list},
         {"inspect", "TEMPLATE", 1, 1, "json", inspect},
         {"tag", "TEMPLATE NAME:TAG", 2, 2, "", tag},
@@ -156,7 +171,7 @@ static int run(const struct arguments *arguments, struct error *err) {
 const struct command command_template = {
     .name = "template",
     .usage =
-        "build NAME DIR | import NAME [IMAGE|TEMPLATE|ARCHIVE] | ls | inspect TEMPLATE | tag TEMPLATE NAME:TAG | "
+        "build NAME DIR | import NAME [IMAGE|TEMPLATE|ARCHIVE] | pull IMAGE | images | ls | inspect TEMPLATE | tag TEMPLATE NAME:TAG | "
         "rm TEMPLATE... | logs NAME|BUILD | builds | cancel BUILD | prune | pool [TEMPLATE]",
     .summary = "Build and keep templates, and their warm pools",
     .options = {{"file", 'f', "FILE", "The Dockerfile (DIR/Dockerfile)"},
@@ -165,8 +180,7 @@ const struct command command_template = {
                 {"no-cache", 0, NULL, "Repeat every step"},
                 {"sandbox", 0, "SANDBOX", "Import this sandbox's disk"},
                 {"snapshot", 's', "SNAPSHOT", "Import this snapshot's disk, or pool it"},
-                {"auth-file", 0, "FILE", "Logins for registries, as `docker login` writes them"},
-                {"plain-http", 0, "HOST", "Speak to this registry without TLS"},
+                OPTIONS_OF_A_PULL,
                 {"start", 0, "SCRIPT", "Run this at boot, in the place of ENTRYPOINT and CMD",
                  .may_be_empty = true},
                 {"ready", 0, "SCRIPT", "It is ready once this succeeds", .may_be_empty = true},

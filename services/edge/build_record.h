@@ -4,6 +4,8 @@
 #include "call.h"
 
 #define BUILD_ID_PREFIX "bld_"
+/* SQL: after so long without a sign of life, a build's edge counts as gone. */
+#define BUILD_SILENCE "interval '20 s'"
 
 struct build_news {
     struct id id, organization_id, project_id;

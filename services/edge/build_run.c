@@ -23,7 +23,7 @@ enum {
 struct build {
     /* What is known, and what a worker is writing. */
     struct build_news news, written;
-    bool with_worker, stale;
+    bool with_worker, stale, shared;
     /* Until it has been answered. */
     struct call *call;
     struct bufferevent *channel;
@@ -34,7 +34,8 @@ struct build {
 };
 
 static char socket_name[8];
-static int64_t build_count;
+/* Shared ones are counted apart, since other builds wait for them. */
+static int64_t build_counts[2];
 
 int builds_listen(struct error *err) {
     /* Without a name the kernel gives it an abstract one. */
@@ -60,7 +61,7 @@ static void kill_builder(struct build *build) {
         return;
     bufferevent_free(TAKE(build->channel));
     watch_stop(&build->deadline);
-    build_count--;
+    build_counts[build->shared]--;
 }
 
 static void build_free(struct build *build) {
@@ -85,7 +86,7 @@ static void end(struct build *build, const char *state, const struct error *err)
     if (!build->channel)
         return;
     kill_builder(build);
-    if (!*build->news.name) {
+    if (!build->shared && !*build->news.name) {
         struct call *call = build->call;
         build_free(build);
         call_fail(call, err);
@@ -165,7 +166,7 @@ static bool take_report(struct build *build, const json_t *report) {
         end(build, "failed", &err);
         return false;
     }
-    if (!*news->name) {
+    if (!build->shared && !*news->name) {
         if (*json_member_text(report, "accepted"))
             accept_request(build, json_member_text(report, "accepted"));
         return true;
@@ -246,49 +247,78 @@ static void pass_body(void *arg) {
 
 static void on_drained(struct bufferevent *channel, void *arg) {
     struct build *build = arg;
-    if (!*build->news.name)
+    if (build->shared)
+        (void)shutdown(bufferevent_getfd(channel), SHUT_WR);
+    else if (!*build->news.name)
         pass_body(build->call);
+}
+
+static struct build *build_new(const struct call *call, bool shared) {
+    struct build *build = NEW(struct build);
+    *build = (struct build){.news = {.organization_id = call->organization_id,
+                                     .project_id = call->project_id,
+                                     .state = "running",
+                                     .is_new = !shared,
+                                     .log = checked(evbuffer_new())},
+                            .written.log = checked(evbuffer_new()),
+                            .shared = shared,
+                            .lifeline = -1};
+    return build;
+}
+
+/* Takes `order` over, and adds what every builder is told. */
+static int start_builder(struct build *build, const char *key, json_t *order, struct error *err) {
+    AUTO_JSON json_t *whole = order;
+    struct builder_ends ends = {-1, -1};
+    int64_t *count = &build_counts[build->shared];
+    if (*count >= setting_int("build.max_at_once"))
+        return error_set(err, ERR_RATE_LIMITED, "%jd %s are running already", (intmax_t)*count,
+                         build->shared ? "pulls" : "builds");
+    if (launcher_run(&ends, err) < 0)
+        return err->code;
+    ++*count;
+    build->channel = checked(bufferevent_socket_new(loop_base(), ends.channel, BEV_OPT_CLOSE_ON_FREE));
+    build->lifeline = ends.lifeline;
+    (void)json_object_update_new(
+        whole, json_pack("{ss ss ss}", "id", build->news.id.text, "socket", socket_name, "key", key));
+    AUTO_FREE char *line = json_line(whole);
+    (void)evbuffer_add_printf(bufferevent_get_output(build->channel), "%s\n", line);
+    bufferevent_setcb(build->channel, on_readable, on_drained, on_channel_event, build);
+    (void)bufferevent_enable(build->channel, EV_READ);
+    watch_after(&build->deadline, setting_int("build.timeout_s") * SECOND_MS, on_deadline, build);
+    return 0;
 }
 
 void serve_build(struct call *call) {
     struct http_request *http = call->http;
-    struct builder_ends ends = {-1, -1};
     struct error err;
     if (check_size(http->content_length, &err) < 0) {
         call_fail_as(call, 413, &err);
         return;
     }
-    if (build_count >= setting_int("build.max_at_once")) {
-        call_failf(call, ERR_RATE_LIMITED, "%jd builds are running already", (intmax_t)build_count);
-        return;
-    }
-    if (launcher_run(&ends, &err) < 0) {
-        call_fail(call, &err);
-        return;
-    }
-    struct build *build = *(struct build **)call_state(call, sizeof build, NULL) = NEW(struct build);
-    *build = (struct build){
-        .news = {.organization_id = call->organization_id,
-                 .project_id = call->project_id,
-                 .state = "running",
-                 .is_new = true,
-                 .log = checked(evbuffer_new())},
-        .written.log = checked(evbuffer_new()),
-        .call = call,
-        .channel = checked(bufferevent_socket_new(loop_base(), ends.channel, BEV_OPT_CLOSE_ON_FREE)),
-        .lifeline = ends.lifeline};
-    build_count++;
+    struct build *build = *(struct build **)call_state(call, sizeof build, NULL) = build_new(call, false);
+    build->call = call;
     FORMAT(build->news.id.text, BUILD_ID_PREFIX "%s", call->seed.text);
     bool is_json = strncasecmp(http_header(http, "Content-Type") ?: "", "application/json", 16) == 0;
     const char *options = http_header(http, OPTIONS_HEADER);
-    AUTO_JSON json_t *order =
-        json_pack("{ss ss ss sb so}", "id", build->news.id.text, "socket", socket_name, "key",
-                  call->credential, "has_archive", options && !is_json, "options", json_text(options ?: ""));
-    AUTO_FREE char *line = json_line(order);
-    (void)evbuffer_add_printf(bufferevent_get_output(build->channel), "%s\n", line);
-    bufferevent_setcb(build->channel, on_readable, on_drained, on_channel_event, build);
-    (void)bufferevent_enable(build->channel, EV_READ);
-    watch_after(&build->deadline, setting_int("build.timeout_s") * SECOND_MS, on_deadline, build);
+    if (start_builder(
+            build, call->credential,
+            json_pack("{sb so}", "has_archive", options && !is_json, "options", json_text(options ?: "")),
+            &err) < 0) {
+        build_free(build);
+        call_fail(call, &err);
+        return;
+    }
     http->on_body = http->on_gone = pass_body;
     pass_body(call);
+}
+
+void build_run_shared(const struct call *call, const struct id *build_id, json_t *options) {
+    struct build *build = build_new(call, true);
+    build->news.id = *build_id;
+    waiter_start(&build->cancel, build_cancel_topic(build_id->text).text, on_nudge, build);
+    if (start_builder(build, call->credential, json_pack("{so}", "shared", options), &build->news.failure) <
+        0)
+        build->news.state = "failed";
+    record_soon(build);
 }

@@ -65,8 +65,10 @@ int command_seal_env(const struct call *call, const Berth__Environment *env, str
 json_t *operation_json(const Berth__Operation *operation) {
     const Berth__Error *error = operation->error;
     return json_pack(
-        "{ss ss ss ss ss ss so so so? so so so so}", "id", operation->id, "kind", operation->kind, "cause",
-        operation->cause, "state", operation->state, "target_type",
+        "{ss so so ss ss ss ss ss so so so? so so so so}", "id", operation->id, "phase",
+        json_text_or_null(*operation->pull_id ? "pulling" : ""), "pull_id",
+        json_text_or_null(operation->pull_id), "kind", operation->kind, "cause", operation->cause, "state",
+        operation->state, "target_type",
         *operation->snapshot_id  ? "snapshot"
         : *operation->sandbox_id ? "sandbox"
                                  : "template",

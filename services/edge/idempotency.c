@@ -17,7 +17,7 @@ static struct sha256 fingerprint(const struct call *call) {
     char *text = call->body ? checked(json_dumps(call->body, JSON_COMPACT | JSON_SORT_KEYS)) : xstrdup("");
     AUTO(bytes_wipe) struct bytes body = TEXT_BYTES(text);
     /* The database has no API key, so its holder cannot try guesses at a secret against this. */
-    struct sha256 hash = call->route->flags & ROUTE_SECRET
+    struct sha256 hash = call->route->flags & ROUTE_SECRET || json_object_get(call->body, "registries")
                              ? hmac_sha256(call->credential, strlen(call->credential), body.data, body.size)
                              : sha256(body.data, body.size);
     AUTO_FREE char *whole =

@@ -7,7 +7,9 @@
 #include "model/credential.h"
 #include "model/policy.h"
 #include "model/spec.h"
+#include "model/template.h"
 #include "network.h"
+#include "pulls.h"
 #include "sandboxes.h"
 #include "json/template.h"
 
@@ -53,12 +55,13 @@ static struct bytes read_env(const struct call *call, const struct fields *field
     return sealed;
 }
 
-void serve_create(struct call *call) {
+/* It runs twice for a named template: a request is checked before anything is pulled for it. */
+static void submit_create(struct call *call, struct pull *pull) {
     struct error err;
     struct fields fields =
         fields_open(call->body,
                     "template snapshot_id boot bare name env metadata resources runtime require_kvm "
-                    "network_policy credentials queue_timeout lease " POLICY_FIELDS,
+                    "network_policy credentials queue_timeout lease pull registries start " POLICY_FIELDS,
                     &err);
     Berth__Resources resources = field_resources(&fields);
     Berth__Policy policy = read_policy(&fields, false);
@@ -73,7 +76,10 @@ void serve_create(struct call *call) {
     Berth__CreateSandbox create = BERTH__CREATE_SANDBOX__INIT;
     create.credentials = credentials.items;
     create.n_credentials = credentials.count;
-    create.template_ = field_text(&fields, "template", 256);
+    create.template_ = field_text(&fields, "template", IMAGE_NAME_MAX);
+    create.start = field_bool(&fields, "start", false);
+    enum pull_policy pull_policy = field_choice(&fields, "pull", PULL_POLICIES);
+    field_check_registries(&fields);
     create.snapshot_id = field_text(&fields, "snapshot_id", 63);
     create.name = field_text(&fields, "name", SANDBOX_NAME_MAX);
     create.require_kvm = field_bool(&fields, "require_kvm", false);
@@ -91,7 +97,18 @@ void serve_create(struct call *call) {
     create.metadata = metadata.items;
     create.n_metadata = metadata.count;
     create.sealed_env = pb_bytes(env.data, env.size);
-    command_submit_checked(call, COMMAND(CREATE, create, &create), NULL, &err);
+    create.image = pull ? pull->image : "";
+    create.pull_id = pull && pull->in_progress ? pull->build_id.text : "";
+    Berth__Command *command = COMMAND(CREATE, create, &create);
+    if (!pull && *create.template_ && !streq(create.template_, DEFAULT_TEMPLATE) && err.code == 0 &&
+        command_check(command, &err) == 0)
+        pull_begin(call, create.template_, pull_policy, submit_create);
+    else
+        command_submit_checked(call, command, NULL, &err);
+}
+
+void serve_create(struct call *call) {
+    submit_create(call, NULL);
 }
 
 static void tell_gateway(struct call *call) {

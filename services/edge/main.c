@@ -13,6 +13,7 @@
 #include "http/tls.h"
 #include "idempotency.h"
 #include "launcher.h"
+#include "model/mirrors.h"
 #include "model/spec.h"
 #include "service/metrics.h"
 #include "service/monitor.h"
@@ -73,7 +74,8 @@ static int start(struct error *err) {
     server.max_connections = for_builders.max_connections = setting_int("edge.max_connections");
     json_object_seed(0);
     json_wipe_on_free();
-    if (operator_policy_load(err) < 0 || reach_read_list(err) < 0)
+    if (operator_policy_load(err) < 0 || reach_read_list(err) < 0 ||
+        mirrors_of(setting_text("build.mirrors"), "", (struct endpoint[MIRRORS_MAX]){0}, err) < 0)
         return err->code;
     db_transact_patiently(load, on_loaded);
     return monitor_start(MONITOR_EDGE, probe, err);

@@ -25,6 +25,7 @@
 #include "process_json.h"
 #include "processes.h"
 #include "proxy.h"
+#include "pulls.h"
 #include "sandboxes.h"
 #include "session.h"
 #include "snapshots.h"
@@ -70,6 +71,8 @@ static const struct route ROUTES[] = {
     {"DELETE", "/v1/templates/{template}", serve_delete_template, 0},
     {"POST", "/v1/templates:build", serve_build, ROUTE_RAW_BODY},
     {"POST", "/v1/templates:prune", serve_prune_builds, 0},
+    {"GET", "/v1/images", serve_list_images, 0},
+    {"POST", "/v1/images:pull", serve_pull, ROUTE_SECRET},
     {"GET", "/v1/builds", serve_list_builds, 0},
     {"GET", "/v1/builds/{build}", serve_get_build, 0},
     {"GET", "/v1/builds/{build}/logs", serve_build_logs, 0},

@@ -65,6 +65,8 @@ static json_t *sandbox_json(struct row row) {
                   json_time(row_int(row, "expires_at")), "created_at", json_time(row_int(row, "created_at")),
                   "updated_at", json_time(row_int(row, "updated_at")));
     (void)json_object_update_new(sandbox, policy_json(row));
+    bool is_pulling = streq(state, "creating") && !*row_text(row, "template_digest");
+    (void)json_object_set_new(sandbox, "phase", json_text_or_null(is_pulling ? "pulling" : ""));
     (void)json_object_set_new(sandbox, "lease_expires_at", json_time(row_int(row, "lease_until")));
     (void)json_object_set_new(sandbox, "credentials", json_loads(row_text(row, "credentials"), 0, NULL));
     return sandbox;

@@ -4,6 +4,7 @@
 #include "command.h"
 #include "db/template.h"
 #include "page.h"
+#include "pulls.h"
 #include "json/template.h"
 
 #define TAGS_OF_T                                                                                            \
@@ -37,14 +38,18 @@ void serve_list_templates(struct call *call) {
 
 static int describe(struct db *db, struct call *call, const char *reference, struct error *err) {
     struct release release = {0};
-    if (release_find(db, call->organization_id.text, reference, &release, err) < 0)
+    if (release_find(db, (struct owner){call->organization_id.text, call->project_id.text}, reference,
+                     &release, err) < 0)
         return err->code;
     AUTO_ROWS PGresult *rows = db_query(
         db,
-        "SELECT t.name, t.id IS NOT NULL AND t.organization_id IS NULL AS built_in, " TAGS_OF_T ", content,"
-        "  EXISTS (SELECT FROM template_releases WHERE digest = $2) AS named"
-        " FROM (VALUES (1)) one LEFT JOIN templates t ON t.id = $1 LEFT JOIN releases ON digest = $2",
-        DB_INT(release.template_id), DB_TEXT(release.digest));
+        "SELECT t.name, content IS NULL AS built_in, " TAGS_OF_T ", content,"
+        "  EXISTS (SELECT FROM template_releases WHERE digest = $2) AS named,"
+        "  (SELECT image_digest FROM images WHERE project_id = $4 AND name = $5) AS image_digest"
+        " FROM (VALUES (1)) one LEFT JOIN templates t ON t.id = $1 LEFT JOIN releases ON digest = $3",
+        DB_INT(release.template_id), DB_TEXT(release.digest),
+        DB_TEXT(*release.image ? release.starting_digest : release.digest), DB_TEXT(call->project_id.text),
+        DB_TEXT(release.image));
     AUTO_ROWS PGresult *history = db_query(
         db,
         "SELECT digest, micros(created_at) AS at FROM template_releases WHERE template_id = $1 ORDER BY created_at DESC LIMIT $2",
@@ -58,8 +63,9 @@ static int describe(struct db *db, struct call *call, const char *reference, str
     call->result = summary_json(row);
     (void)json_object_update_new(
         call->result,
-        json_pack("{ss sb so so so}", "digest", release.digest, "named", row_bool(row, "named"), "resources",
-                  json_resources(&release.resources), "config",
+        json_pack("{ss so so sb so so so}", "digest", release.digest, "image",
+                  json_text_or_null(release.image), OR_NULL("image_digest"), "named", row_bool(row, "named"),
+                  "resources", json_resources(&release.resources), "config",
                   json_template_config(content ? content->config : NULL), "releases", releases));
     return 0;
 }
@@ -93,18 +99,30 @@ static void answer_made(struct call *call) {
     call_db(call, select_made, call_answer_result);
 }
 
-void serve_put_template(struct call *call) {
+/* It runs twice for a source: a request is checked before anything is pulled for it. */
+static void submit_template(struct call *call, struct pull *pull) {
     struct error err;
-    struct fields fields = fields_open(call->body, "name source snapshot_id resources config", &err);
+    struct fields fields =
+        fields_open(call->body, "name source snapshot_id resources config image image_digest", &err);
     Berth__Resources resources = field_resources(&fields);
     AUTO_PB Berth__TemplateConfig *config = field_template_config(&fields);
     Berth__PutTemplate put = BERTH__PUT_TEMPLATE__INIT;
     put.name = field_text(&fields, "name", 256);
-    put.source = field_text(&fields, "source", 256);
+    put.source = pull && *pull->image ? pull->image : field_text(&fields, "source", IMAGE_NAME_MAX);
     put.snapshot_id = field_text(&fields, "snapshot_id", 63);
+    put.image = field_text(&fields, "image", IMAGE_NAME_MAX);
+    put.image_digest = field_text(&fields, "image_digest", 80);
     put.resources = field(&fields, "resources") ? &resources : NULL;
     put.config = config;
-    command_submit_checked(call, COMMAND(PUT_TEMPLATE, put_template, &put), answer_made, &err);
+    Berth__Command *command = COMMAND(PUT_TEMPLATE, put_template, &put);
+    if (!pull && *put.source && err.code == 0 && command_check(command, &err) == 0)
+        pull_finish(call, put.source, submit_template);
+    else
+        command_submit_checked(call, command, answer_made, &err);
+}
+
+void serve_put_template(struct call *call) {
+    submit_template(call, NULL);
 }
 
 void serve_delete_template(struct call *call) {
@@ -112,7 +130,7 @@ void serve_delete_template(struct call *call) {
     Berth__DeleteTemplate action = BERTH__DELETE_TEMPLATE__INIT;
     action.template_ = reference;
     struct error err = {0};
-    (void)template_ref_parse(action.template_, &(struct template_ref){0}, &err);
+    (void)template_or_image_check(action.template_, &err);
     command_submit_checked(call, COMMAND(DELETE_TEMPLATE, delete_template, &action), call_answer_ok, &err);
 }
 
@@ -152,15 +170,24 @@ void serve_list_pools(struct call *call) {
     call_db(call, select_pools, call_answer_result);
 }
 
-void serve_set_pool(struct call *call) {
+/* As submit_template(). */
+static void submit_pool(struct call *call, struct pull *pull) {
     struct error err;
     struct fields fields = fields_open(call->body, "template snapshot_id resources size", &err);
     field_require(&fields, "size");
     Berth__Resources resources = field_resources(&fields);
     Berth__SetPool pool = BERTH__SET_POOL__INIT;
-    pool.template_ = field_text(&fields, "template", 256);
+    pool.template_ = field_text(&fields, "template", IMAGE_NAME_MAX);
     pool.snapshot_id = field_text(&fields, "snapshot_id", 63);
     pool.resources = &resources;
     pool.size = field_int(&fields, "size", 0, POOL_SIZE_MAX, 0);
-    command_submit_checked(call, COMMAND(SET_POOL, set_pool, &pool), call_answer_ok, &err);
+    Berth__Command *command = COMMAND(SET_POOL, set_pool, &pool);
+    if (!pull && *pool.template_ && pool.size && err.code == 0 && command_check(command, &err) == 0)
+        pull_finish(call, pool.template_, submit_pool);
+    else
+        command_submit_checked(call, command, call_answer_ok, &err);
+}
+
+void serve_set_pool(struct call *call) {
+    submit_pool(call, NULL);
 }

@@ -5,6 +5,7 @@
 #include "loads.h"
 #include "model/policy.h"
 #include "model/wire_error.h"
+#include "pulls.h"
 #include "queue.h"
 #include "quotas.h"
 #include "releases.h"
@@ -91,9 +92,10 @@ int source_find(struct txn *txn, const char *organization_id, const char *projec
         return check_snapshot_size(&out->snapshot, &out->resources, out->boot, err);
     }
     struct release release;
-    if (release_hold(txn->db, organization_id, asked->template_, &release, err) < 0)
+    if (release_hold(txn->db, (struct owner){organization_id, project_id},
+                     *asked->image ? asked->image : asked->template_, &release, err) < 0)
         return err->code;
-    FORMAT(out->digest, "%s", release.digest);
+    FORMAT(out->digest, "%s", asked->start && *release.image ? release.starting_digest : release.digest);
     out->resources = resources_over(&release.resources, asked->resources);
     if (out->resources.disk_mib < release.disk_mib)
         return error_set(err, ERR_INVALID_REQUEST,
@@ -121,7 +123,7 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     struct wish wish = {birth->organization_id,
                         demand_for(birth->digest, size, asked->require_kvm, snapshot, birth->boot),
                         asked->queue_timeout_ms};
-    int room = queue_find_room(txn, &wish, &node_id, err);
+    int room = birth->awaited ? QUEUE_MUST_WAIT : queue_find_room(txn, &wish, &node_id, err);
     if (room < 0)
         return room;
 
@@ -153,9 +155,16 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     sandbox.announced = STATE(UNKNOWN);
     sandbox.policy = policy_over(NULL, asked->policy);
     sandbox_set_ttl(&sandbox, sandbox.policy.ttl_ms);
-    struct op op = {id_from(birth->operation_id),    &OP_CREATE, "request", birth->command, birth->fork_id,
-                    .waits = room == QUEUE_MUST_WAIT};
-    if (op.waits)
+    struct op op = {id_from(birth->operation_id),
+                    &OP_CREATE,
+                    "request",
+                    birth->command,
+                    birth->fork_id,
+                    .waits = room == QUEUE_MUST_WAIT,
+                    .pull_id = birth->awaited ? asked->pull_id : NULL};
+    if (birth->awaited)
+        pull_await(txn, &sandbox, birth->awaited);
+    else if (op.waits)
         queue_join(txn, &sandbox, &wish, snapshot, birth->boot);
     else
         load_begin(txn, &sandbox, snapshot, birth->boot);
@@ -169,7 +178,10 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
     Berth__CreateSandbox asked = *command->create;
     AUTO(source_done) struct source source = {0};
     AUTO_FREE char *metadata = NULL;
-    if (source_find(txn, organization_id, command->project_id, &asked, &source, err) < 0 ||
+    /* Until its image is there it shows the default size, and no digest. */
+    source.resources = resources_with_defaults(asked.resources);
+    if ((*asked.pull_id ? pull_check(txn->db, command->project_id, asked.pull_id, err)
+                        : source_find(txn, organization_id, command->project_id, &asked, &source, err)) < 0 ||
         metadata_merge(NULL, asked.metadata, asked.n_metadata, &metadata, err) < 0)
         return err->code;
     asked.resources = &source.resources;
@@ -182,11 +194,12 @@ int command_create(struct txn *txn, const char *organization_id, const Berth__Co
                           .metadata_json = metadata,
                           .snapshot = *asked.snapshot_id ? &source.snapshot : NULL,
                           .boot = source.boot,
-                          .digest = source.digest};
+                          .digest = source.digest,
+                          .awaited = *asked.pull_id ? command->create : NULL};
     return sandbox_create(txn, &birth, operation, err);
 }
 
-/* Its step has been assigned with its row, or it waits for room. */
+/* Its step has been assigned with its row, or it waits for its image or for room. */
 static int start(struct txn *txn, struct sandbox *sandbox, struct op *op, struct error *err) {
     return OP_GOES_ON;
 }

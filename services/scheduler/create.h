@@ -34,6 +34,8 @@ struct birth {
     const char *parent_id;
     /* Of its template. */
     const char *digest;
+    /* The request as it came, if its image is still being pulled; or NULL. */
+    const Berth__CreateSandbox *awaited;
 };
 
 /* Refuses without having changed anything. The caller frees *operation. */

@@ -50,12 +50,12 @@ static Berth__Operation *insert(struct txn *txn, const struct sandbox *sandbox, 
     AUTO_BYTES struct bytes command = keeps_command ? pb_pack(&op->command->base) : (struct bytes){0};
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
-        "INSERT INTO operations (id, project_id, sandbox_id, kind, cause, request_id, command, parent_id, state, started_at)"
+        "INSERT INTO operations (id, project_id, sandbox_id, kind, cause, request_id, command, parent_id, state, started_at, pull_id)"
         " VALUES ($1, $2, $3, $4, $5, $6, $7, $8, CASE WHEN $9 THEN 'queued' ELSE 'running' END,"
-        "  CASE WHEN NOT $9 THEN now() END) RETURNING " OPERATION_COLUMNS,
+        "  CASE WHEN NOT $9 THEN now() END, $10) RETURNING " OPERATION_COLUMNS,
         DB_TEXT(op->id.text), DB_TEXT(sandbox->project_id.text), DB_TEXT(sandbox->id.text),
         DB_TEXT(op->kind->name), DB_TEXT(op->cause), DB_TEXT(op->command ? op->command->request_id : ""),
-        DB_BYTES(command.data, command.size), DB_TEXT(op->parent_id), DB_BOOL(queued));
+        DB_BYTES(command.data, command.size), DB_TEXT(op->parent_id), DB_BOOL(queued), DB_TEXT(op->pull_id));
     return operation_from_row(FIRST_ROW(rows));
 }
 
@@ -81,7 +81,7 @@ static Berth__Operation *close_rows(struct txn *txn, struct sandbox *sandbox, co
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "UPDATE operations SET state = $3, error_code = $4, error_message = $5, result = $6, command = NULL, progress = NULL,"
-        "  exec_result = $7, completed_at = now(), updated_at = now()"
+        "  pull_id = NULL, exec_result = $7, completed_at = now(), updated_at = now()"
         " WHERE sandbox_id = $1 AND completed_at IS NULL AND id = coalesce($2, id) RETURNING parent_id, " OPERATION_COLUMNS,
         DB_TEXT(sandbox->id.text), DB_TEXT(id), DB_TEXT(state), DB_TEXT(err ? code.text : NULL),
         DB_TEXT(message), DB_TEXT(result), DB_BYTES(exec.data, exec.size));

@@ -25,8 +25,9 @@ struct op {
     json_t *result;
     const char *event_type;
     char *event_detail;
-    /* It goes on in queue.h. */
+    /* It goes on in queue.h; or with the id of a build, in pulls.h. */
     bool waits;
+    const char *pull_id;
     /* It has no more steps, and the next operation goes ahead. */
     bool aside;
     const Berth__ExecResult *exec_result;

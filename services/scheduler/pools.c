@@ -16,8 +16,10 @@ enum {
 
 static int find_source(struct txn *txn, const char *organization_id, const char *project_id,
                        const Berth__SetPool *pool, struct source *out, struct error *err) {
-    Berth__CreateSandbox asked = {
-        .template_ = pool->template_, .snapshot_id = pool->snapshot_id, .resources = pool->resources};
+    Berth__CreateSandbox asked = {.template_ = pool->template_,
+                                  .snapshot_id = pool->snapshot_id,
+                                  .resources = pool->resources,
+                                  .image = ""};
     if (source_find(txn, organization_id, project_id, &asked, out, err) < 0)
         return err->code;
     if (*pool->snapshot_id && (out->boot || !out->snapshot.durable))
@@ -77,7 +79,7 @@ static Berth__Load *plan_one(struct txn *txn, struct row row, const char *platfo
 
 Berth__NodePlan *pools_plan(struct txn *txn, const char *platform) {
     struct release standard = {.resources = resources_with_defaults(NULL)};
-    (void)release_find(txn->db, "", DEFAULT_TEMPLATE, &standard, &(struct error){0});
+    (void)release_find(txn->db, (struct owner){"", ""}, DEFAULT_TEMPLATE, &standard, &(struct error){0});
     AUTO(strings_done) struct strings revoked = {0};
     revoked_list(txn->db, &revoked);
     Berth__PlannedPool pools[POOLS_MAX], *list[POOLS_MAX];

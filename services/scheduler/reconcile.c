@@ -12,6 +12,7 @@
 #include "model/wire_error.h"
 #include "nodes.h"
 #include "operations.h"
+#include "pulls.h"
 #include "queue.h"
 #include "revoked.h"
 #include "store_check.h"
@@ -75,8 +76,8 @@ static bool chase_one_operation(struct txn *txn) {
 static void attend_to_one(struct txn *txn, void *found) {
     *(bool *)found = losses_attend_to_one(txn) || strays_attend_to_one(txn) || revoked_attend_to_one(txn) ||
                      expiry_attend_to_one(txn) || lease_expire_one(txn) || queue_expire_one(txn) ||
-                     failed_store_one(txn) || drain_attend_to_one(txn) || chase_one_operation(txn) ||
-                     execs_chase_one(txn) || forks_chase_one(txn);
+                     pulls_resume_one(txn) || failed_store_one(txn) || drain_attend_to_one(txn) ||
+                     chase_one_operation(txn) || execs_chase_one(txn) || forks_chase_one(txn);
 }
 
 static void tidy(struct txn *txn, void *ctx) {

@@ -2,8 +2,10 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "create.h"
 #include "model/wire_error.h"
 #include "operations.h"
+#include "pulls.h"
 #include "quotas.h"
 #include "releases.h"
 #include "revoked.h"
@@ -25,6 +27,56 @@ static void name_release(struct db *db, const char *organization_id, const struc
             "INSERT INTO template_tags (template_id, tag, digest) VALUES ($1, $3, $2)"
             " ON CONFLICT (template_id, tag) DO UPDATE SET digest = excluded.digest",
             DB_INT(id), DB_TEXT(release->digest), DB_TEXT(ref->tag));
+    db_exec(db, "UPDATE releases SET project_id = NULL WHERE digest = $1 AND project_id IS NOT NULL",
+            DB_TEXT(release->digest));
+}
+
+/* The releases that it had stay while something else needs them. */
+static void remove_image(struct db *db, const char *project_id, const char *name) {
+    db_exec(
+        db,
+        "WITH gone AS (DELETE FROM images WHERE project_id = $1 AND name = $2 RETURNING digest, starting_digest)"
+        " UPDATE releases r SET check_at = now() FROM gone WHERE r.digest IN (gone.digest, starting_digest)",
+        DB_TEXT(project_id), DB_TEXT(name));
+}
+
+/* `release` has the image's whole config, and becomes the one without its command. */
+static int record_image(struct db *db, const char *project_id, const Berth__PutTemplate *put,
+                        struct release *release, struct error *err) {
+    struct release starting = *release;
+    struct image_name name;
+    Berth__TemplateConfig config =
+        put->config ? *put->config : (Berth__TemplateConfig)BERTH__TEMPLATE_CONFIG__INIT;
+    config.n_entrypoint = config.n_command = config.n_ready_command = config.ready_port = 0;
+    if (image_name_parse(put->image, DOCKER_HUB, &name, err) < 0 ||
+        release_vary(db, &starting, &(Berth__PutTemplate){.config = &config}, release, err) < 0)
+        return err->code;
+    name_lock(db, project_id, name.text);
+    remove_image(db, project_id, name.text);
+    db_exec(
+        db,
+        "INSERT INTO images (project_id, name, image_digest, digest, starting_digest) VALUES ($1, $2, $3, $4, $5)",
+        DB_TEXT(project_id), DB_TEXT(name.text), DB_TEXT(put->image_digest), DB_TEXT(release->digest),
+        DB_TEXT(starting.digest));
+    db_exec(db,
+            "UPDATE releases r SET project_id = $1 WHERE digest IN ($2, $3)"
+            " AND NOT EXISTS (SELECT FROM template_releases WHERE digest = r.digest)",
+            DB_TEXT(project_id), DB_TEXT(release->digest), DB_TEXT(starting.digest));
+    return 0;
+}
+
+static int get_release(struct txn *txn, struct owner owner, const Berth__PutTemplate *put,
+                       struct release *out, struct error *err) {
+    if (*put->source) {
+        if (release_hold(txn->db, owner, put->source, out, err) < 0)
+            return err->code;
+        return put->config || put->resources ? release_vary(txn->db, out, put, out, err) : 0;
+    }
+    AUTO_SNAPSHOT snapshot = {0};
+    if (snapshot_find(txn, owner.project_id, put->snapshot_id, &snapshot, err) < 0 ||
+        quota_claim(txn->db, owner.organization_id, (struct claim){.stores = true}, err) < 0)
+        return err->code;
+    return release_make(txn->db, owner.organization_id, &snapshot, put, out, err);
 }
 
 int command_put_template(struct txn *txn, const char *organization_id, const Berth__Command *command,
@@ -32,12 +84,12 @@ int command_put_template(struct txn *txn, const char *organization_id, const Ber
     const Berth__PutTemplate *put = command->put_template;
     struct template_ref ref;
     struct release release = {0};
-    AUTO_SNAPSHOT snapshot = {0};
     if (revoked_check(txn->db, organization_id, err) < 0 || template_ref_parse(put->name, &ref, err) < 0 ||
-        (*put->source ? release_hold(txn->db, organization_id, put->source, &release, err)
-                      : snapshot_find(txn, command->project_id, put->snapshot_id, &snapshot, err)
-                            ?: quota_claim(txn->db, organization_id, (struct claim){.stores = true}, err) ?: release_make(txn, organization_id, &snapshot, put, &release, err)) < 0)
+        get_release(txn, (struct owner){organization_id, command->project_id}, put, &release, err) < 0 ||
+        (*put->image && record_image(txn->db, command->project_id, put, &release, err) < 0))
         return err->code;
+    if (*put->image)
+        txn_follow_up(txn, pulls_resume, "pulls");
     if (*put->name)
         name_release(txn->db, organization_id, &ref, &release);
     *operation = operation_record_done(txn, command, "put_template", "", NULL,
@@ -45,24 +97,31 @@ int command_put_template(struct txn *txn, const char *organization_id, const Ber
     return 0;
 }
 
-static int remove_names(struct db *db, const char *organization_id, const char *reference,
-                        struct error *err) {
-    struct template_ref ref;
-    if (template_ref_parse(reference, &ref, err) < 0)
-        return err->code;
+static int remove_names(struct db *db, struct owner owner, const char *reference, struct error *err) {
+    struct template_ref ref = {0};
+    (void)template_ref_parse(reference, &ref, &(struct error){0});
     bool whole = streq(reference, ref.name);
     AUTO_ROWS PGresult *own =
         db_query(db, "SELECT id FROM templates WHERE name = $1 AND organization_id = $2 FOR UPDATE",
-                 DB_TEXT(ref.name), DB_TEXT(organization_id));
+                 DB_TEXT(ref.name), DB_TEXT(owner.organization_id));
     int64_t id = row_int(FIRST_ROW(own), "id");
     struct release release = {.template_id = id};
-    if ((!whole || !id) && release_find(db, organization_id, reference, &release, err) < 0)
+    if ((!whole || !id) && release_find(db, owner, reference, &release, err) < 0)
         return err->code;
+    if (*release.image) {
+        remove_image(db, owner.project_id, release.image);
+        return 0;
+    }
     if (release.template_id != id || (!id && release.built_in))
         return error_set(err, ERR_FORBIDDEN, "\"%s\" is built in, and cannot be deleted", reference);
 
-    db_exec(db, "DELETE FROM template_tags WHERE template_id = $1 AND ($2 OR tag = $3 OR digest = $4)",
-            DB_INT(id), DB_BOOL(whole), DB_TEXT(ref.tag), DB_TEXT(ref.digest));
+    db_exec(
+        db,
+        "WITH gone AS (DELETE FROM template_tags WHERE template_id = $1 AND ($2 OR tag = $3 OR digest = $4) RETURNING tag)"
+        " INSERT INTO removed_tags SELECT $5::text, $6::text, tag FROM gone"
+        " UNION SELECT $5, $6, '" DEFAULT_TAG "' WHERE $2 ON CONFLICT DO NOTHING",
+        DB_INT(id), DB_BOOL(whole), DB_TEXT(ref.tag), DB_TEXT(ref.digest), DB_TEXT(owner.organization_id),
+        DB_TEXT(ref.name));
     db_exec(
         db,
         "WITH gone AS (DELETE FROM template_releases WHERE template_id = $1 AND ($2 OR digest = $3) RETURNING digest)"
@@ -77,7 +136,8 @@ static int remove_names(struct db *db, const char *organization_id, const char *
 
 int command_delete_template(struct txn *txn, const char *organization_id, const Berth__Command *command,
                             Berth__Operation **operation, struct error *err) {
-    if (remove_names(txn->db, organization_id, command->delete_template->template_, err) < 0)
+    if (remove_names(txn->db, (struct owner){organization_id, command->project_id},
+                     command->delete_template->template_, err) < 0)
         return err->code;
     *operation = operation_record_done(txn, command, "delete_template", "", NULL, "{}");
     return 0;

@@ -8,7 +8,7 @@ foreach(name frame http websocket response dns sniff target proxy fill dockerfil
   list(APPEND fuzzers fuzz_${name})
 endforeach()
 set(builder ${PROJECT_SOURCE_DIR}/services/builder)
-target_sources(fuzz_dockerfile PRIVATE ${builder}/dockerfile.c ${builder}/words.c ${builder}/reference.c)
+target_sources(fuzz_dockerfile PRIVATE ${builder}/dockerfile.c ${builder}/words.c ${builder}/challenge.c)
 foreach(name bus policy manifest)
   target_sources(fuzz_${name} PRIVATE wire.c)
 endforeach()

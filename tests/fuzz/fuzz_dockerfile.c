@@ -1,8 +1,9 @@
 /* What a build reads as text: a Dockerfile with its words, .dockerignore, an image's name and a registry's
  * challenge. */
 #include "fuzz.h"
+#include "model/mirrors.h"
+#include "services/builder/challenge.h"
 #include "services/builder/dockerfile.h"
-#include "services/builder/reference.h"
 #include "services/builder/words.h"
 #include "tar/ignore.h"
 
@@ -19,9 +20,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     free(word_expand(whole, (struct scope){variables, '\\', size % 2}, &err));
     free(challenge_parameter(whole, "realm"));
 
-    struct reference reference;
-    if (reference_parse(whole, "registry.example.com", &reference, &err) == 0)
-        assert(!strpbrk(reference.repository, " ?#%") && !strstr(reference.repository, "/.."));
+    struct image_name image;
+    if (image_name_parse(whole, "registry.example.com", &image, &err) == 0)
+        assert(!strpbrk(image.repository, " ?#%") && !strstr(image.repository, "/.."));
+    assert(mirrors_of(whole, DOCKER_HUB, (struct endpoint[MIRRORS_MAX]){0}, &err) <= MIRRORS_MAX);
     AUTO_FREE char *path = path_clean(whole + strlen(whole) / 2);
     assert(*path != '/' && !strstr(path, "//") && !skip_prefix(path, "../") && !strstr(path, "/../"));
     if (ignore_parse(&ignore, text, &err) == 0)

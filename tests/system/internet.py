@@ -25,7 +25,7 @@ from api import wait_until
 HOST, RESOLVER, ORIGIN, SECOND = "198.51.100.1", "198.51.100.53", "203.0.113.10", "203.0.113.20"
 ONLY_IPV6 = "2001:db8::10"
 NAMES = {"host.example.com": HOST, "second.example.com": SECOND, "six.example.com": ONLY_IPV6}
-CERTIFIED = f"DNS:*.example.com,DNS:*.example.org,DNS:*.a.example.org,DNS:badexample.org,IP:{ORIGIN}"
+CERTIFIED = f"DNS:*.example.com,DNS:*.example.org,DNS:*.a.example.org,DNS:badexample.org,DNS:*.docker.io,IP:{ORIGIN}"
 RAW_PORT, PROXY_PORT, H2C_PORT, OTHER_PORT = 2222, 3128, 50051, 8080
 
 

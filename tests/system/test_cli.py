@@ -27,7 +27,7 @@ def test_run_passes_on_streams_options_and_status(stack):
     timed_out = stack.berth("run", "--timeout", "1s", "sleep", "100")
     assert (timed_out.returncode, "timed out" in timed_out.err) == (137, True)
     refused = stack.berth("run", "-t", "nope", "true")
-    assert (refused.returncode, refused.err) == (125, 'berth: there is no template "nope"\n')
+    assert (refused.returncode, 'berth: there is no template "nope"; the nearest is' in refused.err) == (125, True)
     assert stack.api.ids() == []
 
 

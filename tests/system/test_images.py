@@ -232,7 +232,6 @@ def test_damaged_images_are_refused_and_leave_nothing(stack, api, home, scratch)
         stored.write_bytes(damaged)
         assert f"layer 1: sha256:{layer} {expected}" in refusal(**{"from": f"{LOCAL}/damaged"})
     assert "answered 404" in refusal(**{"from": f"{LOCAL}/damaged:missing"})
-    assert "build.default_registry" in refusal(**{"from": "python:3"})
 
     def archive(**options):
         layout.finish(layout.image(**options))

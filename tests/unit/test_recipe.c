@@ -5,7 +5,6 @@
 #include "base/loop.h"
 #include "crypto/crypto.h"
 #include "services/builder/dockerfile.h"
-#include "services/builder/reference.h"
 #include "services/builder/words.h"
 #include "tar/ignore.h"
 
@@ -139,35 +138,12 @@ static void ignore_rules_match_whole_parts_and_the_last_decides(void **state) {
     assert_true(ignore_has_exception_under(&ignore, "out") && !ignore_has_exception_under(&ignore, "out/a"));
 }
 
-static void an_image_s_name_gives_its_registry(void **state) {
-    static const char *const CASES[][4] = {{"app", "hub.example.com", "library/app", "latest"},
-                                           {"team/app:1.2", "hub.example.com", "team/app", "1.2"},
-                                           {"localhost/app", "localhost", "app", "latest"},
-                                           {"[::1]:5000/a/b/c:X", "[::1]:5000", "a/b/c", "X"},
-                                           {"example.com/App"},
-                                           {"example.com/a/../b"},
-                                           {"example.com/a@sha256:0"},
-                                           {"a@b.example.com/c"}};
-    for (size_t i = 0; i < COUNT(CASES); i++) {
-        struct reference read = {0};
-        assert_int_equal(reference_parse(CASES[i][0], "hub.example.com", &read, &(struct error){0}),
-                         CASES[i][1] ? 0 : -EINVAL);
-        assert_string_equal(read.registry, CASES[i][1] ?: "");
-        assert_string_equal(read.repository, CASES[i][2] ?: "");
-        assert_string_equal(read.version, CASES[i][3] ?: "");
-    }
-    AUTO_FREE char *service =
-        challenge_parameter("Bearer realm=\"https://example.com/?a,service=b\", Service=c", "service");
-    assert_string_equal(service, "c");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_dockerfile_reads_the_same_however_it_was_saved),
         cmocka_unit_test(what_is_not_supported_is_refused_with_its_line),
         cmocka_unit_test(words_expand_as_in_a_shell),
         cmocka_unit_test(ignore_rules_match_whole_parts_and_the_last_decides),
-        cmocka_unit_test(an_image_s_name_gives_its_registry),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

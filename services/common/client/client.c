@@ -186,10 +186,12 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
 }
 
 int api_operate(const char *method, const char *path, const json_t *body, json_t **out, struct error *err) {
-    if (api(method, path, body, out, err) < 0)
-        return err->code;
+    return api(method, path, body, out, err) ?: api_await(*out, err);
+}
+
+int api_await(json_t *accepted, struct error *err) {
     for (int64_t began_at = clock_monotonic_ms(), note_after_ms = 0;;) {
-        const json_t *operation = json_object_get(*out, "operation");
+        const json_t *operation = json_object_get(accepted, "operation");
         const char *state = json_member_text(operation, "state");
         if (streq(state, "succeeded"))
             return 0;
@@ -197,17 +199,18 @@ int api_operate(const char *method, const char *path, const json_t *body, json_t
             return error_of_code(err, json_member_text(operation, "terminal_error_code"),
                                  json_member_text(operation, "terminal_error"));
         int64_t waited_ms = clock_monotonic_ms() - began_at;
-        if (waited_ms >= note_after_ms && client_options.progress) {
+        if (waited_ms >= note_after_ms && client_options.progress &&
+            !*json_member_text(operation, "pull_id")) {
             client_options.progress("%s of %s is still %s after %jd s", json_member_text(operation, "kind"),
-                                    json_member_text(*out, "sandbox_id"), state,
+                                    json_member_text(accepted, "sandbox_id"), state,
                                     (intmax_t)(waited_ms / SECOND_MS + 1));
             note_after_ms = waited_ms + PROGRESS_MS;
         }
         json_t *latest;
-        if (api("GET", PATH("/v1/operations/%s", json_member_text(*out, "operation_id")), NULL, &latest,
+        if (api("GET", PATH("/v1/operations/%s", json_member_text(accepted, "operation_id")), NULL, &latest,
                 err) < 0)
             return err->code;
-        (void)json_object_set_new(*out, "operation", latest);
+        (void)json_object_set_new(accepted, "operation", latest);
     }
 }
 

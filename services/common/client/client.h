@@ -48,6 +48,8 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
 /* The same for a lifecycle call; it fails unless the operation succeeds. `*out` is set whenever one was
  * accepted. */
 int api_operate(const char *method, const char *path, const json_t *body, json_t **out, struct error *err);
+/* Its second half, for the answer to such a call, which it keeps up to date. */
+int api_await(json_t *accepted, struct error *err);
 /* Every item of a list. `path` has a query. */
 int api_list(const char *path, json_t **out, struct error *err);
 

@@ -18,6 +18,7 @@ Berth__Operation *operation_from_row(struct row row) {
     operation.snapshot_id = row_text(row, "snapshot_id");
     operation.cause = row_text(row, "cause");
     operation.request_id = row_text(row, "request_id");
+    operation.pull_id = row_text(row, "pull_id");
     operation.error = row_is_null(row, "error_code") ? NULL : &error;
     operation.result_json = row_text(row, "result");
     operation.created_at = row_int(row, "created_at");

@@ -3,6 +3,10 @@
 #include "base/clock.h"
 #include "model/template.h"
 
+enum {
+    REGISTRIES_MAX = 64
+};
+
 Berth__Resources field_resources(const struct fields *fields) {
     struct fields size = fields_nested(fields, "resources", "vcpu memory_mib disk_mib");
     Berth__Resources resources = BERTH__RESOURCES__INIT;
@@ -10,6 +14,21 @@ Berth__Resources field_resources(const struct fields *fields) {
     resources.memory_mib = field_int(&size, "memory_mib", MEMORY_MIB_MIN, MEMORY_MIB_MAX, 0);
     resources.disk_mib = field_int(&size, "disk_mib", 1, DISK_MIB_MAX, 0);
     return resources;
+}
+
+void field_check_registries(const struct fields *fields) {
+    size_t index;
+    const json_t *item;
+    json_array_foreach (field_list(fields, "registries", REGISTRIES_MAX), index, item) {
+        struct fields registry = fields_item(fields, "registries", item, index,
+                                             "host username password identity_token plain_http");
+        field_require(&registry, "host");
+        (void)field_text(&registry, "host", 300);
+        (void)field_text(&registry, "username", 1024);
+        (void)field_text(&registry, "password", 16384);
+        (void)field_text(&registry, "identity_token", 16384);
+        (void)field_bool(&registry, "plain_http", false);
+    }
 }
 
 json_t *json_resources(const Berth__Resources *resources) {

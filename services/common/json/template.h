@@ -12,3 +12,6 @@ json_t *json_resources(const Berth__Resources *resources);
 Berth__TemplateConfig *field_template_config(const struct fields *fields);
 /* Takes NULL. */
 json_t *json_template_config(const Berth__TemplateConfig *config);
+
+/* The member `registries`: a list of logins. */
+void field_check_registries(const struct fields *fields);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "crypto/crypto.h"
 #include "model/credential.h"
+#include "model/image_name.h"
 #include "model/policy.h"
 #include "model/template.h"
 #include "model/wire_error.h"
@@ -159,10 +160,12 @@ static int check_create(const Berth__CreateSandbox *create, struct error *err) {
         return error_set(err, -EINVAL, "lease must be from a second to a day");
     if (*create->snapshot_id && *create->template_)
         return error_set(err, -EINVAL, "give either template or snapshot_id, not both");
-    if (template_ref_parse(create->template_, &(struct template_ref){0}, err) < 0 ||
-        check_size(create->resources, err) < 0 || check_name(create->name, err) < 0 ||
-        check_e2b(create->e2b_json, err) < 0 || policy_check(create->policy, err) < 0 ||
-        network_policy_check(create->network_policy, err) < 0 ||
+    if (*create->pull_id && (*create->snapshot_id || !id_valid(create->pull_id, "bld_")))
+        return error_set(err, -EINVAL, "pull_id must be a build's id, and goes only with a template");
+    if (template_or_image_check(create->template_, err) < 0 ||
+        template_or_image_check(create->image, err) < 0 || check_size(create->resources, err) < 0 ||
+        check_name(create->name, err) < 0 || check_e2b(create->e2b_json, err) < 0 ||
+        policy_check(create->policy, err) < 0 || network_policy_check(create->network_policy, err) < 0 ||
         credential_names_check(create->credentials, create->n_credentials, err) < 0)
         return err->code;
     return metadata_check(create->metadata, create->n_metadata, err);
@@ -182,8 +185,13 @@ static int check_fork(const Berth__ForkSandbox *fork, struct error *err) {
 static int check_put_template(const Berth__PutTemplate *put, struct error *err) {
     if (!*put->source == !*put->snapshot_id)
         return error_set(err, -EINVAL, "give either source or snapshot_id");
-    if (*put->source && (!*put->name || put->config || put->resources))
-        return error_set(err, -EINVAL, "a source takes a name, and no config or resources");
+    if (*put->source && !*put->name && !put->config && !put->resources)
+        return error_set(err, -EINVAL, "a source needs a name, a config or resources");
+    if ((*put->image || *put->image_digest) &&
+        (*put->source || *put->name || !digest_valid(put->image_digest)))
+        return error_set(err, -EINVAL, "an image takes a snapshot_id and its image_digest, and no name");
+    if (*put->image && image_name_parse(put->image, DOCKER_HUB, &(struct image_name){0}, err) < 0)
+        return err->code;
     if ((*put->name && template_name_check(put->name, err) < 0) || check_size(put->resources, err) < 0)
         return err->code;
     return template_config_check(put->config, err);
@@ -196,8 +204,7 @@ static int check_pool(const Berth__SetPool *pool, struct error *err) {
         return error_set(err, -EINVAL, "snapshot_id is malformed");
     if (pool->size > POOL_SIZE_MAX)
         return error_set(err, -EINVAL, "size must be at most %d", POOL_SIZE_MAX);
-    return template_ref_parse(pool->template_, &(struct template_ref){0}, err)
-               ?: check_size(pool->resources, err);
+    return template_or_image_check(pool->template_, err) ?: check_size(pool->resources, err);
 }
 
 static int check_action(const Berth__Command *command, struct error *err) {

@@ -1,6 +1,7 @@
 #include "model/template.h"
 
 #include "base/text.h"
+#include "model/image_name.h"
 
 int template_ref_parse(const char *text, struct template_ref *out, struct error *err) {
     text = *text ? text : DEFAULT_TEMPLATE;
@@ -21,6 +22,12 @@ int template_ref_parse(const char *text, struct template_ref *out, struct error 
     memcpy(ref.name, text, length);
     *out = ref;
     return 0;
+}
+
+int template_or_image_check(const char *text, struct error *err) {
+    if (template_ref_parse(text, &(struct template_ref){0}, &(struct error){0}) == 0)
+        return 0;
+    return image_name_parse(text, DOCKER_HUB, &(struct image_name){0}, err);
 }
 
 int template_name_check(const char *text, struct error *err) {

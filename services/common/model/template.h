@@ -7,6 +7,8 @@
 #define DEFAULT_TEMPLATE "base"
 /* An empty disk, on which images are unpacked. */
 #define EMPTY_TEMPLATE "scratch"
+/* It is built from its recipe at its first use. */
+#define INTERPRETER_TEMPLATE "code-interpreter"
 #define DEFAULT_TAG "latest"
 /* The metadata key under which a build's sandboxes have its id. */
 #define BUILD_METADATA "berth.build"
@@ -25,6 +27,8 @@ struct template_ref {
     char name[64], tag[64], digest[72];
 };
 int template_ref_parse(const char *text, struct template_ref *out, struct error *err);
+/* Of what a sandbox is made from: a template, or else an image. */
+int template_or_image_check(const char *text, struct error *err);
 /* A name that a release can be given: NAME or NAME:TAG. */
 int template_name_check(const char *text, struct error *err);
 

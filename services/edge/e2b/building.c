@@ -84,11 +84,11 @@ int e2b_start_build(struct script *script, struct error *err) {
         return error_set(
             err, ERR_UNSUPPORTED,
             "Berth does not support AWS keys for a registry; give the user AWS and a login password");
-    const char *base = field_text(&fields, "fromTemplate", 256);
+    const char *base = field_text(&fields, "fromTemplate", IMAGE_NAME_MAX);
     AUTO_JSON json_t *options = NULL;
-    struct template_name template;
+    struct source_name template;
     if (err->code < 0 || script_query(script, select_request, &options, err) < 0 ||
-        (*base && template_resolve(script, base, &template, err) < 0))
+        (*base && source_resolve(script, base, &template, err) < 0))
         return err->code;
     if (!options)
         return refuse_unknown(call, err);

@@ -71,17 +71,20 @@ static int create_from(struct script *script, const char *key, const char *sourc
     return native_operate(script, "POST", "/v1/sandboxes", whole, answer, err);
 }
 
-/* A template of that name, or else a snapshot. */
+/* A template of that name, or else a snapshot, or else an image. */
 static int create(struct script *script, const char *name, const json_t *body,
                   const struct netconfig *network, json_t **answer, struct error *err) {
-    struct template_name template;
-    int r = skip_prefix(name, SNAPSHOT_ID_PREFIX) ? error_set(err, ERR_NOT_FOUND, "there is no snapshot \"%.100s\"", name)
-                                                  : template_resolve(script, name, &template, err) ?: create_from(script, "template", template.text, body, network, answer, err);
-    struct id snapshot_id;
-    if (r != ERR_NOT_FOUND || *answer ||
-        snapshot_resolve(script, name, &snapshot_id, &(struct error){0}) < 0 || !*snapshot_id.text)
-        return r;
-    return create_from(script, "snapshot_id", snapshot_id.text, body, network, answer, err);
+    struct source_name source = {0};
+    struct id snapshot_id = {0};
+    int r = skip_prefix(name, SNAPSHOT_ID_PREFIX)
+                ? error_set(err, ERR_NOT_FOUND, "there is no snapshot \"%.100s\"", name)
+                : source_resolve(script, name, &source, err);
+    if ((r < 0 && r != ERR_NOT_FOUND) ||
+        (!source.is_template && snapshot_resolve(script, name, &snapshot_id, err) < 0))
+        return err->code;
+    if (*snapshot_id.text)
+        return create_from(script, "snapshot_id", snapshot_id.text, body, network, answer, err);
+    return r ?: create_from(script, "template", source.text, body, network, answer, err);
 }
 
 /* Its caller never learns of it. */
@@ -103,7 +106,8 @@ int e2b_create(struct script *script, struct error *err) {
     AUTO_JSON json_t *body = read_create(&fields);
     AUTO(netconfig_done) struct netconfig network = {.settings = read_ingress(&asked)};
     netconfig_read(&network, call, &fields, &asked);
-    const char *name = field(&fields, "templateID") ? field_text(&fields, "templateID", LABEL_MAX) : "base";
+    const char *name =
+        field(&fields, "templateID") ? field_text(&fields, "templateID", IMAGE_NAME_MAX) : "base";
     if (err->code < 0)
         return err->code;
     AUTO_JSON json_t *answer = NULL;

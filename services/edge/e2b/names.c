@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "db/template.h"
 #include "front.h"
 #include "model/template.h"
 #include "ports.h"
@@ -67,6 +68,48 @@ int template_resolve(struct script *script, const char *name, struct template_na
     return *build_id_of((strchr(out->text, ':') ?: ":") + 1).text
                ? script_query(script, select_release, out, err)
                : 0;
+}
+
+struct source_lookup {
+    const char *given;
+    struct template_name name;
+    bool has_host, is_template;
+    struct error not_an_image;
+};
+
+static void look_up_source(struct db *db, const struct call *call, void *arg) {
+    struct source_lookup *lookup = arg;
+    struct owner owner = {call->organization_id.text, call->project_id.text};
+    struct release release;
+    struct image_name image;
+    struct error missing, cause;
+    int r = release_find(db, owner, lookup->name.text, &release, &missing);
+    lookup->is_template = (r == 0 && !*release.image) || streq(lookup->name.text, INTERPRETER_TEMPLATE);
+    if (image_name_parse(lookup->given, DOCKER_HUB, &image, &cause) < 0)
+        error_set(&lookup->not_an_image, ERR_NOT_FOUND, "there is no template \"%.100s\"", lookup->given);
+    /* "team/app" has stood for the template "app" too, where a registry's host has not. */
+    else if (r == ERR_NOT_FOUND && !lookup->has_host &&
+             template_ref_parse(lookup->name.text, &(struct template_ref){0}, &cause) == 0 &&
+             image_for_name(db, owner.organization_id, lookup->name.text, &image, &cause) < 0)
+        error_set(&lookup->not_an_image, ERR_NOT_FOUND, "%s. It is not pulled: %s", missing.message,
+                  cause.message);
+}
+
+int source_resolve(struct script *script, const char *name, struct source_name *out, struct error *err) {
+    struct source_lookup lookup = {name, template_name_of(name)};
+    /* A registry's host makes it an image, whatever its last part is called. */
+    lookup.has_host = name + strcspn(name, ".:") < path_last(name);
+    if (streq(name, DEFAULT_TEMPLATE)) {
+        *out = (struct source_name){DEFAULT_TEMPLATE, true};
+        return 0;
+    }
+    if ((!lookup.has_host && template_resolve(script, name, &lookup.name, err) < 0 &&
+         err->code != ERR_NOT_FOUND) ||
+        script_query(script, look_up_source, &lookup, err) < 0)
+        return err->code;
+    out->is_template = lookup.is_template && !lookup.has_host;
+    FORMAT(out->text, "%s", out->is_template ? lookup.name.text : name);
+    return out->is_template ? 0 : (*err = lookup.not_an_image).code;
 }
 
 int snapshot_resolve(struct script *script, const char *name, struct id *out, struct error *err) {

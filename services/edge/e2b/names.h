@@ -1,6 +1,7 @@
 /* E2B's names for templates, snapshots, builds and sandboxes in Berth's terms, and its pages. */
 #pragma once
 
+#include "model/image_name.h"
 #include "script.h"
 
 /* NAME or NAME:TAG. */
@@ -39,3 +40,11 @@ int e2b_page(const struct call *call, int64_t start, int64_t *limit, int64_t *po
 /* The call's result is the rows, of which one more than `limit` was asked for, each with a `position`. */
 void e2b_answer_page(struct call *call, const PGresult *rows, int64_t limit,
                      json_t *(*to_json)(const struct call *call, struct row row));
+
+struct source_name {
+    char text[IMAGE_NAME_MAX + 1];
+    bool is_template;
+};
+/* What the native routes call it: a template as above, or else an image. ERR_NOT_FOUND if it can be neither.
+ */
+int source_resolve(struct script *script, const char *name, struct source_name *out, struct error *err);

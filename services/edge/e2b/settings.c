@@ -4,7 +4,6 @@
 #include "tokens.h"
 
 /* It runs whatever it is sent. */
-#define INTERPRETER_PORT 49999
 
 void e2b_settings_load(struct call *call, const char *text) {
     json_decref(TAKE_AS(call->e2b, json_loads(text, 0, NULL)));

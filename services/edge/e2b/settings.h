@@ -7,6 +7,8 @@
 #pragma once
 
 #include "call.h"
+
+#define INTERPRETER_PORT 49999
 #include "model/spec.h"
 
 /* Into the call's `e2b`. Settings that cannot be read count as none, which opens no port and stalls no call.
