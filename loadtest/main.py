@@ -9,6 +9,7 @@ import gateway
 import lifecycle
 import phases
 import plots
+import pulls
 import scale
 import snapshots
 import streams
@@ -35,6 +36,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "suspend-again": snapshots.suspend_again,
     "gateway": gateway.gateway,
     "templates": templates.templates,
+    "pull": pulls.pulls,
     "scale": scale.scale,
 }
 

@@ -35,12 +35,14 @@ static const struct {
 
 struct whereabouts whereabouts_from_row(struct row row) {
     AUTO_PB Berth__Policy *policy = row_message(row, "policy", &berth__policy__descriptor);
-    return (struct whereabouts){state_from_name(row_text(row, "state")),
-                                id_from(row_text(row, "node_id")),
-                                row_int(row, "generation"),
-                                row_int(row, "epoch"),
-                                row_int(row, "version"),
-                                policy_over(policy, NULL).auto_wake == TOGGLE(ON)};
+    struct whereabouts at = {state_from_name(row_text(row, "state")),
+                             id_from(row_text(row, "node_id")),
+                             row_int(row, "generation"),
+                             row_int(row, "epoch"),
+                             row_int(row, "version"),
+                             policy_over(policy, NULL).auto_wake == TOGGLE(ON)};
+    FORMAT(at.failure, "%s", row_text(row, "failure_message"));
+    return at;
 }
 
 struct call *call_new(struct http_request *http) {

@@ -33,9 +33,12 @@ struct whereabouts {
     struct id node_id;
     uint64_t generation, epoch, version;
     bool auto_wake;
+    /* Why it has failed, if it has and that is known. */
+    char failure[400];
 };
 /* Of the sandbox `s`. */
-#define WHEREABOUTS_COLUMNS "s.state, s.node_id, s.generation, s.epoch, s.version, s.policy"
+#define WHEREABOUTS_COLUMNS                                                                                  \
+    "s.state, s.node_id, s.generation, s.epoch, s.version, s.policy, s.failure_message"
 struct whereabouts whereabouts_from_row(struct row row);
 
 /* In the order of ROLE_NAMES. A caller that has no key acts as a member. */

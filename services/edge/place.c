@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "command.h"
 #include "db/operation.h"
+#include "e2b/settings.h"
 #include "guest.h"
 #include "process_json.h"
 #include "routes.h"
@@ -114,8 +115,11 @@ static void look(struct place *place) {
 
 static void on_event(void *arg, const Berth__Event *event) {
     struct place *place = arg;
-    learn(place, &(struct whereabouts){event->state, id_from(event->node_id), event->generation, event->epoch,
-                                       event->version, event->auto_wake});
+    struct whereabouts at = {event->state, id_from(event->node_id), event->generation,
+                             event->epoch, event->version,          event->auto_wake};
+    if (event->operation && event->operation->error)
+        FORMAT(at.failure, "%s", event->operation->error->message);
+    learn(place, &at);
     learn_of_wake(place, event->operation);
 }
 
@@ -181,10 +185,15 @@ static int find_obstacle(const struct place *place, const struct call *call, str
                          "the sandbox was stopped, rolled back or has crashed since that process began");
     /* One that is under way outlasts a sleep whose wake has been ordered already, as in a drain. */
     bool stranded = call->placed || (awaits_answer(call) && place->settled_version == place->at.version);
-    if (state == STATE(FAILED) ||
-        (lifecycle_sleeps(state) && stranded && (!place->at.auto_wake || call_is_passive(call))))
+    /* Anyone may be calling a port, and the cause can quote the guest. */
+    bool tells_why = *place->at.failure &&
+                     (!(call->route->flags & ROUTE_PORT) || (call->e2b && call->port == INTERPRETER_PORT));
+    if (state == STATE(FAILED))
+        return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox is failed, not running%s%s",
+                         tells_why ? ": " : "", tells_why ? place->at.failure : "");
+    if (lifecycle_sleeps(state) && stranded && (!place->at.auto_wake || call_is_passive(call)))
         return error_set(err, ERR_FAILED_PRECONDITION, "the sandbox is %s, not running%s", STATE_NAME(state),
-                         state == STATE(FAILED) || place->at.auto_wake ? "" : ", and auto_wake is off");
+                         place->at.auto_wake ? "" : ", and auto_wake is off");
     if (state != STATE(RUNNING) && (call->placed || awaits_answer(call)) &&
         (clock_monotonic_ms() > call->placed_by || (call->http && http_client_gone(call->http))))
         return error_set(err, ERR_SERVICE_UNAVAILABLE, "the sandbox is still %s", STATE_NAME(state));
@@ -201,6 +210,7 @@ static void attend(struct place *place, struct call *call) {
         return;
     if (find_obstacle(place, call, &err) < 0) {
         call->unplaced = true;
+        call->sandbox.state = place->at.state;
         (TAKE(call->placed) ? call_fail : guest_fail)(call, &err);
         return;
     }
@@ -249,7 +259,9 @@ void place_await(struct call *call, call_fn *next) {
     learn(place, &call->sandbox);
     call->place = place;
     call->placed = next;
-    call->placed_by = clock_monotonic_ms() + WAIT_MS;
+    /* E2B's create may have answered during a pull, and its clients do not try again. */
+    call->placed_by =
+        clock_monotonic_ms() + (call->e2b && place->at.state == STATE(CREATING) ? AWAY_MS : WAIT_MS);
     DL_APPEND2(place->calls, call, place_prev, place_next);
     /* An event may have come between the call's look at the record and now. */
     if (place->at.state != STATE(RUNNING))

@@ -3,10 +3,12 @@
 import base64
 import json
 import signal
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import e2b
+import e2b_code_interpreter
 import pytest
 from api import Sandbox, wait_until
 from e2b_clients import point_at
@@ -14,7 +16,7 @@ from hub import HUB, Hub
 from templates import IMAGES, build, follow, remove_templates, tar
 
 MIRRORS = "example.org=https://empty.example.com, example.org=https://host-cache.example.com/cache"
-SETTINGS = ["node.pool_size=0", f"build.mirrors={MIRRORS}"]
+SETTINGS = ["node.pool_size=0", "e2b.pull_wait_s=1", f"build.mirrors={MIRRORS}"]
 
 
 @pytest.fixture
@@ -87,8 +89,8 @@ def test_the_first_use_pulls_an_image_and_later_ones_touch_no_network(stack, api
     assert sandbox.file("GET", "/note").body == b"one"
 
 
-def test_callers_share_a_pull_and_see_its_phase(stack, api, hub):
-    hub.push("team/slow:latest", small())
+def test_callers_share_a_pull_and_see_its_phase(stack, api, hub, monkeypatch):
+    hub.push("team/slow:latest", [tar(("note", note := uuid.uuid4().hex))])
     hub.open.clear()
     with ThreadPoolExecutor(3) as threads:
         accepted = list(threads.map(lambda _: create(api, "team/slow", resources={"vcpu": 2}).expect(202), range(3)))
@@ -106,7 +108,11 @@ def test_callers_share_a_pull_and_see_its_phase(stack, api, hub):
     wait_until(lambda: not api.ids("name=impatient"), "its sandbox is deleted")
 
     stack.kill("scheduler")
-    hub.open.set()
+    point_at(stack, monkeypatch)
+    early = e2b.Sandbox.create("team/slow")
+    threading.Timer(0.5, hub.open.set).start()
+    assert early.files.read("/note", user="root") == note
+    early.kill()
     for sandbox in kept:
         sandbox.becomes("running")
         assert (sandbox.get()["phase"], sandbox.get()["resources"]["vcpu"]) == (None, 2)
@@ -146,6 +152,18 @@ def test_a_name_that_is_nothing_is_a_404_and_a_removed_one_is_never_pulled(stack
     with pytest.raises(e2b.SandboxException, match="a removed template"):
         e2b.Sandbox.create("team/mine")
     assert internet.requests == []
+
+
+def test_the_code_interpreter_s_template_is_built_at_its_first_use(stack, api, monkeypatch):
+    """Its packages are out of reach here. test_e2b_templates.py sees such a build through."""
+    point_at(stack, monkeypatch)
+    sandboxes = [e2b_code_interpreter.Sandbox.create() for _ in range(2)]
+    (shared,) = api.get("/v1/builds?name=code-interpreter")["data"]
+    wait_until(lambda: "RUN" in api.get(f"/v1/builds/{shared['id']}")["step"], "it installs the packages")
+    api.request("POST", f"/v1/builds/{shared['id']}:cancel").expect(202)
+    for sandbox in sandboxes:
+        with pytest.raises(e2b.SandboxException, match="cannot get code-interpreter: it was canceled"):
+            sandbox.files.read("/etc/hostname")
 
 
 def test_a_busy_registry_is_waited_for_briefly(api, hub):

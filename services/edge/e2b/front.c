@@ -182,8 +182,11 @@ static json_t *bad_gateway(const struct call *call, const struct error *err) {
                                        ? err->message
                                        : "The sandbox is running but port is not open"),
                          "port", call->port, "code", 502);
-    return json_pack("{so ss si}", "sandboxId", json_text(id), "message", "The sandbox was not found", "code",
-                     502);
+    bool has_failed = call->sandbox.state == STATE(FAILED);
+    return json_pack("{so so si}", "sandboxId", json_text(id), "message",
+                     json_text(PATH("The sandbox was not found%s%s", has_failed ? ": " : "",
+                                    has_failed ? err->message : "")),
+                     "code", 502);
 }
 
 void e2b_fail(struct call *call, const struct error *err) {

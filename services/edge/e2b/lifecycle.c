@@ -6,6 +6,7 @@
 #include "names.h"
 #include "netconfig.h"
 #include "settings.h"
+#include "settings/settings.h"
 
 enum {
     TIMEOUT_DEFAULT_S = 300,
@@ -68,7 +69,20 @@ static int create_from(struct script *script, const char *key, const char *sourc
     (void)json_object_update_new(whole, json_pack("{ss sO sO}", key, source, "network_policy",
                                                   network->policy, "credentials", network->names));
     script->settings = network->settings;
-    return native_operate(script, "POST", "/v1/sandboxes", whole, answer, err);
+    script->wait_s = setting_int("e2b.pull_wait_s");
+    if (native(script, "POST", "/v1/sandboxes", whole, answer, err) < 0)
+        return err->code;
+    json_t *operation = json_object_get(*answer, "operation"), *ended = NULL;
+    /* The SDKs give a create a minute. A call into the sandbox may take longer, and waits until it runs. */
+    if (*json_member_text(operation, "pull_id"))
+        return 0;
+    if (!*json_member_text(operation, "completed_at")) {
+        if (native(script, "GET", PATH("/v1/operations/%s", json_member_text(operation, "id")), NULL, &ended,
+                   err) < 0)
+            return err->code;
+        (void)json_object_set_new(*answer, "operation", ended);
+    }
+    return operation_outcome(*answer, err);
 }
 
 /* A template of that name, or else a snapshot, or else an image. */

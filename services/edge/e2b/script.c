@@ -8,7 +8,8 @@
 
 enum {
     THREADS_MAX = 256,
-    WAITING_MAX = 4096
+    WAITING_MAX = 4096,
+    WAIT_S = 600
 };
 
 struct run {
@@ -66,7 +67,8 @@ static void start_step(void *arg) {
         return;
     const struct call *call = run->script.call;
     struct http_request *http = http_request_local(run->method, run->path);
-    http->headers[http->header_count++] = (struct http_header){xstrdup("Prefer"), xstrdup("wait=600")};
+    http->headers[http->header_count++] = (struct http_header){
+        xstrdup("Prefer"), xasprintf("wait=%jd", (intmax_t)(run->script.wait_s ?: WAIT_S))};
     struct call *step = call_new(http);
     step->credential = xstrdup(call->credential);
     step->request_id = call->request_id;
@@ -141,9 +143,11 @@ int native_operate(struct script *script, const char *method, const char *path, 
                    struct error *err) {
     AUTO_JSON json_t *own = NULL;
     answer = answer ?: &own;
-    if (native(script, method, path, body, answer, err) < 0)
-        return err->code;
-    const json_t *operation = json_object_get(*answer, "operation");
+    return native(script, method, path, body, answer, err) ?: operation_outcome(*answer, err);
+}
+
+int operation_outcome(const json_t *answer, struct error *err) {
+    const json_t *operation = json_object_get(answer, "operation");
     if (streq(json_member_text(operation, "state"), "succeeded"))
         return 0;
     if (!*json_member_text(operation, "terminal_error"))

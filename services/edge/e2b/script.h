@@ -12,9 +12,10 @@ struct script {
     /* The script has it as a worker would: it leaves `status` and `result` there. Without them the answer is
      * 204. */
     struct call *call;
-    /* For the next native call alone: its seed, and the settings that it is to store. */
+    /* For the next native call alone: its seed, the settings that it is to store, and a shorter wait. */
     struct id seed;
     const json_t *settings;
+    int64_t wait_s;
 };
 
 typedef int script_fn(struct script *script, struct error *err);
@@ -27,6 +28,8 @@ int native(struct script *script, const char *method, const char *path, json_t *
  * accepted. */
 int native_operate(struct script *script, const char *method, const char *path, json_t *body, json_t **answer,
                    struct error *err);
+/* Fails unless the operation in such an answer has succeeded. */
+int operation_outcome(const json_t *answer, struct error *err);
 /* What that operation came to. */
 json_t *operation_result(const json_t *answer);
 /* Of the call's sandbox. */
