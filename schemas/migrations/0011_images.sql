@@ -32,8 +32,10 @@ INSERT INTO removed_tags
 
 -- A build that is `shared` makes what a create has asked for by `name`, and all who ask meanwhile wait for it.
 ALTER TABLE builds
-    ADD COLUMN shared     boolean NOT NULL DEFAULT false,
-    ADD COLUMN error_code text;
+    ADD COLUMN shared        boolean NOT NULL DEFAULT false,
+    ADD COLUMN error_code    text,
+    -- What a registry that refused it for its rate has asked for.
+    ADD COLUMN retry_after_s bigint NOT NULL DEFAULT 0;
 CREATE UNIQUE INDEX ON builds (project_id, name) WHERE shared AND state = 'running';
 
 -- Sandboxes that wait for such a build. `request` is a CreateSandbox of bus.proto, with what is left to decide.

@@ -77,6 +77,9 @@ int stage_from_name(struct stage *stage, const char *name, struct error *err) {
         return stage_from_template(stage, name, err);
 
     /* A disk cannot shrink, so the same image is unpacked again on the smaller one. */
+    if (streq(policy, "never"))
+        return error_set(err, -EINVAL, "without a pull, the disk must be at least %jd MiB for this image",
+                         (intmax_t)json_member_int(json_object_get(template, "resources"), "disk_mib"));
     AUTO(registry_done) struct registry registry = {0};
     char digest[80];
     if (registry_open(&registry, name, err) < 0)

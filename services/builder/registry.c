@@ -87,6 +87,8 @@ static int refuse(const struct registry *registry, const struct fetch *fetch, st
                has_login ? "check the login for it" : "it may need a login");
     else if (code == ERR_RATE_LIMITED && fetch->retry_after_s)
         FORMAT(advice, "; try again in %jd s", (intmax_t)fetch->retry_after_s);
+    if (code == ERR_RATE_LIMITED && !is_mirror(registry))
+        report_retry_after(fetch->retry_after_s);
     return error_set(err, code, "%s answered %ld%s%.160s%s", host_of(registry), fetch->status,
                      *said ? ": " : "", said, advice);
 }

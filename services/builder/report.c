@@ -67,6 +67,10 @@ void report_output(const void *data, size_t size) {
     }
 }
 
+void report_retry_after(int64_t seconds) {
+    send_report(json_pack("{sI}", "retry_after_s", (json_int_t)seconds));
+}
+
 void report_success(const char *digest) {
     send_report(json_pack("{ss}", "digest", digest));
 }

@@ -208,7 +208,8 @@ int set_pull_options_for(json_t *body, const struct arguments *arguments, const 
     int r = name ? api("GET", PATH("/v1/templates/%s", encoded), NULL, &template, err) : 0;
     if (r < 0 && r != ERR_NOT_FOUND)
         return r;
-    bool fetches =
-        r < 0 ? !streq(policy, "never") : *json_member_text(template, "image") && streq(policy, "always");
+    bool fetches = r < 0 ? !streq(policy, "never")
+                         : *json_member_text(template, "image") &&
+                               (streq(policy, "always") || (always && option(arguments, "disk")));
     return set_options(body, arguments, fetches ? name : NULL, true, err);
 }

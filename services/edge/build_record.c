@@ -34,12 +34,12 @@ void build_record(struct db *db, struct build_news *news) {
     AUTO_FREE char *message = text_printable(news->failure.message);
     AUTO_ROWS PGresult *rows = db_query(
         db,
-        "UPDATE builds SET state = $2, step = $3, digest = nullif($4, ''), error_message = nullif($5, ''), error_code = $6,"
+        "UPDATE builds SET state = $2, step = $3, digest = nullif($4, ''), error_message = nullif($5, ''), error_code = $6, retry_after_s = $7,"
         "  completed_at = CASE WHEN $2 <> 'running' THEN now() END, due_at = now() + CASE WHEN $2 = 'running' THEN " BUILD_SILENCE
         " ELSE '0' END"
         " WHERE id = $1 AND state = 'running' RETURNING cancel",
         DB_TEXT(news->id.text), DB_TEXT(news->state), DB_TEXT(step), DB_TEXT(news->digest), DB_TEXT(message),
-        DB_TEXT(news->failure.code ? RESULT_NAME(news->failure.code) : NULL));
+        DB_TEXT(news->failure.code ? RESULT_NAME(news->failure.code) : NULL), DB_INT(news->retry_after_s));
     news->disowned = !row_exists(FIRST_ROW(rows));
     news->canceled = row_bool(FIRST_ROW(rows), "cancel");
     size_t size = evbuffer_get_length(news->log);

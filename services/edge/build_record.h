@@ -12,6 +12,7 @@ struct build_news {
     char name[128], step[256], digest[80];
     const char *state;
     struct error failure;
+    int64_t retry_after_s;
     /* Output that is not written yet, and how many bytes and lines there have been with it. */
     struct evbuffer *log;
     int64_t log_end, log_lines;

@@ -161,6 +161,7 @@ static bool take_report(struct build *build, const json_t *report) {
     const json_t *text = json_object_get(report, "log");
     struct build_news *news = &build->news;
     struct error err;
+    news->retry_after_s = json_member_int(report, "retry_after_s") ?: news->retry_after_s;
     if (json_object_get(report, "error")) {
         error_set(&err, (int)json_member_int(report, "code"), "%s", json_member_text(report, "error"));
         end(build, "failed", &err);

@@ -219,10 +219,10 @@ json_t *error_json(const struct error *err) {
                      CODES[code].retryable);
 }
 
-/* Every rate limit has room again within a second. */
+/* Every rate limit of Berth's own has room again within a second. */
 static void advise_retry(struct call *call) {
     if (call->http && !call->http->responding)
-        http_add_header(call->http, "Retry-After", "1");
+        http_add_header(call->http, "Retry-After", "%jd", (intmax_t)MAX(call->retry_after_s, 1));
 }
 
 void call_fail_as(struct call *call, int status, const struct error *err) {

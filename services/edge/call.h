@@ -82,6 +82,8 @@ struct call {
     /* The code that it has failed with, or 0; and its row in the audit log, or 0. */
     int failure;
     int64_t mutation;
+    /* For a 429 or 503 that will last longer than a second. */
+    int64_t retry_after_s;
 
     /* Where the sandbox was when the call looked, or where its place last had it. */
     struct whereabouts sandbox;

@@ -38,9 +38,13 @@ struct wait {
 };
 
 static int refuse(const struct wait *wait, const struct error *cause, struct error *err) {
-    /* A registry that is busy or broken has not said whether it has the image. */
+    /*
+     * A registry that is busy or broken has not said whether it has the image. Nor has one that cannot be
+     * reached, but on a host without a network that is what every mistyped template comes to.
+     */
+    bool is_unreached = cause->code == ERR_SERVICE_UNAVAILABLE || cause->code == ERR_INTERNAL;
     if (!wait->missing.code || cause->code == ERR_RATE_LIMITED || cause->code == ERR_OPERATION_FAILED ||
-        !*wait->pull.image) {
+        !*wait->pull.image || (is_unreached && strchr(wait->name, '/'))) {
         *err = *cause;
         return error_wrap(err, "cannot get %.140s", wait->name);
     }
@@ -76,8 +80,7 @@ static int look_up(struct db *db, struct call *call, struct error *err) {
         return 0;
     if (r < 0 && (r != ERR_NOT_FOUND || wait->policy == PULL_NEVER || digest_valid(wait->name)))
         return (*err = wait->missing).code;
-    if (r < 0 && (streq(wait->name, INTERPRETER_TEMPLATE) ||
-                  streq(wait->name, INTERPRETER_TEMPLATE ":" DEFAULT_TAG))) {
+    if (r < 0 && is_interpreter_template(wait->name)) {
         claim_build(db, call, wait);
         return 0;
     }
@@ -103,11 +106,12 @@ static int read_build(struct db *db, struct call *call, struct error *err) {
     struct wait *wait = call->state;
     AUTO_ROWS PGresult *rows = db_query(
         db,
-        "SELECT state, step, coalesce(error_code, 'operation_failed') AS error_code, error_message FROM builds WHERE id = $1",
+        "SELECT state, step, coalesce(error_code, 'operation_failed') AS error_code, error_message, retry_after_s FROM builds WHERE id = $1",
         DB_TEXT(wait->pull.build_id.text));
     struct row row = FIRST_ROW(rows);
     wait->pull.in_progress = streq(row_text(row, "state"), "running");
     wait->has_step = *row_text(row, "step");
+    call->retry_after_s = row_int(row, "retry_after_s");
     wait->failure.code = 0;
     if (!row_is_null(row, "error_message"))
         error_of_code(&wait->failure, row_text(row, "error_code"), row_text(row, "error_message"));
@@ -129,7 +133,7 @@ static void on_failed(struct call *call, struct wait *wait) {
     if (wait->has_step)
         wait->missing.code = 0;
     (void)refuse(wait, &wait->failure, &err);
-    if (!wait->has_step && err.code == ERR_OPERATION_FAILED)
+    if (!wait->has_step && (err.code == ERR_OPERATION_FAILED || err.code == ERR_INTERNAL))
         err.code = ERR_SERVICE_UNAVAILABLE;
     call_fail(call, &err);
 }

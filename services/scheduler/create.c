@@ -118,7 +118,12 @@ int sandbox_create(struct txn *txn, const struct birth *birth, Berth__Operation 
     if (revoked_check(txn->db, birth->organization_id, err) < 0 ||
         reseal_env(birth, id.text, &env, err) < 0 ||
         claim_name(txn->db, birth->project_id, asked->name, err) < 0 ||
-        quota_claim(txn->db, birth->organization_id, (struct claim){.sandboxes = 1, .stores = true}, err) < 0)
+        quota_claim(
+            txn->db, birth->organization_id,
+            (struct claim){.sandboxes = 1,
+                           .stores = true,
+                           .spare_sandboxes = pull_spare_sandboxes(txn->db, birth->project_id, asked)},
+            err) < 0)
         return err->code;
     struct wish wish = {birth->organization_id,
                         demand_for(birth->digest, size, asked->require_kvm, snapshot, birth->boot),

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "create.h"
 #include "loads.h"
+#include "model/template.h"
 #include "model/wire_error.h"
 #include "operations.h"
 #include "queue.h"
@@ -14,6 +15,22 @@ int pull_check(struct db *db, const char *project_id, const char *build_id, stru
     return row_exists(FIRST_ROW(rows))
                ? 0
                : error_set(err, ERR_NOT_FOUND, "pull_id names no pull of this project");
+}
+
+int64_t pull_spare_sandboxes(struct db *db, const char *project_id, const Berth__CreateSandbox *asked) {
+    const char *build_id = NULL;
+    for (size_t i = 0; i < asked->n_metadata; i++)
+        build_id = streq(asked->metadata[i]->key, BUILD_METADATA) ? asked->metadata[i]->value : build_id;
+    if (!build_id && !*asked->pull_id)
+        return 0;
+    /* One for each pull that has its sandbox, or is asking for it now. */
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT count(*) AS spare FROM builds b WHERE project_id = $1 AND shared AND state = 'running' AND (id = $2 OR EXISTS ("
+        "  SELECT FROM sandboxes WHERE project_id = $1 AND state <> 'deleted' AND metadata ->> '" BUILD_METADATA
+        "' = b.id))",
+        DB_TEXT(project_id), DB_TEXT(build_id));
+    return row_int(FIRST_ROW(rows), "spare");
 }
 
 void pull_await(struct txn *txn, const struct sandbox *sandbox, const Berth__CreateSandbox *asked) {

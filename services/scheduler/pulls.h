@@ -8,6 +8,8 @@
 
 /* Fails unless the project has that build. */
 int pull_check(struct db *db, const char *project_id, const char *build_id, struct error *err);
+/* A pull's own sandbox and those that wait for it must not keep each other out of the quota of sandboxes. */
+int64_t pull_spare_sandboxes(struct db *db, const char *project_id, const Berth__CreateSandbox *asked);
 void pull_await(struct txn *txn, const struct sandbox *sandbox, const Berth__CreateSandbox *asked);
 
 /* Goes on with the create of one whose wait is over. */

@@ -26,7 +26,7 @@ int quota_claim(struct db *db, const char *organization_id, struct claim claim, 
     intmax_t sandboxes = limit_of(FIRST_ROW(limits), "max_sandboxes"),
              memory_mib = limit_of(FIRST_ROW(limits), "max_memory_mib"),
              stored_bytes = limit_of(FIRST_ROW(limits), "max_stored_bytes");
-    if (claim.sandboxes && row_int(used, "sandboxes") + claim.sandboxes > sandboxes)
+    if (claim.sandboxes && row_int(used, "sandboxes") + claim.sandboxes - claim.spare_sandboxes > sandboxes)
         return error_set(err, ERR_QUOTA_EXCEEDED, "the organization has its quota of %jd sandboxes",
                          sandboxes);
     if (claim.stores && row_int(used, "stored_bytes") >= stored_bytes)

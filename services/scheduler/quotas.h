@@ -8,6 +8,8 @@ struct claim {
     int64_t sandboxes, memory_mib;
     /* It leads to more being stored, by an amount that cannot be known. */
     bool stores;
+    /* How far it may go past the quota of sandboxes. */
+    int64_t spare_sandboxes;
 };
 
 /* No other claim of the organization's passes until this transaction ends. It comes before any node's lock.

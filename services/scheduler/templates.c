@@ -31,13 +31,13 @@ static void name_release(struct db *db, const char *organization_id, const struc
             DB_TEXT(release->digest));
 }
 
-/* The releases that it had stay while something else needs them. */
-static void remove_image(struct db *db, const char *project_id, const char *name) {
+/* The releases that it had stay for `kept`, an SQL interval, and then while something else needs them. */
+static void remove_image(struct db *db, const char *project_id, const char *name, const char *kept) {
     db_exec(
         db,
         "WITH gone AS (DELETE FROM images WHERE project_id = $1 AND name = $2 RETURNING digest, starting_digest)"
-        " UPDATE releases r SET check_at = now() FROM gone WHERE r.digest IN (gone.digest, starting_digest)",
-        DB_TEXT(project_id), DB_TEXT(name));
+        " UPDATE releases r SET check_at = now() + $3::interval FROM gone WHERE r.digest IN (gone.digest, starting_digest)",
+        DB_TEXT(project_id), DB_TEXT(name), DB_TEXT(kept));
 }
 
 /* `release` has the image's whole config, and becomes the one without its command. */
@@ -52,7 +52,8 @@ static int record_image(struct db *db, const char *project_id, const Berth__PutT
         release_vary(db, &starting, &(Berth__PutTemplate){.config = &config}, release, err) < 0)
         return err->code;
     name_lock(db, project_id, name.text);
-    remove_image(db, project_id, name.text);
+    /* A build that is under way may know the old one by its digest alone. */
+    remove_image(db, project_id, name.text, "1 day");
     db_exec(
         db,
         "INSERT INTO images (project_id, name, image_digest, digest, starting_digest) VALUES ($1, $2, $3, $4, $5)",
@@ -109,7 +110,7 @@ static int remove_names(struct db *db, struct owner owner, const char *reference
     if ((!whole || !id) && release_find(db, owner, reference, &release, err) < 0)
         return err->code;
     if (*release.image) {
-        remove_image(db, owner.project_id, release.image);
+        remove_image(db, owner.project_id, release.image, "0");
         return 0;
     }
     if (release.template_id != id || (!id && release.built_in))

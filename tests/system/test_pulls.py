@@ -119,6 +119,13 @@ def test_callers_share_a_pull_and_see_its_phase(stack, api, hub, monkeypatch):
     assert (len(hub.pulls), set(api.ids())) == (1, {sandbox.id for sandbox in kept})
 
 
+def test_a_pull_does_not_take_its_caller_s_place_in_the_quota(hub, new_tenant):
+    hub.push("team/small:latest", small())
+    tenant = new_tenant(sandboxes=1)
+    tenant.create(template="team/small")
+    create(tenant, "team/small").refused(403, "quota_exceeded")
+
+
 def test_a_pull_that_fails_fails_those_who_wait(api, hub):
     hub.push("team/damaged:latest", [tar(("file", bytes(range(256)) * 1000))[:100000]])
     accepted = create(api, "team/damaged").expect(202)
@@ -138,6 +145,7 @@ def test_a_name_that_is_nothing_is_a_404_and_a_removed_one_is_never_pulled(stack
     create(api, "mien").refused(404, "not_found", said)
     create(api, "mine:v3").refused(404, "not_found", "manifest unknown")
     create(api, "missing.example.com/app").refused(404, "not_found", "has no address")
+    create(api, "example.com:9/app").refused(503, "service_unavailable", "connect")
     create(api, "Mine").refused(400, "invalid_request", "lower case")
     assert api.ids() == []
 
@@ -149,8 +157,9 @@ def test_a_name_that_is_nothing_is_a_404_and_a_removed_one_is_never_pulled(stack
     create(api, "base:v2").refused(404, "not_found", "built-in")
     assert "a removed template" in stack.berth("template", "import", "again", "mine:v2").err
     point_at(stack, monkeypatch)
-    with pytest.raises(e2b.SandboxException, match="a removed template"):
-        e2b.Sandbox.create("team/mine")
+    for name in "mine", "team/mine", "team/mine:v9", f"team/mine:{uuid.uuid4()}":
+        with pytest.raises(e2b.SandboxException, match="It is not pulled"):
+            e2b.Sandbox.create(name)
     assert internet.requests == []
 
 
@@ -169,7 +178,9 @@ def test_the_code_interpreter_s_template_is_built_at_its_first_use(stack, api, m
 def test_a_busy_registry_is_waited_for_briefly(api, hub):
     hub.push("team/busy:latest", small())
     hub.retry_after = [3600]
-    create(api, "team/busy").refused(429, "rate_limited", "pull rate limit; try again in 3600 s")
+    limited = create(api, "team/busy")
+    limited.refused(429, "rate_limited", "pull rate limit; try again in 3600 s")
+    assert limited.headers["Retry-After"] == "3600"
     hub.retry_after = [1]
     assert pull(api, "team/busy")["state"] == "succeeded"
 

@@ -178,9 +178,11 @@ int api(const char *method, const char *path, const json_t *body, json_t **out, 
         if (streq(method, "POST") && !strstr(path, "/processes/"))
             request_add_header(&request, "Idempotency-Key: %s", key.text);
         int r = request_result(&request, curl_easy_perform(request.curl), out, err);
+        curl_off_t retry_after_s = 0;
+        (void)curl_easy_getinfo(request.curl, CURLINFO_RETRY_AFTER, &retry_after_s);
         first_failure = first_failure ?: clock_monotonic_ms();
         if ((r != ERR_UNREACHABLE && r != ERR_SERVICE_UNAVAILABLE && r != ERR_RATE_LIMITED) ||
-            clock_monotonic_ms() - first_failure > RETRY_FOR_MS)
+            clock_monotonic_ms() - first_failure > RETRY_FOR_MS || retry_after_s > RETRY_FOR_MS / SECOND_MS)
             return r;
     }
 }

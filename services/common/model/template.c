@@ -42,6 +42,10 @@ int template_name_check(const char *text, struct error *err) {
                : 0;
 }
 
+bool is_interpreter_template(const char *reference) {
+    return streq(reference, INTERPRETER_TEMPLATE) || streq(reference, INTERPRETER_TEMPLATE ":" DEFAULT_TAG);
+}
+
 int template_config_check(const Berth__TemplateConfig *config, struct error *err) {
     if (!config)
         return 0;

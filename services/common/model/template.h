@@ -32,6 +32,8 @@ int template_or_image_check(const char *text, struct error *err);
 /* A name that a release can be given: NAME or NAME:TAG. */
 int template_name_check(const char *text, struct error *err);
 
+bool is_interpreter_template(const char *reference);
+
 /* Both take NULL. */
 int template_config_check(const Berth__TemplateConfig *config, struct error *err);
 /* Whether a boot has anything to run, or to wait for. */

@@ -77,22 +77,39 @@ struct source_lookup {
     struct error not_an_image;
 };
 
+/*
+ * "team/app" has also stood for the template or snapshot "app", under any tag or build id. On Docker Hub the
+ * same name is a stranger's.
+ */
+static bool was_own_name(struct db *db, const struct call *call, const struct source_lookup *lookup) {
+    AUTO_FREE char *bare = xmemdup(lookup->name.text, strcspn(lookup->name.text, ":@"));
+    AUTO_ROWS PGresult *rows = db_query(
+        db,
+        "SELECT FROM templates WHERE $5 AND name = $3 AND coalesce(organization_id, $1) = $1"
+        " UNION ALL SELECT FROM removed_tags WHERE $5 AND name = $3 AND organization_id = $1"
+        " UNION ALL SELECT FROM snapshots WHERE project_id = $2 AND origin = 'request' AND label IN ($3, $4) LIMIT 1",
+        DB_TEXT(call->organization_id.text), DB_TEXT(call->project_id.text), DB_TEXT(bare),
+        DB_TEXT(lookup->given), DB_BOOL(strchr(lookup->given, '/')));
+    return row_exists(FIRST_ROW(rows));
+}
+
 static void look_up_source(struct db *db, const struct call *call, void *arg) {
     struct source_lookup *lookup = arg;
     struct owner owner = {call->organization_id.text, call->project_id.text};
     struct release release;
     struct image_name image;
-    struct error missing, cause;
-    int r = release_find(db, owner, lookup->name.text, &release, &missing);
-    lookup->is_template = (r == 0 && !*release.image) || streq(lookup->name.text, INTERPRETER_TEMPLATE);
-    if (image_name_parse(lookup->given, DOCKER_HUB, &image, &cause) < 0)
+    int r = release_find(db, owner, lookup->name.text, &release, &(struct error){0});
+    lookup->is_template =
+        !lookup->has_host && ((r == 0 && !*release.image) || is_interpreter_template(lookup->name.text));
+    if (lookup->is_template)
+        return;
+    if (image_name_parse(lookup->given, DOCKER_HUB, &image, &(struct error){0}) < 0)
         error_set(&lookup->not_an_image, ERR_NOT_FOUND, "there is no template \"%.100s\"", lookup->given);
-    /* "team/app" has stood for the template "app" too, where a registry's host has not. */
-    else if (r == ERR_NOT_FOUND && !lookup->has_host &&
-             template_ref_parse(lookup->name.text, &(struct template_ref){0}, &cause) == 0 &&
-             image_for_name(db, owner.organization_id, lookup->name.text, &image, &cause) < 0)
-        error_set(&lookup->not_an_image, ERR_NOT_FOUND, "%s. It is not pulled: %s", missing.message,
-                  cause.message);
+    else if (!lookup->has_host && was_own_name(db, call, lookup))
+        error_set(
+            &lookup->not_an_image, ERR_NOT_FOUND,
+            "there is no template \"%.100s\". It is not pulled: a template or snapshot has had the name; for the image, write %.200s",
+            lookup->given, image.text);
 }
 
 int source_resolve(struct script *script, const char *name, struct source_name *out, struct error *err) {
@@ -107,7 +124,7 @@ int source_resolve(struct script *script, const char *name, struct source_name *
          err->code != ERR_NOT_FOUND) ||
         script_query(script, look_up_source, &lookup, err) < 0)
         return err->code;
-    out->is_template = lookup.is_template && !lookup.has_host;
+    out->is_template = lookup.is_template;
     FORMAT(out->text, "%s", out->is_template ? lookup.name.text : name);
     return out->is_template ? 0 : (*err = lookup.not_an_image).code;
 }
