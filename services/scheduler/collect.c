@@ -21,6 +21,13 @@ static bool more;
 
 #define UNNEEDED "NOT EXISTS (SELECT FROM snapshots other WHERE other.needs @> ARRAY[snapshots.id])"
 
+void collect_review(struct txn *txn, const char *ids) {
+    db_exec(txn->db,
+            "UPDATE snapshots SET collect_at = now() WHERE id IN ("
+            "  SELECT id FROM snapshots WHERE id = ANY ($1) AND state = 'deleted' FOR UPDATE SKIP LOCKED)",
+            DB_TEXT(ids));
+}
+
 /* A deleted snapshot lets go of what it needs once it is no sandbox's last durable state. */
 static void release_deleted(struct txn *txn) {
     AUTO_ROWS PGresult *rows = db_query(
@@ -34,15 +41,15 @@ static void release_deleted(struct txn *txn) {
     ROW_FOREACH (row, rows) {
         if (!row_bool(row, "has_twin"))
             snapshot_discard_from_node(txn, row_text(row, "node_id"), row_text(row, "image_id"));
-        db_exec(
-            txn->db,
-            "UPDATE snapshots SET collect_at = now() WHERE id IN ("
-            "  SELECT id FROM snapshots WHERE id = ANY ($1) AND state = 'deleted' FOR UPDATE SKIP LOCKED)",
-            DB_TEXT(row_text(row, "needs")));
+        collect_review(txn, row_text(row, "needs"));
     }
 }
 
 static void choose(struct txn *txn, void *ctx) {
+    /* One scheduler at a time, or one could put a row off for an hour just as another frees it. */
+    AUTO_ROWS PGresult *turn = db_query(txn->db, "SELECT pg_try_advisory_xact_lock(4) AS taken");
+    if (!row_bool(FIRST_ROW(turn), "taken"))
+        return;
     releases_collect(txn);
     release_deleted(txn);
     /* A base stays for a day after its last upload began. That upload also moves the time, so this cannot

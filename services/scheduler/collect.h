@@ -10,3 +10,5 @@
 void collect_start(void);
 /* Takes the id of a node that is heard again, and may have finished uploads that were given up. */
 txn_fn collect_after_absence;
+/* Something has stopped needing these snapshots, an SQL array of ids. Otherwise each is looked at hourly. */
+void collect_review(struct txn *txn, const char *ids);

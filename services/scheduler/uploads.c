@@ -1,6 +1,7 @@
 #include "uploads.h"
 
 #include "base/text.h"
+#include "collect.h"
 #include "snapshots.h"
 
 enum {
@@ -85,10 +86,14 @@ static bool take_receipt(struct txn *txn, const struct sandbox *sandbox, const B
     AUTO_ROWS PGresult *rows = db_query(
         txn->db,
         "UPDATE snapshots SET manifest_sha256 = $3, stored_bytes = $4, sweeps = 1, needs = array_append($5, id)"
-        " WHERE id = $1 AND sandbox_id = $2 AND state <> 'deleted' AND sweeps = 2 AND needs @> $5 RETURNING id",
+        " WHERE id = $1 AND sandbox_id = $2 AND state <> 'deleted' AND sweeps = 2 AND needs @> $5"
+        " RETURNING (SELECT needs FROM snapshots WHERE id = $1) AS planned",
         DB_TEXT(stored->id), DB_TEXT(sandbox->id.text),
         DB_BYTES(stored->manifest_sha256.data, stored->manifest_sha256.len),
         DB_INT(receipt->stored_bytes & INT64_MAX), DB_TEXT(needs));
+    /* A peer that was deleted during the upload may have been kept for it alone. */
+    if (row_exists(FIRST_ROW(rows)))
+        collect_review(txn, row_text(FIRST_ROW(rows), "planned"));
     return row_exists(FIRST_ROW(rows));
 }
 

@@ -53,7 +53,7 @@ def cluster(shared_cluster):
     deadline = time.monotonic() + 120
     while (left := leftovers()) and time.monotonic() < deadline:
         time.sleep(1)
-    assert left == []
+    assert left == [], cluster.sql("SELECT snapshots::text FROM snapshots WHERE origin <> 'base'")
 
 
 def on_node(cluster, name, count, **body):

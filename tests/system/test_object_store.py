@@ -286,6 +286,28 @@ def test_s3_berth_volume_is_killed_at_each_stage_of_an_upload(remote, moment):
     )
 
 
+def test_s3_a_snapshot_that_is_deleted_during_another_s_upload_is_collected(remote):
+    sandbox = remote.api.create()
+    early = sandbox.snapshot()
+    sandbox.sh("echo one > /file")
+    peer = sandbox.snapshot(kind="disk")
+    # The next upload is allowed to refer to the peer, and has no use for it.
+    sandbox.do("rollback", snapshot_id=early)
+    sandbox.sh("echo other > /another")
+    put_off, seen = f"SELECT collect_at > now() + interval '30 min' FROM snapshots WHERE id = '{peer}'", []
+
+    def delete(stage):
+        if stage == "put manifest":
+            remote.s3.mend()
+            remote.api.operate("DELETE", f"/v1/snapshots/{peer}")
+            seen.append(wait_until(lambda: remote.sql(put_off) == "t", "the collector has found it in use"))
+
+    remote.s3.before = delete
+    last = sandbox.snapshot(kind="disk")
+    assert (seen, peer in remote.sql(f"SELECT needs FROM snapshots WHERE id = '{last}'")) == ([True], False)
+    wait_until(lambda: peer not in remote.s3.snapshot_ids(), "it is collected")
+
+
 def test_s3_no_snapshot_loads_without_a_recent_unwrap(remote):
     api = remote.api
     sandbox, sleeper = api.create(), api.create()
