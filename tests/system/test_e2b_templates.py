@@ -114,7 +114,7 @@ def test_the_code_interpreter(stack, scratch):
     """The tests have no network, so the packages come in an image."""
     layout = Layout(scratch / "layout")
     skopeo_copy(
-        layout.finish(layout.image([(IMAGES / "jupyter.tar").read_bytes()], plain=True)),
+        layout.finish(layout.image([(IMAGES / "interpreter.tar").read_bytes()], plain=True)),
         f"oci-archive:{scratch}/image.tar",
     )
     options = ["--memory=1G", "--ready-port=49999", "--ready-timeout=5m", "--build-arg=BASE=packages"]
@@ -141,6 +141,9 @@ def test_the_code_interpreter(stack, scratch):
     assert (error.name, "1 / 0" in error.traceback) == ("ZeroDivisionError", True)
     (chart,) = sandbox.run_code("import matplotlib.pyplot as p; p.plot([1, 3, 2]); p.show()", timeout=200).results
     assert base64.b64decode(chart.png).startswith(b"\x89PNG")
+    assert chart.chart.elements[0].points == [(0, 1), (1, 3), (2, 2)]
+    assert sandbox.run_code("const n = 41; process.env.A", language="js", timeout=200).text == "one"
+    assert sandbox.run_code("n=41; echo $A $PWD", language="bash").logs.stdout == ["one /home/user\n"]
     assert "<table" in sandbox.run_code("import pandas; pandas.DataFrame({'a': [1]})").results[0].html
     with pytest.raises(e2b.TimeoutException):
         sandbox.run_code("import time; time.sleep(1000)", timeout=2)
@@ -151,9 +154,11 @@ def test_the_code_interpreter(stack, scratch):
     assert sandbox.run_code("kept", context=context).error.name == "NameError"
     assert sandbox.run_code("import os; os.getcwd()", context=context).text == "/tmp"
     sandbox.remove_code_context(context)
-    assert len(sandbox.list_code_contexts()) == 1
+    assert len(sandbox.list_code_contexts()) == 3
 
     sandbox.pause()
     (child,) = sandbox.connect().fork()
     assert [member.run_code("kept += 1; kept").text for member in (sandbox, child)] == ["42", "42"]
+    assert child.run_code("n + 1", language="js").text == "42"
+    assert child.run_code("echo $((n + 1))", language="bash").logs.stdout == ["42\n"]
     assert node(stack, "-e", INTERPRETER) == "42\n"

@@ -5,18 +5,28 @@ import json
 import os
 import select
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from kernel import WARM_UP, Kernel, Line
+from kernel import Kernel, Line
+from pipe_kernels import BashKernel, JavaScriptKernel
+from python_kernel import WARM_UP, PythonKernel
 
 PORT = 49999
 BODY_MAX = 64 << 20
 CONTEXTS_MAX = 32
 HOME = os.path.expanduser("~")
 
-contexts: dict[str, Kernel] = {}
+KERNELS: dict[str, Callable[[str], Kernel]] = {
+    "python": PythonKernel,
+    "javascript": JavaScriptKernel,
+    "bash": BashKernel,
+}
+
+# Each language has a context for the runs that name none. It cannot be removed.
+defaults = {language: make(HOME) for language, make in KERNELS.items()}
+contexts = {kernel.id: kernel for kernel in defaults.values()}
 
 
 class Refusal(Exception):
@@ -24,12 +34,13 @@ class Refusal(Exception):
         self.status, self.message = status, message
 
 
-def add_context(cwd: str) -> Kernel:
+def add_context(language: str, cwd: str) -> Kernel:
     if len(contexts) >= CONTEXTS_MAX:
         raise Refusal(429, f"the sandbox has {CONTEXTS_MAX} contexts already")
     if not os.path.isdir(cwd):
         raise Refusal(400, f"cwd {cwd} is not a directory")
-    kernel = Kernel(cwd)
+    kernel = KERNELS[language](cwd)
+    kernel.start()
     contexts[kernel.id] = kernel
     return kernel
 
@@ -47,10 +58,16 @@ def field(body: dict[str, Any], name: str, fallback: Any) -> Any:
     return value
 
 
+def language_of(body: dict[str, Any]) -> str:
+    name: str = field(body, "language", "").strip().lower() or "python"
+    language = "javascript" if name == "js" else name
+    if language not in KERNELS:
+        raise Refusal(501, f"this template does not support the language {name}; it has {', '.join(KERNELS)}")
+    return language
+
+
 class Handler(BaseHTTPRequestHandler):
     """Speaks HTTP/1.0, so that a body ends with its connection."""
-
-    default: Kernel
 
     def log_message(self, *_: object, **__: object) -> None:
         pass
@@ -73,8 +90,6 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(text or "{}")
         if not isinstance(body, dict):
             raise Refusal(400, "the body must be a JSON object")
-        if field(body, "language", "python").lower() != "python":
-            raise Refusal(501, f"this template does not support the language {body['language']}; it has python")
         return body
 
     def begin(self, status: int) -> None:
@@ -96,7 +111,9 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("context_id") and body.get("language"):
             raise Refusal(400, "give context_id or language, not both")
         code, variables = field(body, "code", ""), {name: str(v) for name, v in field(body, "env_vars", {}).items()}
-        kernel = find_context(field(body, "context_id", "")) if body.get("context_id") else self.default
+        if any(not name or "=" in name or "\0" in name + value for name, value in variables.items()):
+            raise Refusal(400, 'env_vars has an empty name, a name with "=", or a NUL')
+        kernel = find_context(field(body, "context_id", "")) if body.get("context_id") else defaults[language_of(body)]
         self.begin(200)
         with kernel.lock:
             for line in kernel.execute(code, variables, self.is_wanted) if self.is_wanted() else []:
@@ -110,17 +127,18 @@ class Handler(BaseHTTPRequestHandler):
             case "GET", ["contexts"]:
                 return [kernel.describe() for kernel in list(contexts.values())]
             case "POST", ["contexts"]:
-                return add_context(os.path.join(HOME, field(body, "cwd", HOME))).describe()
+                return add_context(language_of(body), os.path.join(HOME, field(body, "cwd", HOME))).describe()
             case ("POST", ["contexts", context_id, "restart"]) | ("DELETE", ["contexts", context_id]):
                 kernel = find_context(context_id)
                 # This ends a run that has the lock.
                 if kernel.lock.locked():
-                    kernel.manager.signal_kernel(9)
+                    kernel.kill()
                 with kernel.lock:
-                    if self.command == "POST" or kernel is self.default:
-                        kernel.restart()
-                    elif contexts.pop(kernel.id, None):
-                        kernel.stop()
+                    kernel.stop()
+                    if self.command == "POST":
+                        kernel.start()
+                    elif kernel not in defaults.values():
+                        contexts.pop(kernel.id, None)
                 return {}
         raise Refusal(404, f"there is no route {self.command} {self.path}")
 
@@ -141,6 +159,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    Handler.default = add_context(HOME)
-    Handler.default.quietly(WARM_UP)
+    # The port opens last, which is how a build knows that the template is ready.
+    python = defaults["python"]
+    assert isinstance(python, PythonKernel)
+    python.start()
+    python.quietly(WARM_UP)
     ThreadingHTTPServer(("127.0.0.1", PORT), Handler).serve_forever()
