@@ -31,7 +31,7 @@ set(BERTH_WARNINGS -Wall -Wextra -Werror -Wformat=2 -Wvla -Wmissing-prototypes
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package libprotobuf-c libevent_core libnats libpq jansson inih libcrypto libzstd libseccomp libbtrfsutil
-                libcurl libarchive libssl libevent_extra libevent_openssl libnghttp2 libmnl libnftnl zlib)
+                libcurl libarchive libssl libevent_extra libevent_openssl libnghttp2 libmnl libnftnl zlib libcares libbrotlidec)
   pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 

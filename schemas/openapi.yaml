@@ -1577,6 +1577,10 @@ components:
             query: {type: string}
             form_field: {type: string}
             format: {type: string, default: "{value}"}
+            keep_existing:
+              type: boolean
+              default: false
+              description: With header or basic_user. A request that has the header gets no credential, unless the header holds a placeholder.
             env: {type: string, writeOnly: true, description: The same as the credential's env.}
         env: {type: [string, "null"], description: A variable that gives commands a placeholder.}
         expires_at: {type: [string, "null"], format: date-time}
@@ -1688,6 +1692,7 @@ components:
       type: object
       additionalProperties: false
       properties:
+        version: {enum: [v1], writeOnly: true, description: Optional. There is only this one.}
         egress:
           type: object
           additionalProperties: false

@@ -29,8 +29,9 @@ berth_target(PROGRAM berth-credential FOLDERS credential LINK common)
 berth_target(PROGRAM berth-node FOLDERS node LINK common)
 berth_target(PROGRAM berth-volume FOLDERS volume LINK common PkgConfig::libzstd)
 berth_target(PROGRAM berth-priv FOLDERS priv LINK common PkgConfig::libnftnl)
-berth_target(STATIC worker FOLDERS gateway/worker LINK common PkgConfig::libnghttp2)
-berth_target(PROGRAM berth-gateway FOLDERS gateway LINK worker PkgConfig::libevent_extra)
+berth_target(STATIC worker FOLDERS gateway/worker LINK common PkgConfig::libnghttp2 PkgConfig::zlib PkgConfig::libbrotlidec
+  PkgConfig::libzstd)
+berth_target(PROGRAM berth-gateway FOLDERS gateway LINK worker PkgConfig::libevent_extra PkgConfig::libcares)
 berth_target(PROGRAM berth FOLDERS cli cli/up LINK common)
 target_include_directories(berth PRIVATE cli)
 

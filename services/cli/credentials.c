@@ -61,6 +61,26 @@ static int set_limits(json_t *body, const struct arguments *arguments, struct er
                                json_pack("{sI ss}", "requests", requests, "per", per + 1));
 }
 
+/* The options replace the body's whole `inject`, apart from --keep-existing alone. */
+static int set_injection(json_t *body, const struct arguments *arguments, struct error *err) {
+    bool for_git = option(arguments, "git");
+    AUTO_JSON json_t *inject = json_object();
+    if (for_git &&
+        (option(arguments, "header") || option(arguments, "query") || option(arguments, "form-field")))
+        return error_set(err, -EINVAL, "--git sets Basic authentication, so it goes only with --basic-user");
+    /* GitHub needs this user for an app's token. Otherwise it, GitLab and Gitea take a token with any. */
+    if (for_git)
+        (void)json_object_set_new(inject, "basic_user", json_string("x-access-token"));
+    if (set_texts(inject, "header basic-user query form-field format", arguments, err) < 0)
+        return err->code;
+    if (json_object_size(inject))
+        (void)json_object_set(body, "inject", inject);
+    if ((for_git || option(arguments, "keep-existing")) &&
+        json_object_set_new(json_object_get(body, "inject"), "keep_existing", json_true()) < 0)
+        return error_set(err, -EINVAL, "give --header or --basic-user with --keep-existing");
+    return 0;
+}
+
 static int set_usage(json_t *body, const struct arguments *arguments, struct error *err) {
     static const char *const LISTS[][2] = {{"host", "hosts"}, {"method", "methods"}};
     for (size_t i = 0; i < COUNT(LISTS); i++) {
@@ -68,11 +88,8 @@ static int set_usage(json_t *body, const struct arguments *arguments, struct err
         if (values->count)
             (void)json_object_set_new(body, LISTS[i][1], json_texts(values->items, values->count));
     }
-    AUTO_JSON json_t *inject = json_object();
-    if (set_texts(inject, "header basic-user query form-field format", arguments, err) < 0)
+    if (set_injection(body, arguments, err) < 0)
         return err->code;
-    if (json_object_size(inject))
-        (void)json_object_set(body, "inject", inject);
     return set_texts(body, "path-prefix env", arguments, err) ?: set_limits(body, arguments, err);
 }
 
@@ -199,7 +216,8 @@ static int list(const struct arguments *arguments, struct error *err) {
 #define OF_A_SCOPE "organization sandbox json "
 #define OF_A_CHANGE                                                                                          \
     OF_A_SCOPE                                                                                               \
-    "from-file host method path-prefix header basic-user query form-field format env expires rate-limit"
+    "from-file host method path-prefix header basic-user query form-field format keep-existing git "         \
+    "env expires rate-limit"
 
 static int run(const struct arguments *arguments, struct error *err) {
     static const struct {
@@ -229,6 +247,9 @@ const struct command command_credential = {
                 {"query", 0, "NAME", "As this query parameter"},
                 {"form-field", 0, "NAME", "As this field of a form, or of a JSON body"},
                 {"format", 0, "TEXT", "With one of those four: text around {value}"},
+                {"keep-existing", 0, NULL,
+                 "Leave a client's own header alone, unless it holds the placeholder"},
+                {"git", 0, NULL, "For git and Git LFS: --basic-user x-access-token --keep-existing"},
                 {"env", 'e', "NAME", "Give commands a placeholder in this variable", .may_be_empty = true},
                 {"expires", 0, "WHEN", "A time, a duration from now, or never"},
                 {"rate-limit", 0, "LIMIT", "Such as 600/1m, or none"},

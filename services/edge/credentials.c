@@ -19,7 +19,7 @@ static json_t *credential_json(struct row row) {
         return json_pack("{ss ss}", "id", row_text(row, "id"), "name", row_text(row, "name"));
     const char *sandbox_id = row_text(row, "sandbox_id");
     return json_pack(
-        "{ss ss s{ss ss*} so so? so s{ss ss*} so so so? sI so so}", "id", row_text(row, "id"), "name",
+        "{ss ss s{ss ss*} so so? so s{ss ss* so*} so so so? sI so so}", "id", row_text(row, "id"), "name",
         row_text(row, "name"), "scope", "level",
         *sandbox_id                      ? "sandbox"
         : row_is_null(row, "project_id") ? "organization"
@@ -27,7 +27,8 @@ static json_t *credential_json(struct row row) {
         "sandbox_id", *sandbox_id ? sandbox_id : NULL, "hosts", json_texts(usage->hosts, usage->n_hosts),
         "methods", usage->n_methods ? json_texts(usage->methods, usage->n_methods) : NULL, "path_prefix",
         json_text_or_null(usage->path_prefix), "inject", PLACES[usage->inject->place_case],
-        usage->inject->header, "format", *usage->inject->format ? usage->inject->format : NULL, "env",
+        usage->inject->header, "format", *usage->inject->format ? usage->inject->format : NULL,
+        "keep_existing", usage->inject->keep_existing ? json_true() : NULL, "env",
         json_text_or_null(usage->env), "expires_at", json_time(usage->expires_at), "rate_limit",
         usage->rate_requests ? json_pack("{sI ss}", "requests", (json_int_t)usage->rate_requests, "per",
                                          duration_format(usage->rate_per_ms).text)
@@ -72,6 +73,7 @@ void serve_list_credentials(struct call *call) {
 static Berth__Injection read_injection(const struct fields *fields) {
     Berth__Injection inject = BERTH__INJECTION__INIT;
     inject.format = field_text(fields, "format", 256);
+    inject.keep_existing = field_bool(fields, "keep_existing", false);
     for (size_t place = PLACE(HEADER); place < COUNT(PLACES); place++) {
         if (field(fields, PLACES[place]) && TAKE_AS(inject.place_case, place))
             field_refuse(fields, PLACES[place], "cannot go with another place; make a second credential");
@@ -106,7 +108,8 @@ static void submit(struct call *call, const json_t *body, const json_t *old, cal
     struct error err;
     struct fields fields = fields_open(
         body, "name value scope hosts methods path_prefix inject env expires_at rate_limit", &err);
-    struct fields where = fields_nested(&fields, "inject", "header basic_user query form_field format env");
+    struct fields where =
+        fields_nested(&fields, "inject", "header basic_user query form_field format keep_existing env");
     struct fields rate = fields_nested(&fields, "rate_limit", "requests per");
     AUTO(strings_done) struct strings hosts = {0};
     AUTO(strings_done) struct strings methods = {0};

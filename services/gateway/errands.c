@@ -47,6 +47,7 @@ static bool serve_refused(struct network *network, const Berth__Gateway__Ask *as
 bool errand_start(struct network *network, const Berth__Gateway__Ask *ask) {
     static errand_fn *const SERVERS[] = {
         [BERTH__GATEWAY__ASK__KIND_LOOK_UP] = serve_look_up,
+        [BERTH__GATEWAY__ASK__KIND_RECORDS] = serve_records,
         [BERTH__GATEWAY__ASK__KIND_DIAL] = serve_dial,
         [BERTH__GATEWAY__ASK__KIND_CERTIFY] = serve_certify,
         [BERTH__GATEWAY__ASK__KIND_BINDINGS] = serve_bindings,

@@ -11,7 +11,7 @@ errand_fn errand_start;
 void errands_abandon(struct network *network);
 
 /* The rest is for reaching.c and passing.c, which serve the asks of these names. */
-errand_fn serve_look_up, serve_dial, serve_certify, serve_bindings, serve_lease;
+errand_fn serve_look_up, serve_records, serve_dial, serve_certify, serve_bindings, serve_lease;
 
 struct errand {
     /* NULL once it is abandoned. */

@@ -8,6 +8,7 @@
 #include "host/reach.h"
 #include "network.h"
 #include "nursery.h"
+#include "resolver.h"
 #include "server.h"
 #include "service/monitor.h"
 #include "service/service.h"
@@ -41,7 +42,7 @@ static void on_connect(void *ctx) {
 
 static int start(struct error *err) {
     nursery_watch();
-    if (resolve_start(err) < 0 || server_start(err) < 0 || monitor_start(MONITOR_GATEWAY, NULL, err) < 0 ||
+    if (resolver_start(err) < 0 || server_start(err) < 0 || monitor_start(MONITOR_GATEWAY, NULL, err) < 0 ||
         bus_start_on_node("gateway", on_connect, err) < 0)
         return err->code;
     return decisions_listen(err)

@@ -4,6 +4,7 @@
 #include "host/reach.h"
 #include "model/wire_error.h"
 #include "network/link.h"
+#include "records.h"
 #include "json/network.h"
 
 struct reaching {
@@ -52,13 +53,20 @@ static void record_outcome(const struct reaching *reaching, const struct error *
     record(reaching, verdict.allowed, reason);
 }
 
+/* Those that the sandbox may have. `refusal` says why the last of the others is not. */
+static struct addresses screen_all(struct reaching *reaching, const struct addresses *addresses,
+                                   struct error *refusal) {
+    struct addresses passed = {0};
+    for (size_t i = 0; i < addresses->count; i++)
+        if (screen(reaching, &addresses->items[i], refusal) == 0)
+            passed.items[passed.count++] = addresses->items[i];
+    return passed;
+}
+
 static void on_resolved(void *arg, const struct addresses *addresses, const struct error *failure) {
     struct reaching *reaching = arg;
-    struct addresses passed = {0};
     struct error refusal = {ERR_NOT_FOUND, "the name has no address"};
-    for (size_t i = 0; i < addresses->count; i++)
-        if (screen(reaching, &addresses->items[i], &refusal) == 0)
-            passed.items[passed.count++] = addresses->items[i];
+    struct addresses passed = screen_all(reaching, addresses, &refusal);
     /* A proxy may know names that this host does not. */
     const struct error *err = failure ? (dial_has_proxy() ? NULL : failure) : passed.count ? NULL : &refusal;
     record_outcome(reaching, err);
@@ -99,6 +107,109 @@ bool serve_look_up(struct network *network, const Berth__Gateway__Ask *ask) {
         resolve(&host, on_resolved, reaching);
     return true;
 }
+
+/*
+ * ---- SRV and TXT ----
+ *
+ * A record is withheld if the host that it tells of has only addresses which the sandbox is refused. Or a
+ * policy that allows every public host would let a guest list the services of the operator's own network.
+ */
+
+struct record_lookup {
+    struct reaching reaching;
+    enum dns_type type;
+    struct host name;
+    struct records records;
+    /* Those before it have been screened. */
+    size_t next;
+    struct error refusal;
+};
+
+static void answer_records(struct record_lookup *lookup, const struct error *err) {
+    AUTO(records_done) struct records records = lookup->records;
+    ProtobufCBinaryData kept[DNS_RECORDS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < records.count; i++)
+        if (records.items[i].data.size)
+            kept[count++] = pb_bytes(records.items[i].data.data, records.items[i].data.size);
+    if (count == 0 && records.count > 0)
+        err = &lookup->refusal;
+    record_outcome(&lookup->reaching, err);
+    errand_finish(&lookup->reaching.errand, (Berth__Gateway__Answer){.n_records = count, .records = kept}, -1,
+                  err);
+}
+
+static bool is_refused(struct record_lookup *lookup, const struct addresses *addresses) {
+    return addresses->count && !screen_all(&lookup->reaching, addresses, &lookup->refusal).count;
+}
+
+static void on_owner_resolved(void *arg, const struct addresses *addresses, const struct error *failure) {
+    struct record_lookup *lookup = arg;
+    if (!is_refused(lookup, addresses)) {
+        answer_records(lookup, NULL);
+        return;
+    }
+    records_done(&lookup->records);
+    answer_records(lookup, &lookup->refusal);
+}
+
+static void screen_next_target(struct record_lookup *lookup);
+
+static void on_target_resolved(void *arg, const struct addresses *addresses, const struct error *failure) {
+    struct record_lookup *lookup = arg;
+    if (is_refused(lookup, addresses))
+        bytes_done(&lookup->records.items[lookup->next].data);
+    lookup->next++;
+    screen_next_target(lookup);
+}
+
+/* A target that the policy does not allow is not asked about, and the guest's own look-up of it is refused.
+ */
+static void screen_next_target(struct record_lookup *lookup) {
+    const struct network *network = lookup->reaching.errand.network;
+    for (; network && lookup->next < lookup->records.count; lookup->next++) {
+        const struct host *target = &lookup->records.items[lookup->next].target;
+        struct question question = {target, DNS_PORT, WAY_LOOKUP};
+        if (*target->text && rules_decide(rulebook_for(network->policy), question).allowed) {
+            resolve(target, on_target_resolved, lookup);
+            return;
+        }
+    }
+    answer_records(lookup, NULL);
+}
+
+static void on_records(void *arg, struct records records, const struct error *err) {
+    struct record_lookup *lookup = arg;
+    /* The policy may have changed meanwhile. */
+    if (!err && screen(&lookup->reaching, NULL, &lookup->refusal) < 0) {
+        records_done(&records);
+        err = &lookup->refusal;
+    }
+    lookup->records = records;
+    if (records.count == 0)
+        answer_records(lookup, err);
+    else if (lookup->type == DNS_TYPE_SRV)
+        screen_next_target(lookup);
+    else
+        resolve(&lookup->name, on_owner_resolved, lookup);
+}
+
+bool serve_records(struct network *network, const Berth__Gateway__Ask *ask) {
+    const Berth__Gateway__RecordQuery *query = ask->records;
+    struct host name;
+    if (!host_parse(query->name, strlen(query->name), &name) || name.is_address ||
+        (query->type != DNS_TYPE_SRV && query->type != DNS_TYPE_TXT))
+        return false;
+    struct record_lookup *lookup = errand_new(network, ask, sizeof *lookup);
+    lookup->type = query->type;
+    lookup->name = name;
+    struct host subject = rules_lookup_subject(rulebook_for(network->policy), &name, lookup->type);
+    if (begin_reaching(&lookup->reaching, &subject, DNS_PORT, WAY_LOOKUP))
+        records_fetch(&name, lookup->type, on_records, lookup);
+    return true;
+}
+
+/* ---- Connections ---- */
 
 bool serve_dial(struct network *network, const Berth__Gateway__Ask *ask) {
     const Berth__Gateway__Dial *asked = ask->dial;

@@ -12,9 +12,6 @@ struct addresses {
     size_t count;
 };
 
-/* Blocks; only at start. */
-int resolve_start(struct error *err);
-
 /* IPv6 only if the name has no IPv4. `err` is ERR_NOT_FOUND if it has neither. Runs once, perhaps at once. */
 typedef void resolved_fn(void *ctx, const struct addresses *addresses, const struct error *err);
 void resolve(const struct host *host, resolved_fn *fn, void *ctx);

@@ -7,7 +7,7 @@ from stack import all_pids, read_if_there
 
 CLIENT = (Path(__file__).parent / "guest_client.py").read_text()
 OPERATOR = {
-    "default": {"egress": {"allow": [{"domain": "default.example.com"}]}},
+    "default": {"version": "v1", "egress": {"allow": [{"domain": "default.example.com"}]}},
     "deny": [{"domain": "banned.example.com"}],
     "sets": {"mirrors": [{"domain": "mirror.example.com", "methods": ["GET"]}]},
 }

@@ -46,8 +46,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class NameServer(socketserver.BaseRequestHandler):
-    def handle(self):
-        query, sock = self.request
+    def answer(self, query, size_max):
         end = query.index(b"\0", 12)
         labels, at = [], 12
         while at < end:
@@ -56,12 +55,25 @@ class NameServer(socketserver.BaseRequestHandler):
         name, kind = ".".join(labels), struct.unpack_from("!H", query, end + 1)[0]
         self.server.internet.lookups.append(name)
         address = None if name.startswith("missing.") else NAMES.get(name, ORIGIN)
-        record = b""
+        records = []
         if address and kind == (28 if ":" in address else 1):
-            packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
-            record = struct.pack("!HHHIH", 0xC00C, kind, 1, 0, len(packed)) + packed
-        head = query[:2] + struct.pack("!HHHHH", 0x8180 if address else 0x8183, 1, bool(record), 0, 0)
-        sock.sendto(head + query[12 : end + 5] + record, self.client_address)
+            records = [socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)]
+        records = self.server.internet.records.get((name, kind), records)
+        body = b"".join(struct.pack("!HHHIH", 0xC00C, kind, 1, 0, len(record)) + record for record in records)
+        fits = end + 5 + len(body) <= size_max
+        flags = 0x8183 if not address else 0x8180 if fits else 0x8380
+        return (
+            query[:2] + struct.pack("!HHHHH", flags, 1, len(records) * fits, 0, 0) + query[12 : end + 5] + body * fits
+        )
+
+    def handle(self):
+        if isinstance(self.request, tuple):
+            query, sock = self.request
+            sock.sendto(self.answer(query, 512), self.client_address)
+            return
+        while size := int.from_bytes(self.request.recv(2, socket.MSG_WAITALL)):
+            answer = self.answer(self.request.recv(size, socket.MSG_WAITALL), 65535)
+            self.request.sendall(len(answer).to_bytes(2) + answer)
 
 
 class Origin(BaseHTTPRequestHandler):
@@ -97,7 +109,10 @@ class Origin(BaseHTTPRequestHandler):
         seen |= {"body": self.body[:4096].decode(errors="replace")}
         internet.requests.append(seen)
         _, first, rest = (self.path.partition("?")[0] + "/").split("/", 2)
-        if first in internet.routes:
+        if self.path in internet.canned:
+            status, headers, body = internet.canned[self.path]
+            self.answer(body, status, **{name.title(): value for name, value in headers.items()})
+        elif first in internet.routes:
             internet.routes[first](self)
         elif first == "bytes":
             self.answer(pattern(int(rest[:-1]))[: int(rest[:-1])])
@@ -142,8 +157,10 @@ def serve_http2(sock, internet):
                 if headers[":path"] == "/mirror":
                     owed[event.stream_id] += json.dumps(headers).encode()
                 seen = [("x-seen", headers.get("authorization", "")), ("content-type", "text/plain")]
+                status, more, body = internet.canned.get(headers[":path"], (200, {}, b""))
+                owed[event.stream_id] += body
                 with contextlib.suppress(h2.exceptions.StreamClosedError):
-                    session.send_headers(event.stream_id, [(":status", "200"), *seen])
+                    session.send_headers(event.stream_id, [(":status", str(status)), *seen, *more.items()])
             elif isinstance(event, h2.events.DataReceived):
                 owed[event.stream_id] += event.data
                 session.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
@@ -173,12 +190,14 @@ class Internet:
         self.dir, self.files, self.routes = Path(directory), Path(directory) / "files", {}
         self.files.mkdir(parents=True)
         self.lookups, self.requests, self.resets, self.tunnels, self.raw_peers = [], [], [], [], []
+        # Lists of RDATA by name and type; and status, headers and body by path, for HTTP/1 and HTTP/2.
+        self.records, self.canned = {}, {}
         self.go, self.cleanup = threading.Event(), contextlib.ExitStack()
         self.ca = self.dir / "ca.pem"
         self.settings = [f"gateway.resolver={RESOLVER}:53", f"gateway.upstream_ca={self.ca}"]
 
     def forget(self):
-        for seen in self.lookups, self.requests, self.resets, self.tunnels, self.raw_peers:
+        for seen in self.lookups, self.requests, self.resets, self.tunnels, self.raw_peers, self.records, self.canned:
             seen.clear()
         self.go.clear()
 
@@ -266,7 +285,7 @@ class Internet:
         }
         self.tls.sni_callback = lambda sock, name, default: setattr(sock, "context", chosen.get(name, default))
         handlers = {80: Origin, OTHER_PORT: Origin, 443: self.serve_tls, RAW_PORT: self.serve_raw}
-        handlers |= {H2C_PORT: lambda sock, *_: serve_http2(sock, self), PROXY_PORT: self.serve_proxy}
+        handlers |= {H2C_PORT: lambda sock, *_: serve_http2(sock, self), PROXY_PORT: self.serve_proxy, 53: NameServer}
         for port, handler in handlers.items():
             self.serve(lambda port=port, handler=handler: Server(("::", port), handler))
         self.serve(lambda: socketserver.UDPServer((RESOLVER, 53), NameServer))

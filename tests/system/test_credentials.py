@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import gzip
 import json
 import os
 import signal
@@ -147,7 +146,6 @@ def test_an_echo_is_masked_at_equal_length(api, internet):
         origin.wfile.write(f"0\r\nX-Late: {value}\r\n\r\n".encode())
 
     internet.routes["pieces"] = in_pieces
-    internet.routes["packed"] = lambda origin: origin.answer(gzip.compress(value.encode()), Content_Encoding="gzip")
     add_credential(api, "tracker", value, hosts=[API, H2])
     sandbox = create(api, "tracker")
     assert fetch(sandbox, "--compressed", "-D", "/head", f"https://{API}/pieces") == f"a {stars} token-9 {stars} token-"
@@ -163,7 +161,6 @@ def test_an_echo_is_masked_at_equal_length(api, internet):
         assert next(output for event in events if b" t" in (output := output_of([event]))).endswith(
             f"{stars} t".encode()
         )
-    assert statuses(talk(sandbox, https(request(API, "/packed")))[0]) == [502]
 
 
 UPGRADE = "Connection: Upgrade\r\nUpgrade: websocket"

@@ -271,6 +271,30 @@ static void deny_wins_and_the_named_rule_is_the_missing_one(void **state) {
     }
 }
 
+static void an_srv_look_up_lets_out_no_label_of_the_guest_s_choice(void **state) {
+    static const char *const LABELS[] = {"_mongodb.", "_tcp.",   "_udp.",
+                                         "_secret.",  "secret.", "_mongodb._tcp."};
+    static const enum dns_type TYPES[] = {DNS_TYPE_A, DNS_TYPE_TXT, DNS_TYPE_SRV};
+    AUTO_PB Berth__NetworkPolicy *policy = policy_of("'allow': [{'domain': 'example.com'}]");
+    struct rulebook book = rulebook_for(policy);
+    int services = 0;
+    for (int round = 0; round < 20000; round++) {
+        char text[128], *end = text;
+        for (size_t count = draw_below(5); count > 0; count--)
+            end = stpcpy(end, LABELS[draw_below(COUNT(LABELS))]);
+        end = stpcpy(end, "example.com");
+        enum dns_type type = TYPES[draw_below(COUNT(TYPES))];
+        struct host name;
+        assert_true(host_parse(text, end - text, &name));
+        struct host subject = rules_lookup_subject(book, &name, type);
+        bool is_service = type == DNS_TYPE_SRV && streq(text, "_mongodb._tcp.example.com");
+        assert_int_equal(rules_decide(book, (struct question){&subject, 53, WAY_LOOKUP}).allowed,
+                         is_service || streq(text, "example.com"));
+        services += is_service;
+    }
+    assert_true(services > 100);
+}
+
 static int set_up(void **state) {
     struct error err;
     return operator_policy_load(&err);
@@ -284,6 +308,7 @@ int main(void) {
         cmocka_unit_test(hosts_have_one_form),
         cmocka_unit_test(no_reading_of_a_path_escapes_its_prefix),
         cmocka_unit_test(rules_have_their_defaults),
+        cmocka_unit_test(an_srv_look_up_lets_out_no_label_of_the_guest_s_choice),
         cmocka_unit_test(deny_wins_and_the_named_rule_is_the_missing_one),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

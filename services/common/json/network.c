@@ -95,6 +95,7 @@ static struct rule_list read_rules(const struct fields *parent, const char *key,
 }
 
 Berth__NetworkPolicy *field_network_policy(const struct fields *fields) {
+    (void)field_choice(fields, "version", "v1");
     struct fields egress = fields_nested(fields, "egress", "default_action allow deny");
     AUTO_RULES allow = read_rules(&egress, "allow", RULES_MAX, false);
     AUTO_RULES deny = read_rules(&egress, "deny", RULES_MAX, true);

@@ -5,7 +5,7 @@
 #include "network/rules.h"
 #include "json/fields.h"
 
-#define NETWORK_POLICY_FIELDS "egress tls_interception_exemptions"
+#define NETWORK_POLICY_FIELDS "version egress tls_interception_exemptions"
 
 /* In normal form and checked, for the caller to free. NULL if the object is absent or wrong. */
 Berth__NetworkPolicy *field_network_policy(const struct fields *fields);

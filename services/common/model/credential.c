@@ -62,6 +62,9 @@ static int check_injection(const Berth__Injection *inject, struct error *err) {
     if (!is_one_line(where, strlen(where)) ||
         (inject->place_case == PLACE(BASIC_USER) ? strchr(where, ':') != NULL : !*where))
         return error_set(err, -EINVAL, "inject needs a name on one line; a basic_user's has no \":\"");
+    if (inject->keep_existing && inject->place_case != PLACE(HEADER) &&
+        inject->place_case != PLACE(BASIC_USER))
+        return error_set(err, -EINVAL, "inject.keep_existing goes only with header or basic_user");
     if (*inject->format &&
         (!mark || strstr(mark + 1, VALUE_MARK) || !is_one_line(inject->format, strlen(inject->format))))
         return error_set(err, -EINVAL, "inject.format must be one line that has " VALUE_MARK " once");

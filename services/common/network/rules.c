@@ -128,6 +128,38 @@ struct verdict rules_decide(struct rulebook book, struct question question) {
     return (struct verdict){rule || open, rule ? GROUND_RULE : GROUND_DEFAULT, rule};
 }
 
+struct host rules_lookup_subject(struct rulebook book, const struct host *name, enum dns_type type) {
+    /* A closed list, since a label of the guest's own choice would carry its data to a name server. */
+    static const char *const SERVICES[] = {"_mongodb._tcp.",
+                                           "_mysqlx._tcp.",
+                                           "_mysql._tcp.",
+                                           "_couchbase._tcp.",
+                                           "_couchbases._tcp.",
+                                           "_etcd-client._tcp.",
+                                           "_etcd-client-ssl._tcp.",
+                                           "_ldap._tcp.",
+                                           "_ldaps._tcp.",
+                                           "_kerberos._tcp.",
+                                           "_xmpp-client._tcp.",
+                                           "_xmpps-client._tcp.",
+                                           "_sip._tcp.",
+                                           "_sips._tcp.",
+                                           "_imaps._tcp.",
+                                           "_submission._tcp.",
+                                           "_submissions._tcp.",
+                                           "_http._tcp.",
+                                           "_https._tcp."};
+    if (type != DNS_TYPE_SRV || rules_decide(book, (struct question){name, 0, WAY_LOOKUP}).rule)
+        return *name;
+    for (size_t i = 0; i < COUNT(SERVICES); i++) {
+        const char *rest = skip_prefix(name->text, SERVICES[i]);
+        struct host host;
+        if (rest && host_parse(rest, strlen(rest), &host) && !host.is_address)
+            return host;
+    }
+    return *name;
+}
+
 bool rules_exempt(struct rulebook book, const struct host *host, int port) {
     for (size_t i = 0; i < book.policy->n_interception_exemptions; i++)
         if (host_matches(host, book.policy->interception_exemptions[i]))

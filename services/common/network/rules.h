@@ -2,6 +2,7 @@
 #pragma once
 
 #include "network.pb-c.h"
+#include "network/dns.h"
 #include "network/host.h"
 
 #define PROTOCOL(name) BERTH__PROTOCOL__PROTOCOL_##name
@@ -48,6 +49,11 @@ struct rulebook {
 struct verdict rules_decide(struct rulebook book, struct question question);
 /* By the deny rules alone: for an address that an allowed name has. */
 struct verdict rules_screen(struct rulebook book, struct question question);
+/*
+ * The host whose rules decide on a look-up. It is the name itself, except that the SRV records of a
+ * well-known service, such as "_mongodb._tcp.HOST", go with HOST unless a rule covers the whole name.
+ */
+struct host rules_lookup_subject(struct rulebook book, const struct host *name, enum dns_type type);
 /* Whether TLS to that host is passed on unopened. No exemption lifts a rule's methods or path. */
 bool rules_exempt(struct rulebook book, const struct host *host, int port);
 

@@ -4,12 +4,15 @@ enum {
     HEADER_SIZE = 12,
     IS_ANSWER = 0x80,
     OPCODE = 0x78,
+    IS_TRUNCATED = 0x02,
     WANTS_RECURSION = 0x01,
     HAS_RECURSION = 0x80,
     LABEL_MAX = 63,
-    TYPE_A = 1,
     CLASS_IN = 1,
     TTL_S = 30,
+    RECORD_HEAD_SIZE = 12,
+    /* As a record's name. */
+    POINTER_TO_QUESTION = 0xc000 | HEADER_SIZE,
 };
 
 static unsigned read_16(const uint8_t *at) {
@@ -38,23 +41,32 @@ int dns_read(const uint8_t *data, size_t size, struct dns_query *out) {
     if (read_16(data + 4) != 1 || at + 5 > size)
         return DNS_MALFORMED;
     out->start_size = at + 5;
-    out->wants_ipv4 = read_16(data + at + 1) == TYPE_A;
+    out->type = read_16(data + at + 1);
     bool is_name = !has_dot && host_parse(name, length, &out->host) && !out->host.is_address;
     return is_name && read_16(data + at + 3) == CLASS_IN ? DNS_OK : DNS_REFUSED;
 }
 
-size_t dns_write(const struct dns_query *query, enum dns_code code, const struct address *addresses,
-                 size_t count, uint8_t out[DNS_MESSAGE_MAX]) {
-    /* Its name is a pointer to the question's. */
-    static const uint8_t RECORD[] = {0xc0, HEADER_SIZE, 0, TYPE_A, 0, CLASS_IN, 0, 0, 0, TTL_S, 0, 4};
-    assert(query->start_size + count * (sizeof RECORD + 4) <= DNS_MESSAGE_MAX);
-    uint8_t *end = mempcpy(out, query->start, query->start_size);
-    out[2] = IS_ANSWER | (out[2] & (OPCODE | WANTS_RECURSION));
-    out[3] = HAS_RECURSION | code;
-    memset(out + 4, 0, HEADER_SIZE - 4);
-    out[5] = query->start_size > HEADER_SIZE;
-    out[7] = count;
+void dns_write(const struct dns_query *query, enum dns_code code, const struct bytes *records, size_t count,
+               size_t size_max, struct evbuffer *out) {
+    assert(count <= DNS_RECORDS_MAX);
+    size_t size = query->start_size;
     for (size_t i = 0; i < count; i++)
-        end = mempcpy(mempcpy(end, RECORD, sizeof RECORD), addresses[i].bytes + ADDRESS_V4_AT, 4);
-    return end - out;
+        size += RECORD_HEAD_SIZE + records[i].size;
+    if (size > size_max)
+        count = 0;
+    uint8_t header[HEADER_SIZE] = {query->start[0], query->start[1]};
+    header[2] =
+        IS_ANSWER | (query->start[2] & (OPCODE | WANTS_RECURSION)) | (size > size_max ? IS_TRUNCATED : 0);
+    header[3] = HAS_RECURSION | code;
+    header[5] = query->start_size > HEADER_SIZE;
+    header[7] = count;
+    (void)evbuffer_add(out, header, sizeof header);
+    (void)evbuffer_add(out, query->start + HEADER_SIZE, query->start_size - HEADER_SIZE);
+    for (size_t i = 0; i < count; i++) {
+        const uint16_t head[] = {
+            htons(POINTER_TO_QUESTION), htons(query->type), htons(CLASS_IN), 0, htons(TTL_S),
+            htons(records[i].size)};
+        (void)evbuffer_add(out, head, RECORD_HEAD_SIZE);
+        (void)evbuffer_add(out, records[i].data, records[i].size);
+    }
 }

@@ -227,7 +227,7 @@ bool end_shut(struct end *end, bool whole) {
     if (end->blocked)
         return false;
     (void)shutdown(end->fd, SHUT_WR);
-    return end->shut = true;
+    return end->shut = end->shut_by_us = true;
 }
 
 bool end_has_delivered(const struct end *end) {

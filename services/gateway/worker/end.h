@@ -42,6 +42,8 @@ struct end {
     bool ended, broken;
     /* Nothing more can be written. What is put into `out` is dropped. */
     bool shut;
+    /* That is by end_shut(), and not because the peer has gone. */
+    bool shut_by_us;
     /* OpenSSL's reason, if it broke TLS. */
     unsigned long failure;
 

@@ -208,15 +208,20 @@ static int on_response_head(llhttp_t *parser) {
     bool no_body = status < 200 || status == 204 || status == 304 || streq(http->request.method, "HEAD");
     http->ends_with_connection = !no_body && !message->chunked && !(parser->flags & F_CONTENT_LENGTH);
     parser->upgrade = 0;
-    if (injection_screen(http->connection->injection, &message->head, !no_body, &http->refusal) < 0)
+    int was_compressed =
+        injection_screen(http->connection->injection, &message->head, status, !no_body, &http->refusal);
+    if (was_compressed < 0)
         return -1;
+    /* Its new length is not known before its end. A client without chunks has the connection closed anyway.
+     */
+    message->chunked |= was_compressed && !no_body && !http->is_old && !http->ends_with_connection;
     if (!is_interim(message))
         http->closes |= http->ends_with_connection || (status >= 300 && !http->out.complete) ||
                         parser->flags & F_CONNECTION_CLOSE ||
                         (parser->http_minor == 0 && !(parser->flags & F_CONNECTION_KEEP_ALIVE));
     (void)evbuffer_add_printf(message->to->out, "HTTP/1.1 %d %s\r\n", status,
                               (const char *)message->head.target.data ?: "");
-    put_head(message, &message->head, length_of(parser),
+    put_head(message, &message->head, was_compressed ? -1 : length_of(parser),
              status == 101                   ? UPGRADE
              : http->closes && status >= 200 ? CLOSE
                                              : "");
@@ -231,12 +236,23 @@ static struct mask *mask_of(const struct http1 *http, const struct message *mess
     return message == &http->back && http->connection->injection ? &http->connection->injection->mask : NULL;
 }
 
+/* NULL unless it is an answer that is being decompressed. */
+static struct decoder *decoder_of(const struct http1 *http, const struct message *message) {
+    return mask_of(http, message) ? http->connection->injection->decoder : NULL;
+}
+
+static bool is_decoding(const struct http1 *http, const struct message *message) {
+    return decoder_of(http, message) && !decoder_is_drained(decoder_of(http, message));
+}
+
 static int on_body(llhttp_t *parser, const char *at, size_t size) {
     const struct http1 *http = parser->data;
     const struct message *message = message_of(parser);
     if (http->held)
         return evbuffer_add(http->held_body, at, size);
-    if (mask_of(http, message)) {
+    if (decoder_of(http, message)) {
+        decoder_feed(decoder_of(http, message), at, size);
+    } else if (mask_of(http, message)) {
         mask_feed(mask_of(http, message), at, size, http->masked);
         put_buffer(message, http->masked);
     } else {
@@ -252,17 +268,21 @@ static void flush_mask(const struct http1 *http) {
     put_buffer(&http->back, http->masked);
 }
 
+static void end_answer(struct http1 *http) {
+    flush_mask(http);
+    injection_mask_trailers(http->connection->injection, &http->back.head);
+    put_end(&http->back);
+}
+
 static int on_complete(llhttp_t *parser) {
     struct http1 *http = parser->data;
     struct message *message = message_of(parser);
     if (check_fields(message) < 0)
         return -1;
-    if (message == &http->back) {
-        flush_mask(http);
-        (void)injection_screen(http->connection->injection, &message->head, false, &http->refusal);
-    }
-    if (!http->held)
+    if (message == &http->out && !http->held)
         put_end(message);
+    else if (message == &http->back && !decoder_of(http, message))
+        end_answer(http);
     message->complete = true;
     return HPE_PAUSED;
 }
@@ -299,7 +319,7 @@ static bool move_body(const struct http1 *http, struct message *message) {
 static int feed(const struct http1 *http, struct message *message) {
     int fed = 0;
     for (size_t size;
-         !message->complete && end_has_room(message->to) &&
+         !message->complete && end_has_room(message->to) && !is_decoding(http, message) &&
          evbuffer_get_length(http->held_body) <= FORM_MAX && evbuffer_get_length(message->from->in);
          fed = 1) {
         if (move_body(http, message))
@@ -316,6 +336,25 @@ static int feed(const struct http1 *http, struct message *message) {
                                               : (size_t)(llhttp_get_error_pos(&message->parser) - data));
     }
     return fed;
+}
+
+/* 1 if it has moved a compressed answer on, and -1 if that is damaged. It ends the answer too. */
+static int decode(struct http1 *http) {
+    struct injection *injection = http->connection->injection;
+    struct message *message = &http->back;
+    int moved = 0;
+    for (; is_decoding(http, message) && end_has_room(message->to); moved = 1) {
+        if (injection_decode(injection, http->masked) < 0)
+            return -1;
+        put_buffer(message, http->masked);
+    }
+    if (!decoder_of(http, message) || is_decoding(http, message) || !message->complete)
+        return moved;
+    if (!decoder_is_whole(injection->decoder))
+        return -1;
+    decoder_free(TAKE(injection->decoder));
+    end_answer(http);
+    return 1;
 }
 
 static const char *fault_of(const struct message *message) {
@@ -400,8 +439,11 @@ static bool after_response(struct http1 *http) {
 static bool finish_body(struct http1 *http) {
     enum ending ending = end_ending(&http->connection->origin);
     const struct mask *mask = mask_of(http, &http->back);
+    const struct decoder *decoder = decoder_of(http, &http->back);
+    if (decoder && !(http->ends_with_connection && decoder_is_whole(decoder)))
+        ending = ENDING_CUT;
     /* By closing first, a client could choose where an origin that sends no alert breaks off. */
-    bool is_doubtful = ending == ENDING_NO_ALERT && http->connection->origin.shut;
+    bool is_doubtful = ending == ENDING_NO_ALERT && http->connection->origin.shut_by_us;
     if (ending != ENDING_CUT && !is_doubtful && http->ends_with_connection)
         flush_mask(http);
     return connection_finish(http->connection, mask && mask_is_holding(mask) ? ENDING_CUT : ending);
@@ -449,9 +491,14 @@ static bool step(struct connection *connection) {
         refusal_set(&http->refusal, 502, "the origin's answer is malformed: %s", fault_of(&http->back));
     if (received < 0)
         return refuse(http);
-    if (http->back.complete)
+    int decoded = decode(http);
+    if (decoded < 0)
+        return connection_finish(connection, ENDING_CUT);
+    received |= decoded;
+    bool has_more = is_decoding(http, &http->back);
+    if (http->back.complete && !has_more)
         return is_still_uploading(http) ? sent || received : after_response(http);
-    if (end_is_drained(&connection->origin))
+    if (end_is_drained(&connection->origin) && !has_more)
         return after_origin(http);
     /* The origin is told that the client has finished or gone, and may still answer. */
     if (end_is_drained(&connection->guest))

@@ -102,14 +102,45 @@ static void list_add_all(struct field_list *list, const struct http_head *head, 
         list_add(list, field.name, field.value);
 }
 
+/* NULL unless that side sends an answer that is being decompressed. */
+static struct decoder *decoder_of(const struct exchange *exchange, int from) {
+    return from == ORIGIN && exchange->injection && !exchange->refused ? exchange->injection->decoder : NULL;
+}
+
+/*
+ * Decompresses until more than `wanted` bytes wait for the guest, or the input runs out. Returns how much of
+ * the origin's data that took, or -1 if the body is damaged.
+ */
+static ssize_t decode(struct exchange *exchange, size_t wanted) {
+    struct injection *injection = exchange->injection;
+    const struct decoder *decoder = injection->decoder;
+    const struct half *half = &exchange->halves[ORIGIN];
+    size_t backlog = decoder_backlog(decoder);
+    while (!decoder_is_drained(decoder) && evbuffer_get_length(half->data) <= wanted)
+        if (injection_decode(injection, half->data) < 0)
+            return -1;
+    if (half->ended && decoder_is_drained(decoder)) {
+        if (!decoder_is_whole(decoder))
+            return -1;
+        mask_flush(&injection->mask, half->data);
+    }
+    return (ssize_t)(backlog - decoder_backlog(decoder));
+}
+
 /* Gives `to`'s session the data that has come from the other side. */
 static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_t room, uint32_t *flags,
                        nghttp2_data_source *source, void *arg) {
     const struct side *to = arg;
-    struct half *from = &((struct exchange *)source->ptr)->halves[!to->name];
+    struct exchange *exchange = source->ptr;
+    struct half *from = &exchange->halves[!to->name];
+    /* The sender's window counts the bytes as it sent them. */
+    ssize_t taken = decoder_of(exchange, !to->name) ? decode(exchange, room)
+                                                    : (ssize_t)MIN(evbuffer_get_length(from->data), room);
+    if (taken < 0)
+        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     int size = evbuffer_remove(from->data, out, room);
-    if (size > 0 && from->id && session_of(to->http, !to->name))
-        (void)nghttp2_session_consume_stream(session_of(to->http, !to->name), from->id, size);
+    if (taken > 0 && from->id && session_of(to->http, !to->name))
+        (void)nghttp2_session_consume_stream(session_of(to->http, !to->name), from->id, taken);
     if (!from->ended || evbuffer_get_length(from->data))
         return size > 0 ? size : NGHTTP2_ERR_DEFERRED;
     struct field_list trailers;
@@ -222,12 +253,13 @@ static bool take_response(struct http2 *http, struct exchange *exchange) {
     struct half *half = &exchange->halves[ORIGIN];
     const struct half *guest = &exchange->halves[GUEST];
     struct refusal refusal;
-    if (injection_screen(exchange->injection, &half->head, !half->ended, &refusal) < 0) {
+    int status = (int)strtol(field_only(&half->head, ":status") ?: "", NULL, 10);
+    bool final = status >= 200;
+    if (injection_screen(exchange->injection, &half->head, status, final && !half->ended, &refusal) < 0) {
         reset(http, exchange, ORIGIN, NGHTTP2_CANCEL);
         refuse(http, exchange, &refusal);
         return true;
     }
-    bool final = *(field_only(&half->head, ":status") ?: "") != '1';
     struct field_list fields;
     fields.count = 0;
     list_add_all(&fields, &half->head, false);
@@ -294,8 +326,9 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
         http_head_done(&half->head);
     } else if (half->ended) {
         if (side->name == ORIGIN && exchange->injection) {
-            mask_flush(&exchange->injection->mask, half->data);
-            (void)injection_screen(exchange->injection, &half->head, false, NULL);
+            if (!decoder_of(exchange, ORIGIN))
+                mask_flush(&exchange->injection->mask, half->data);
+            injection_mask_trailers(exchange->injection, &half->head);
         }
         resume(side->http, exchange, !side->name);
     }
@@ -309,7 +342,9 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
     (void)nghttp2_session_consume_connection(session, size);
     if (!exchange || exchange->refused || !(exchange->halves[!side->name].open || exchange->held))
         return nghttp2_session_consume_stream(session, id, size);
-    if (side->name == ORIGIN && exchange->injection)
+    if (decoder_of(exchange, side->name))
+        decoder_feed(exchange->injection->decoder, data, size);
+    else if (side->name == ORIGIN && exchange->injection)
         mask_feed(&exchange->injection->mask, data, size, exchange->halves[ORIGIN].data);
     else
         (void)evbuffer_add(exchange->halves[side->name].data, data, size);

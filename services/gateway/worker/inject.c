@@ -9,6 +9,7 @@ void injection_free(struct injection *injection) {
     if (!injection)
         return;
     mask_done(&injection->mask);
+    decoder_free(injection->decoder);
     while (injection->count)
         secret_unref(injection->secrets[--injection->count]);
     if (injection->path)
@@ -46,6 +47,30 @@ static bool has_field(struct outgoing outgoing, const char *name) {
     return filler_for(outgoing.head)(bytes_of(outgoing.body), name, "", ignored) > 0;
 }
 
+/*
+ * Asterisks count as a placeholder. Some Git LFS servers tell a client to send again the very header that
+ * they got, which the client then has only as it was masked.
+ */
+static bool is_placeholder(const char *value) {
+    static const char BASIC[] = "Basic ";
+    AUTO_BYTES struct bytes pair = {0};
+    if (!*value || strstr(value, PLACEHOLDER_PREFIX) || strstr(value, "****"))
+        return true;
+    if (strncasecmp(value, BASIC, strlen(BASIC)) != 0)
+        return false;
+    const char *encoded = value + strlen(BASIC) + strspn(value + strlen(BASIC), " ");
+    return base64_decode(encoded, strcspn(encoded, " \t"), &pair) && pair.size &&
+           memmem(pair.data, pair.size, PLACEHOLDER_PREFIX, strlen(PLACEHOLDER_PREFIX));
+}
+
+static const char *header_of(const Berth__Injection *where) {
+    return where->place_case == PLACE(HEADER) ? where->header : "Authorization";
+}
+
+static bool keeps_own_header(const Berth__Injection *where, const struct http_head *head) {
+    return where->keep_existing && !is_placeholder(field_only(head, header_of(where)) ?: "");
+}
+
 static enum readiness fail(const struct connection *connection, const Berth__Binding *binding,
                            const struct error *err, struct refusal *refusal) {
     int status = err->code == ERR_RATE_LIMITED ? 429
@@ -76,7 +101,8 @@ static enum readiness find_needs(const struct connection *connection, struct out
         bool in_body = binding->usage->inject->place_case == PLACE(FORM_FIELD);
         if (!usage_covers(binding->usage, &connection->host, outgoing.request->method,
                           outgoing.request->path) ||
-            (in_body && !filler_for(outgoing.head)))
+            (in_body && !filler_for(outgoing.head)) ||
+            keeps_own_header(binding->usage->inject, outgoing.head))
             continue;
         if (in_body && evbuffer_get_length(outgoing.body) > FORM_MAX)
             return fail(
@@ -135,8 +161,7 @@ static void apply(struct injection *injection, const struct needs *needs, struct
         else if (where->place_case == PLACE(FORM_FIELD))
             fill_body(outgoing, where->form_field, secret);
         else
-            changes[change_count++] = (struct field){
-                where->place_case == PLACE(HEADER) ? where->header : "Authorization", secret->for_header};
+            changes[change_count++] = (struct field){header_of(where), secret->for_header};
         injection->changed_body |= where->place_case == PLACE(FORM_FIELD);
         for (size_t j = 0; j < secret->form_count; j++)
             injection->mask.needles[injection->mask.count++] = secret->forms[j];
@@ -164,21 +189,64 @@ enum readiness inject(const struct connection *connection, struct outgoing outgo
     return INJECT_DONE;
 }
 
-int injection_screen(struct injection *injection, struct http_head *head, bool has_body,
+/* ---- The answer ---- */
+
+/* Its codings other than "identity", from all of its Content-Encoding fields. */
+static void read_codings(const struct http_head *head, struct strings *codings) {
+    FIELD_FOREACH(field, head) {
+        if (strcasecmp(field.name, "content-encoding") != 0)
+            continue;
+        AUTO_FREE char *list = xstrdup(field.value);
+        for (char *rest = list, *item; (item = strsep(&rest, ", \t"));)
+            if (*item && strcasecmp(item, "identity") != 0)
+                strings_add(codings, "%s", item);
+    }
+}
+
+static int start_decoding(struct injection *injection, const struct strings *codings, int status,
+                          struct refusal *refusal) {
+    if (codings->count == 1 && status != 206 && (injection->decoder = decoder_new(codings->items[0])))
+        return 0;
+    return refusal_set(
+        refusal, 502,
+        "the origin compressed its answer although it was asked not to, and the credential could "
+        "not be masked in it: %s",
+        status == 206 ? "a range cannot be decompressed"
+                      : "it is not one of gzip, deflate, br and zstd alone");
+}
+
+int injection_screen(struct injection *injection, struct http_head *head, int status, bool has_body,
                      struct refusal *refusal) {
+    /* The compressed length would also tell how much of the secret a guess in the same body has in common. */
+    static const struct field STALE[] = {{"content-encoding"}, {"content-length"}, {"content-md5"},
+                                         {"content-digest"},   {"repr-digest"},    {"digest"},
+                                         {"accept-ranges"}};
     if (!injection)
         return 0;
-    FIELD_FOREACH(field, head) {
-        if (has_body && strcasecmp(field.name, "content-encoding") == 0 && *field.value &&
-            strcasecmp(field.value, "identity") != 0)
-            return refusal_set(
-                refusal, 502,
-                "the origin compressed its answer although it was asked not to, so the credential could not be masked in it");
-        if (has_body && strcasecmp(field.name, "content-type") == 0 &&
-            skip_prefix(field.value, "application/grpc") && !strstr(field.value, "-text"))
-            injection->mask.framing = FRAMING_GRPC;
-    }
+    AUTO(strings_done) struct strings codings = {0};
+    read_codings(head, &codings);
+    if (codings.count && has_body && start_decoding(injection, &codings, status, refusal) < 0)
+        return -1;
+    if (codings.count)
+        fields_replace(head, STALE, COUNT(STALE));
+    FIELD_FOREACH(field, head)
+    if (has_body && strcasecmp(field.name, "content-type") == 0 &&
+        skip_prefix(field.value, "application/grpc") && !strstr(field.value, "-text"))
+        injection->mask.framing = FRAMING_GRPC;
     mask_apply(&injection->mask, head->fields.data, head->fields.size);
     mask_apply(&injection->mask, head->target.data, head->target.size);
-    return 0;
+    return codings.count > 0;
+}
+
+void injection_mask_trailers(const struct injection *injection, struct http_head *trailers) {
+    if (injection)
+        mask_apply(&injection->mask, trailers->fields.data, trailers->fields.size);
+}
+
+ssize_t injection_decode(struct injection *injection, struct evbuffer *out) {
+    uint8_t piece[16 * KIB];
+    ssize_t size = decoder_read(injection->decoder, piece, sizeof piece);
+    if (size > 0)
+        mask_feed(&injection->mask, piece, size, out);
+    return size;
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "decoder.h"
 #include "leases.h"
 #include "mask.h"
 #include "request.h"
@@ -19,6 +20,8 @@ struct injection {
     struct secret *secrets[INJECTED_MAX];
     size_t count;
     struct mask mask;
+    /* Set while a compressed answer is under way. Its body goes through this, and then the mask. */
+    struct decoder *decoder;
     /* What the origin is to be asked for; NULL if that is the request's own path. */
     char *path;
     bool changed_body;
@@ -46,6 +49,13 @@ enum readiness {
 enum readiness inject(const struct connection *connection, struct outgoing outgoing, struct injection **out,
                       struct refusal *refusal);
 
-/* Masks an answer's head or trailers. Fails if a body is to follow that is compressed. */
-int injection_screen(struct injection *injection, struct http_head *head, bool has_body,
+/*
+ * Masks an answer's head. That of a compressed answer loses the fields that describe the compressed bytes,
+ * and 1 is returned. Fails if a body is to follow that cannot be decompressed.
+ */
+int injection_screen(struct injection *injection, struct http_head *head, int status, bool has_body,
                      struct refusal *refusal);
+void injection_mask_trailers(const struct injection *injection, struct http_head *trailers);
+
+/* Decompresses and masks the next piece of the body. Returns as decoder_read() does. */
+ssize_t injection_decode(struct injection *injection, struct evbuffer *out);

@@ -26,16 +26,35 @@ size_t lookups_count(void) {
     return waiting;
 }
 
-static void reply(const struct lookup *lookup, enum dns_code code, struct given given) {
-    uint8_t message[DNS_MESSAGE_MAX];
-    size_t size = dns_write(&lookup->query, code, given.items, given.count, message);
+static void reply(const struct lookup *lookup, enum dns_code code, const struct bytes *records,
+                  size_t count) {
+    AUTO_BUFFER struct evbuffer *message = checked(evbuffer_new());
+    dns_write(&lookup->query, code, records, count, lookup->connection ? UINT16_MAX : DNS_DATAGRAM_MAX,
+              message);
+    size_t size = evbuffer_get_length(message);
     if (lookup->connection) {
         (void)evbuffer_add(lookup->connection->guest.out, &(uint16_t){htons(size)}, sizeof(uint16_t));
-        (void)evbuffer_add(lookup->connection->guest.out, message, size);
+        (void)evbuffer_add(lookup->connection->guest.out, evbuffer_pullup(message, -1), size);
     } else {
-        (void)sendto(lookup->fd, message, size, 0, (const struct sockaddr *)&lookup->client,
-                     sizeof lookup->client);
+        (void)sendto(lookup->fd, evbuffer_pullup(message, -1), size, 0,
+                     (const struct sockaddr *)&lookup->client, sizeof lookup->client);
     }
+}
+
+static void reply_with_addresses(const struct lookup *lookup, const Berth__Gateway__Answer *answer) {
+    struct given given = names_learn(lookup->query.host.text, answer);
+    struct bytes records[NAME_ADDRESSES_MAX];
+    for (size_t i = 0; i < given.count; i++)
+        records[i] = (struct bytes){given.items[i].bytes + ADDRESS_V4_AT, sizeof(struct in_addr)};
+    reply(lookup, DNS_OK, records, given.count);
+}
+
+static void reply_with_records(const struct lookup *lookup, const Berth__Gateway__Answer *answer) {
+    struct bytes records[DNS_RECORDS_MAX];
+    assert(answer->n_records <= COUNT(records));
+    for (size_t i = 0; i < answer->n_records; i++)
+        records[i] = (struct bytes){answer->records[i].data, answer->records[i].len};
+    reply(lookup, DNS_OK, records, answer->n_records);
 }
 
 static void on_looked_up(void *arg, const Berth__Gateway__Answer *answer, int *fd, const struct error *err) {
@@ -46,9 +65,11 @@ static void on_looked_up(void *arg, const Berth__Gateway__Answer *answer, int *f
               err->code == ERR_NOT_FOUND   ? DNS_NO_SUCH_NAME
               : err->code == ERR_FORBIDDEN ? DNS_REFUSED
                                            : DNS_FAILED,
-              (struct given){0});
+              NULL, 0);
+    else if (lookup->query.type == DNS_TYPE_A)
+        reply_with_addresses(lookup, answer);
     else
-        reply(lookup, DNS_OK, names_learn(lookup->query.host.text, answer));
+        reply_with_records(lookup, answer);
     if (lookup->connection)
         connection_pump(lookup->connection);
     else
@@ -58,23 +79,31 @@ static void on_looked_up(void *arg, const Berth__Gateway__Answer *answer, int *f
 /* Answers now, or leaves `ask` set. */
 static void begin(struct lookup *lookup, const uint8_t *data, size_t size) {
     int code = dns_read(data, size, &lookup->query);
-    struct question question = {&lookup->query.host, DNS_PORT, WAY_LOOKUP};
+    unsigned type = lookup->query.type;
     if (code == DNS_OK) {
+        struct host subject = rules_lookup_subject(worker_rulebook(), &lookup->query.host, type);
+        struct question question = {&subject, DNS_PORT, WAY_LOOKUP};
         struct verdict verdict = rules_decide(worker_rulebook(), question);
         if (!verdict.allowed)
             note_verdict(question, verdict);
         code = !verdict.allowed ? DNS_REFUSED : waiting == LOOKUPS_MAX ? DNS_FAILED : DNS_OK;
     }
-    if (code == DNS_OK && lookup->query.wants_ipv4) {
+    if (code == DNS_OK && type == DNS_TYPE_A) {
         waiting++;
         ask_send(&lookup->ask, GATEWAY_ASK(LOOK_UP, look_up, lookup->query.host.text), on_looked_up, lookup);
+    } else if (code == DNS_OK && (type == DNS_TYPE_SRV || type == DNS_TYPE_TXT)) {
+        Berth__Gateway__RecordQuery query = BERTH__GATEWAY__RECORD_QUERY__INIT;
+        query.name = lookup->query.host.text;
+        query.type = type;
+        waiting++;
+        ask_send(&lookup->ask, GATEWAY_ASK(RECORDS, records, &query), on_looked_up, lookup);
     } else if (code >= 0) {
-        reply(lookup, code, (struct given){0});
+        reply(lookup, code, NULL, 0);
     }
 }
 
 void lookups_serve_datagram(int fd) {
-    uint8_t message[DNS_MESSAGE_MAX];
+    uint8_t message[DNS_DATAGRAM_MAX];
     struct lookup *lookup = NEW(struct lookup);
     lookup->fd = fd;
     ssize_t size = recvfrom(fd, message, sizeof message, 0, (struct sockaddr *)&lookup->client,
