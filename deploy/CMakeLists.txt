@@ -33,6 +33,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "postgresql (>= 15), nats-server (>= 2.9), qemu-system-x86 (>= 1:7.2), btrfs-progs, ca-certificates")
+# It resolves PORT-ID.localhost for programs that are no browsers.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libnss-myhostname | libnss-resolve")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/postinst ${CMAKE_CURRENT_SOURCE_DIR}/debian/prerm)
 include(CPack)

@@ -6,6 +6,7 @@
 #include "build_run.h"
 #include "bus/bus.h"
 #include "command.h"
+#include "domain_tls.h"
 #include "e2b/handlers.h"
 #include "events.h"
 #include "guest.h"
@@ -67,6 +68,8 @@ static int start(struct error *err) {
     const char *chain = setting_text("edge.tls_cert"), *tls_key = setting_text("edge.tls_key");
     if ((*chain || *tls_key) && tls_load(chain, tls_key, &server.tls, err) < 0)
         return error_wrap(err, "edge.tls_cert and edge.tls_key");
+    if (!server.tls && domain_tls_load(&server.optional_tls, err) < 0)
+        return err->code;
     /* Clients that come early wait in the socket's queue until the edge can serve them. */
     if ((listener = sock_listen_tcp(setting_text("edge.listen"), err)) < 0 ||
         (builders_listener = builds_listen(err)) < 0)

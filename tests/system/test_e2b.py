@@ -45,6 +45,31 @@ def test_the_command_line(stack, api):
     assert api.ids() == []
 
 
+def test_a_full_quota_or_cluster_gives_the_429_that_clients_wait_on(api, new_tenant):
+    def assert_waits(response, cause):
+        assert (response.status, response.json["code"], response.headers["Retry-After"]) == (429, 429, "1")
+        assert re.search(f"maximum number of concurrent.*{cause}", response.json["message"])
+
+    tenant = new_tenant(memory_mib=512)
+    paused = Sandbox.create(api_key=tenant.key)
+    paused.pause(keep_memory=False)
+    running = Sandbox.create(api_key=tenant.key)
+    with pytest.raises(e2b.RateLimitException, match="maximum number of concurrent"):
+        Sandbox.create(api_key=tenant.key)
+    assert_waits(control(tenant, "POST", f"/sandboxes/{paused.sandbox_id}/connect", {}), "quota of 512")
+    assert_waits(control(tenant, "POST", f"/sandboxes/{running.sandbox_id}/fork", {}), "quota of 512")
+    running.kill()
+    assert control(tenant, "POST", "/sandboxes", {}).status == 201
+
+    # No wait makes room for this one.
+    assert control(api, "POST", "/sandboxes", {"memoryMB": 1 << 18}).status == 503
+    api.request("POST", "/v1/nodes/local:cordon").expect(200)
+    try:
+        assert_waits(control(api, "POST", "/sandboxes", {}), "cordoned")
+    finally:
+        api.request("POST", "/v1/nodes/local:uncordon").expect(200)
+
+
 def seconds_left(sandbox):
     return (sandbox.get_info().end_at - datetime.now(UTC)).total_seconds()
 

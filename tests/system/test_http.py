@@ -24,7 +24,7 @@ def statuses(answer):
 @pytest.mark.parametrize(
     ("request_bytes", "status"),
     [
-        (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
+        (b"\x00\x03\x01 not HTTP\r\n\r\n", 400),
         (b"GET /healthz HTTP/1.1\r\n: nameless\r\n\r\n", 400),
         (b"GET /healthz HTTP/1.1\r\nA: b\r\n folded\r\n\r\n", 400),
         (b"POST /healthz HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 
+#include "edge_ca.h"
 #include "nats.h"
 #include "postgres.h"
 #include "settings/settings.h"
@@ -30,7 +31,7 @@ bool services_setting_is_secret(const char *key) {
 }
 
 bool services_setting_is_file(const char *key) {
-    return words_have(PUBLIC_FILES " edge.tls_key volume.s3_role_token_file", key);
+    return words_have(PUBLIC_FILES " edge.tls_key edge.domain_ca volume.s3_role_token_file", key);
 }
 
 static void withhold_secrets(void) {
@@ -117,7 +118,9 @@ int services_configure(struct stack *stack, struct error *err) {
     withhold_secrets();
     if (stack_own_directory(IN_STACK(stack, "run/gateway"), stack_uid(stack, USER_GATEWAY), 0711, err) < 0 ||
         stack_own_directory(builds.text, stack_uid(stack, USER_EDGE), 0700, err) < 0 ||
-        share_file(stack, "edge.tls_key", stack_uid(stack, USER_EDGE), err) < 0)
+        share_file(stack, "edge.tls_key", stack_uid(stack, USER_EDGE), err) < 0 ||
+        edge_ca_choose(stack, err) < 0 ||
+        share_file(stack, "edge.domain_ca", stack_uid(stack, USER_EDGE), err) < 0)
         return err->code;
     AUTO(strings_done) struct strings files = {0};
     strings_add_words(&files, PUBLIC_FILES);

@@ -5,6 +5,8 @@
  *   settings.json the options of `berth up` that it remembers, if any (format 1; root only)
  *   stored        there once its object store has been used, after which that cannot change
  *   revoked.json  bus credentials that are void, if any (format 1)
+ *   edge-ca.pem   the root for the names under edge.domain, with its key (root only)
+ *   trust/        what `berth env` has each user's clients trust
  *   lock          held by whoever supervises it or takes it down
  *   pool/         the node's pool, mounted from pool.img if it is btrfs
  *   objects/ kernel/ postgres/ nats/ log/

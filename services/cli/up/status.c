@@ -1,5 +1,6 @@
 /* berth status and berth env. */
 #include "commands.h"
+#include "edge_ca.h"
 #include "nats.h"
 #include "remembered.h"
 
@@ -91,8 +92,9 @@ static int env(const struct arguments *arguments, struct error *err) {
     /* The variables are for the shell that ran sudo. */
     int64_t reader = 0;
     (void)text_to_int(getenv("SUDO_UID") ?: "", 0, INT32_MAX, &reader);
-    struct path creds;
-    if (nats_grant_client(&stack, reader, &creds, err) < 0)
+    struct path creds, roots;
+    if (nats_grant_client(&stack, reader, &creds, err) < 0 ||
+        edge_ca_write_bundle(&stack, reader, &roots, err) < 0)
         return err->code;
 
     const char *url = json_member_text(report, "url");
@@ -104,6 +106,11 @@ static int env(const struct arguments *arguments, struct error *err) {
     print_export("E2B_SANDBOX_URL", url);
     print_export("E2B_VOLUME_API_URL", url);
     print_export("E2B_API_KEY", stack.api_key.text);
+    /* SDKs before 2.0 ignore the three URLs. Without this they would send the key to api.e2b.app. */
+    const char *domain = json_member_text(report, "domain");
+    print_export("E2B_DOMAIN", *domain ? PATH("%s%s", domain, strrchr(url, ':')) : "berth.invalid");
+    for (size_t i = 0; *roots.text && i < COUNT(TRUST_VARIABLES); i++)
+        print_export(TRUST_VARIABLES[i], roots.text);
     return 0;
 }
 

@@ -58,10 +58,10 @@ static void write_status(void) {
                                     json_pack("{ss so ss si}", "name", child->name, "pid",
                                               child->pid ? json_integer(child->pid) : json_null(), "state",
                                               STATE_NAMES[child->state], "restarts", child->restarts));
-    AUTO_JSON json_t *status =
-        json_pack("{ss si ss ss ss sI so}", "state", PHASES[self.phase], "pid", getpid(), "url",
-                  self.plan->url, "pool", self.plan->stack->pool, "node_id", setting_text("node.id"),
-                  "stop_limit_ms", (json_int_t)stop_limit_ms(), "services", services);
+    AUTO_JSON json_t *status = json_pack(
+        "{ss si ss so ss ss sI so}", "state", PHASES[self.phase], "pid", getpid(), "url", self.plan->url,
+        "domain", json_text(setting_text("edge.domain")), "pool", self.plan->stack->pool, "node_id",
+        setting_text("node.id"), "stop_limit_ms", (json_int_t)stop_limit_ms(), "services", services);
     AUTO_FREE char *text = json_line(status);
     struct error err;
     if (file_replace(IN_STACK(self.plan->stack, "run/status.json"), text, strlen(text), 0644, false, &err) <

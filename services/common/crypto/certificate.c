@@ -1,5 +1,6 @@
 #include "crypto/certificate.h"
 
+#include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -78,6 +79,68 @@ X509 *certificate_for_host(struct issuer worker, EVP_PKEY *key, const struct hos
     must(X509_set1_notAfter(certificate, X509_get0_notAfter(worker.certificate)));
     extend(certificate, worker.certificate, NID_subject_alt_name, name);
     return sign(certificate, worker, "critical,CA:FALSE", "critical,digitalSignature");
+}
+
+X509 *certificate_for_domain_root(EVP_PKEY *key, const struct host *domain) {
+    AUTO_FREE char *name = xasprintf("Berth edge root %.8s", id_new("").text);
+    AUTO_FREE char *constraints =
+        xasprintf("critical,permitted;DNS:%s,excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::", domain->text);
+    X509 *certificate = begin(key, name);
+    must(X509_time_adj_ex(X509_getm_notAfter(certificate), ROOT_LIFE_DAYS, 0, NULL));
+    extend(certificate, certificate, NID_name_constraints, constraints);
+    extend(certificate, certificate, NID_ext_key_usage, "serverAuth");
+    return sign(certificate, (struct issuer){certificate, key}, "critical,CA:TRUE,pathlen:0",
+                "critical,keyCertSign");
+}
+
+X509 *certificate_for_edge(struct issuer root, EVP_PKEY *key, const char *name) {
+    X509 *certificate = begin(key, "Berth edge");
+    AUTO_FREE char *names = xasprintf("DNS:%s", name);
+    must(X509_time_adj_ex(X509_getm_notAfter(certificate), EDGE_CERTIFICATE_LIFE_DAYS, 0, NULL));
+    extend(certificate, root.certificate, NID_subject_alt_name, names);
+    return sign(certificate, root, "critical,CA:FALSE", "critical,digitalSignature");
+}
+
+bool certificate_lasts(const X509 *certificate, int days) {
+    time_t then = time(NULL) + (time_t)days * 24 * 3600;
+    return X509_cmp_current_time(X509_get0_notBefore(certificate)) < 0 &&
+           X509_cmp_time(X509_get0_notAfter(certificate), &then) > 0;
+}
+
+int issuer_from_pem(struct bytes text, struct issuer *out, struct error *err) {
+    BIO *memory = checked(BIO_new_mem_buf(text.data, (int)text.size));
+    out->certificate = PEM_read_bio_X509(memory, NULL, NULL, "");
+    must(BIO_reset(memory) == 1);
+    out->key = PEM_read_bio_PrivateKey(memory, NULL, NULL, "");
+    BIO_free(memory);
+    /* These are what sign() needs. */
+    bool works = out->certificate && out->key && X509_check_private_key(out->certificate, out->key) == 1 &&
+                 X509_check_ca(out->certificate) == 1 && X509_get0_subject_key_id(out->certificate) &&
+                 (EVP_PKEY_is_a(out->key, "EC") ||
+                  (EVP_PKEY_is_a(out->key, "RSA") && EVP_PKEY_get_bits(out->key) >= 2048));
+    ERR_clear_error();
+    if (works)
+        return 0;
+    issuer_done(out);
+    return error_set(err, -EINVAL,
+                     "it must hold a CA's certificate with a subject key identifier, and that CA's EC or RSA "
+                     "key without a pass phrase, both in PEM");
+}
+
+struct bytes issuer_to_pem(struct issuer issuer) {
+    BIO *memory = checked(BIO_new(BIO_s_secmem()));
+    char *data;
+    must(PEM_write_bio_X509(memory, issuer.certificate) &&
+         PEM_write_bio_PrivateKey(memory, issuer.key, NULL, NULL, 0, NULL, NULL));
+    long size = BIO_get_mem_data(memory, &data);
+    struct bytes text = {xmemdup(data, size), size};
+    BIO_free(memory);
+    return text;
+}
+
+void issuer_done(struct issuer *issuer) {
+    X509_free(TAKE(issuer->certificate));
+    EVP_PKEY_free(TAKE(issuer->key));
 }
 
 static struct bytes adopt(uint8_t *der, int size) {

@@ -3,6 +3,7 @@
 #include <llhttp.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl3.h>
 #include <stdarg.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -49,7 +50,7 @@ struct http_connection {
     struct http_head head;
     bool started, keep_alive, is_http_1_0;
     int64_t discard_until;
-    struct watch deadline, resume;
+    struct watch deadline, resume, first_byte;
     struct http_connection *prev, *next;
 };
 
@@ -86,6 +87,7 @@ static void connection_free(void *arg) {
     bool handling = connection->phase == PHASE_HANDLING;
     watch_stop(&connection->deadline);
     watch_stop(&connection->resume);
+    watch_stop(&connection->first_byte);
     http_head_done(&connection->head);
     if (connection->socket)
         bufferevent_free(take_socket(connection));
@@ -142,7 +144,7 @@ static struct http_request *request_new(struct http_connection *connection) {
     request->body = checked(evbuffer_new());
     request->response_headers = checked(evbuffer_new());
     request->body_room = HTTP_BUFFER_FULL;
-    request->is_secure = connection && connection->server->tls;
+    request->is_secure = connection && socket_is_secure(connection->socket);
     return request;
 }
 
@@ -348,18 +350,43 @@ static bool close_longest_idle(const struct http_connection *newest) {
     return false;
 }
 
-void http_server_adopt(struct http_server *server, int fd) {
-    struct http_connection *connection = NEW(struct http_connection);
-    connection->server = server;
-    connection->socket = socket_accept(server->tls, fd);
+/* It is not read from yet. */
+static void attach_socket(struct http_connection *connection, SSL_CTX *tls, int fd) {
+    connection->socket = socket_accept(tls, fd);
     checked(evbuffer_add_cb(bufferevent_get_output(connection->socket), count_unsent, NULL));
-    DL_APPEND(server->connections, connection);
-    (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    (void)setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     bufferevent_setcb(connection->socket, on_readable, on_written, on_socket_event, connection);
     (void)bufferevent_set_max_single_write(connection->socket, HTTP_BUFFER_FULL);
     (void)bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){.tv_sec = WRITE_STALL_S});
+}
+
+/* No HTTP method starts with the byte that a TLS handshake does. */
+static void on_first_byte(void *arg) {
+    struct http_connection *connection = arg;
+    int fd = bufferevent_getfd(connection->socket);
+    uint8_t first = 0;
+    if (recv(fd, &first, 1, MSG_PEEK) < 0 && errno == EAGAIN)
+        return;
+    watch_stop(&connection->first_byte);
+    if (first == SSL3_RT_HANDSHAKE && connection->phase == PHASE_HEAD) {
+        (void)bufferevent_setfd(connection->socket, -1);
+        bufferevent_free(take_socket(connection));
+        attach_socket(connection, connection->server->optional_tls, fd);
+        connection->request->is_secure = true;
+    }
     (void)bufferevent_enable(connection->socket, EV_READ);
+}
+
+void http_server_adopt(struct http_server *server, int fd) {
+    struct http_connection *connection = NEW(struct http_connection);
+    connection->server = server;
+    attach_socket(connection, server->tls, fd);
+    DL_APPEND(server->connections, connection);
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    (void)setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    if (server->optional_tls)
+        watch_fd(&connection->first_byte, fd, EV_READ, on_first_byte, connection);
+    else
+        (void)bufferevent_enable(connection->socket, EV_READ);
     await_request(connection);
     server->connection_count++;
     while (http_server_open_count(server) > server->max_connections && close_longest_idle(connection))

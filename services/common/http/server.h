@@ -58,8 +58,8 @@ struct http_server {
     /* For a request that cannot be read. Only the functions that respond may be used. */
     void (*on_malformed)(struct http_request *request, int status, const char *why);
     size_t max_connections;
-    /* May be NULL. */
-    SSL_CTX *tls;
+    /* Either may be NULL. With the second, a connection has TLS if its client begins with a handshake. */
+    SSL_CTX *tls, *optional_tls;
     /* How many of the sockets that http_upgrade() gave away are still open. May be NULL. */
     size_t (*count_upgraded)(void);
     /* For an abstract Unix socket, which has no permissions. */

@@ -16,12 +16,17 @@ static int refuse(const char *file, struct error *err) {
                      ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code) ?: "it is not in PEM");
 }
 
-int tls_load(const char *chain_file, const char *key_file, SSL_CTX **out, struct error *err) {
-    AUTO(SSL_CTX_free_at) SSL_CTX *tls = checked(SSL_CTX_new(TLS_server_method()));
+SSL_CTX *tls_new(void) {
+    SSL_CTX *tls = checked(SSL_CTX_new(TLS_server_method()));
     (void)SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
     /* HTTP marks the end of a message itself, and many clients end a connection without an alert. */
     (void)SSL_CTX_set_options(tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
     (void)SSL_CTX_set_mode(tls, SSL_MODE_RELEASE_BUFFERS);
+    return tls;
+}
+
+int tls_load(const char *chain_file, const char *key_file, SSL_CTX **out, struct error *err) {
+    AUTO(SSL_CTX_free_at) SSL_CTX *tls = tls_new();
     /* Or a key with a pass phrase would be asked about on the terminal. */
     SSL_CTX_set_default_passwd_cb_userdata(tls, "");
     if (SSL_CTX_use_certificate_chain_file(tls, chain_file) != 1)

@@ -6,6 +6,8 @@
 
 #include "base/base.h"
 
+/* Without a certificate. */
+SSL_CTX *tls_new(void);
 /* From files in PEM. It lasts as long as the process. */
 int tls_load(const char *chain_file, const char *key_file, SSL_CTX **out, struct error *err);
 

@@ -26,6 +26,18 @@ static json_t *read_size(const struct fields *fields) {
     return json_pack("{sO* sO*}", "vcpu", field(fields, "cpuCount"), "memory_mib", field(fields, "memoryMB"));
 }
 
+/*
+ * For the failure of a call that needs room for a VM. E2B's clients wait and try again only on a 429 with
+ * these words. A sandbox that is larger than every node keeps its refusal, since no wait would help it.
+ */
+static int ask_to_wait_if_full(struct error *err) {
+    if ((err->code != ERR_QUOTA_EXCEEDED && err->code != ERR_CAPACITY_UNAVAILABLE) ||
+        skip_prefix(err->message, "resources.memory_mib"))
+        return err->code;
+    err->code = ERR_RATE_LIMITED;
+    return error_wrap(err, "you have reached the maximum number of concurrent E2B sandboxes");
+}
+
 /* ---- Create ---- */
 
 static json_t *read_ingress(const struct fields *network) {
@@ -71,7 +83,7 @@ static int create_from(struct script *script, const char *key, const char *sourc
     script->settings = network->settings;
     script->wait_s = setting_int("e2b.pull_wait_s");
     if (native(script, "POST", "/v1/sandboxes", whole, answer, err) < 0)
-        return err->code;
+        return ask_to_wait_if_full(err);
     json_t *operation = json_object_get(*answer, "operation"), *ended = NULL;
     /* The SDKs give a create a minute. A call into the sandbox may take longer, and waits until it runs. */
     if (*json_member_text(operation, "pull_id"))
@@ -82,7 +94,7 @@ static int create_from(struct script *script, const char *key, const char *sourc
             return err->code;
         (void)json_object_set_new(*answer, "operation", ended);
     }
-    return operation_outcome(*answer, err);
+    return operation_outcome(*answer, err) < 0 ? ask_to_wait_if_full(err) : 0;
 }
 
 /* A template of that name, or else a snapshot, or else an image. */
@@ -166,8 +178,9 @@ static int set_ttl(struct script *script, int64_t seconds, const char *scope, st
 static int make_running(struct script *script, json_t **sandbox, struct error *err) {
     bool wakes = is_asleep(script), runs = script->call->sandbox.state == STATE(RUNNING);
     for (int tries = 0; tries < 3; tries++) {
-        if ((!runs && native_operate(script, "POST", SANDBOX_PATH(script, ":wake"), NULL, NULL, err) < 0) ||
-            native(script, "GET", SANDBOX_PATH(script, ""), NULL, sandbox, err) < 0)
+        if (!runs && native_operate(script, "POST", SANDBOX_PATH(script, ":wake"), NULL, NULL, err) < 0)
+            return ask_to_wait_if_full(err);
+        if (native(script, "GET", SANDBOX_PATH(script, ""), NULL, sandbox, err) < 0)
             return err->code;
         if ((runs = streq(json_member_text(*sandbox, "state"), "running")))
             return wakes;
@@ -247,7 +260,7 @@ int e2b_fork(struct script *script, struct error *err) {
     AUTO_JSON json_t *answer = NULL;
     if (err->code < 0 || native(script, "GET", SANDBOX_PATH(script, ""), NULL, &parent, err) < 0 ||
         native_operate(script, "POST", SANDBOX_PATH(script, ":fork"), TAKE(body), &answer, err) < 0)
-        return err->code;
+        return ask_to_wait_if_full(err);
     call->status = 201;
     call->result = json_array();
     size_t index;
@@ -260,6 +273,7 @@ int e2b_fork(struct script *script, struct error *err) {
     json_array_foreach (json_object_get(operation_result(answer), "errors"), index, item) {
         struct error cause;
         error_of_code(&cause, json_member_text(item, "code"), json_member_text(item, "message"));
+        (void)ask_to_wait_if_full(&cause);
         (void)json_array_append_new(call->result,
                                     json_pack("{s{si so}}", "error", "code", error_status(&cause), "message",
                                               json_text(cause.message)));
