@@ -40,19 +40,18 @@ static bool find_groups(struct account *account, const char *primary) {
     int64_t gid = account->gid;
     bool known = !*primary || text_to_int(primary, 0, INT32_MAX, &gid);
     account->gid = account->groups[account->group_count++] = gid;
-    /* Groups add nothing to root, and most commands are root's. */
-    if (known && (account->uid == 0 || *primary))
+    if (known && *primary)
         return true;
     AUTO_BYTES struct bytes content = {0};
     AUTO(fclose_at) FILE *table = open_table("/etc/group", &content);
     char buffer[16384];
     for (struct group entry, *found;
          table && fgetgrent_r(table, &entry, buffer, sizeof buffer, &found) == 0;) {
-        if (streq(entry.gr_name, primary)) {
+        if (*primary && streq(entry.gr_name, primary)) {
             account->gid = account->groups[0] = entry.gr_gid;
             return true;
         }
-        for (char **member = entry.gr_mem; known && *member; member++)
+        for (char **member = entry.gr_mem; known && entry.gr_gid != account->gid && *member; member++)
             if (streq(*member, account->name) && account->group_count < COUNT(account->groups))
                 account->groups[account->group_count++] = entry.gr_gid;
     }
@@ -68,7 +67,7 @@ int account_find(const char *user_and_group, struct account *out, struct error *
     else
         (void)text_to_int(user, 0, INT32_MAX, &uid);
 
-    struct account account = {.uid = uid, .gid = uid, .home = "/", .shell = "/bin/sh"};
+    struct account account = {.uid = uid, .home = "/", .shell = "/bin/sh"};
     FORMAT(account.name, "%s", uid == 0 ? "root" : user);
     if (!find_entry(user, uid, &account) && uid < 0)
         return error_set(err, -EINVAL, "user \"%.64s\" does not exist in the sandbox", user);

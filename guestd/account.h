@@ -8,13 +8,14 @@
 struct account {
     uid_t uid;
     gid_t gid;
-    gid_t groups[64];
+    gid_t groups[1024];
     size_t group_count;
     char name[64], home[256], shell[128];
     bool expands_tilde;
 };
 
-/* USER or USER:GROUP, each a name or a number; empty is root. Root and numbers need no entry. */
+/* USER or USER:GROUP, each a name or a number; empty is root. Root and numbers need no entry, and
+ * without one have the group 0, as under Docker. */
 int account_find(const char *user_and_group, struct account *out, struct error *err);
 
 /* By the rules of Start.e2b in guest.proto. */

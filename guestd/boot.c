@@ -13,16 +13,13 @@
 #include "base/text.h"
 #include "cgroup.h"
 #include "connections.h"
+#include "furnish.h"
 #include "journal.h"
 #include "modules.h"
 #include "network/link.h"
 
 #define NEW_ROOT "/new-root"
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
-
-enum {
-    RUN_DEPTH_MAX = 8
-};
 
 struct mount {
     const char *type, *target, *options;
@@ -39,8 +36,26 @@ static const struct mount EARLY_MOUNTS[] = {
 static const struct mount LATE_MOUNTS[] = {
     {"devpts", "/dev/pts", "gid=5,mode=620,ptmxmode=666", MS_NOSUID | MS_NOEXEC},
     {"tmpfs", "/dev/shm", "mode=1777,size=40%", MS_NOSUID | MS_NODEV},
+    {"mqueue", "/dev/mqueue", NULL, MS_NOSUID | MS_NODEV | MS_NOEXEC},
     {"tmpfs", "/run", "mode=755,size=10%", MS_NOSUID | MS_NODEV},
     {"cgroup2", "/sys/fs/cgroup", NULL, MS_NOSUID | MS_NODEV | MS_NOEXEC},
+};
+
+static const char *const KERNEL_SETTINGS[][2] = {
+    /* Runtimes reserve far more than they touch. What is really used beyond the guest's memory is an OOM
+       kill. */
+    {"vm/overcommit_memory", "1"},
+    /* With the journal's commit interval: a crash loses only the writes of its last few seconds. */
+    {"vm/dirty_expire_centisecs", "200"},
+    {"vm/dirty_writeback_centisecs", "100"},
+    /* The kernel's defaults are too low for file watchers and for Elasticsearch. */
+    {"vm/max_map_count", "1048576"},
+    {"fs/inotify/max_user_instances", "1024"},
+    {"fs/inotify/max_user_watches", "524288"},
+    {"net/ipv6/conf/eth0/disable_ipv6", "1"},
+    /* As in a container, any user may ping and listen on any port. */
+    {"net/ipv4/ping_group_range", "0 2147483647"},
+    {"net/ipv4/ip_unprivileged_port_start", "0"},
 };
 
 static int mount_all(const struct mount *mounts, size_t count, struct error *err) {
@@ -75,6 +90,8 @@ static void stop_unused_timer(void) {
 int boot_start(struct error *err) {
     umask(022);
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){65536, 1048576});
+    /* The cgroups bound processes. */
+    (void)setrlimit(RLIMIT_NPROC, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
     return mount_all(EARLY_MOUNTS, COUNT(EARLY_MOUNTS), err) ?: modules_start(err);
 }
 
@@ -121,42 +138,11 @@ static int add_default_route(struct error *err) {
     return ioctl(fd, SIOCADDRT, &route) < 0 ? error_errno(err, "cannot add the default route") : 0;
 }
 
-/* The gateway answers in the place of any server, so a file that names one is left as it is. */
-static void name_a_resolver(void) {
-    static const char PATH_NAME[] = "/etc/resolv.conf", LINE[] = "nameserver " GATEWAY_ADDRESS_TEXT "\n";
-    AUTO_BYTES struct bytes content = {0};
-    struct error ignored;
-    if (file_read(PATH_NAME, MIB, &content, &ignored) < 0 || !strstr((char *)content.data, "nameserver"))
-        (void)file_replace(PATH_NAME, LINE, strlen(LINE), 0644, false, &ignored);
-}
-
-void boot_furnish(void) {
-    (void)mkdir("/etc", 0755);
-    (void)mkdir("/root", 0700);
-    if (mkdir("/tmp", 0) == 0)
-        (void)chmod("/tmp", 01777);
-    name_a_resolver();
-    modules_link();
-}
-
-/* Programs expect the directories that their packages made in /run, which is in memory. */
-static void copy_directories(int from, const char *to, int depth) {
-    struct stat status;
-    AUTO_DIR DIR *dir = depth < RUN_DEPTH_MAX ? dir_open_at(from, ".") : NULL;
-    DIR_FOREACH (entry, dir) {
-        AUTO_CLOSE int fd = openat(from, entry->d_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-        AUTO_FREE char *path = xasprintf("%s/%s", to, entry->d_name);
-        if (fstat(fd, &status) == 0 && dir_make(path, status.st_mode & 07777, &(struct error){0}) == 0 &&
-            chown(path, status.st_uid, status.st_gid) == 0)
-            copy_directories(fd, path, depth + 1);
-    }
-}
-
 static int mount_late(struct error *err) {
     AUTO_CLOSE int covered = open("/run", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (mount_all(LATE_MOUNTS, COUNT(LATE_MOUNTS), err) < 0)
         return err->code;
-    copy_directories(covered, "/run", 0);
+    furnish_run(covered);
     return 0;
 }
 
@@ -176,7 +162,8 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
         mount_late(err) < 0 || connections_start(err) < 0 || cgroups_start(err) < 0)
         return err->code;
 
-    static const char *const LINKS[][2] = {{"/proc/self/fd", "/dev/fd"},
+    static const char *const LINKS[][2] = {{"/proc/kcore", "/dev/core"},
+                                           {"/proc/self/fd", "/dev/fd"},
                                            {"/proc/self/fd/0", "/dev/stdin"},
                                            {"/proc/self/fd/1", "/dev/stdout"},
                                            {"/proc/self/fd/2", "/dev/stderr"}};
@@ -185,17 +172,11 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
             return error_errno(err, "cannot make %s", LINKS[i][1]);
 
     stop_unused_timer();
-    struct error ignored;
-    /* Runtimes reserve far more than they touch. What is really used beyond the guest's memory is an OOM
-     * kill. */
-    (void)file_put("/proc/sys/vm/overcommit_memory", "1", &ignored);
-    /* With the journal's commit interval: a crash loses only the writes of its last few seconds. */
-    (void)file_put("/proc/sys/vm/dirty_expire_centisecs", "200", &ignored);
-    (void)file_put("/proc/sys/vm/dirty_writeback_centisecs", "100", &ignored);
-    (void)file_put("/proc/sys/fs/inotify/max_user_instances", "1024", &ignored);
-    (void)file_put("/proc/sys/fs/inotify/max_user_watches", "524288", &ignored);
-    (void)file_put("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1", &ignored);
-    boot_furnish();
+    for (size_t i = 0; i < COUNT(KERNEL_SETTINGS); i++)
+        (void)file_put(PATH("/proc/sys/%s", KERNEL_SETTINGS[i][0]), KERNEL_SETTINGS[i][1],
+                       &(struct error){0});
+    modules_make_devices();
+    furnish_disk();
     return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", INADDR_LOOPBACK, IN_CLASSA_NET, err)
                                              ?: raise_interface("eth0", GUEST_ADDRESS, LINK_NETMASK, err) ?: add_default_route(err);
 }

@@ -10,7 +10,5 @@ int boot_start(struct error *err);
 /* Makes the disk the root, grown to that size, and sets up all that commands expect. */
 int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err);
 
-/* Adds what programs expect and an image may lack. Failure is the image's doing. */
-void boot_furnish(void);
 /* So that what a build puts there is kept. */
 void boot_uncover_run(void);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "boot.h"
 #include "connections.h"
 #include "files.h"
@@ -11,11 +12,15 @@
 #include "shutdown.h"
 #include "stats.h"
 #include "task.h"
+#include "trust/trust.h"
 #include "tunnel.h"
 
 enum {
     /* Every upload of several files ends with a flush. */
-    WAITING_MAX = 1024
+    WAITING_MAX = 1024,
+    /* How long an answer waits for the stores of certificates. The work goes on after that. */
+    BOOT_TRUST_S = 20,
+    FLUSH_TRUST_S = 2
 };
 
 void respond(struct stream *stream, const Berth__Guest__Response *response) {
@@ -40,23 +45,34 @@ static int serve_prepare(struct stream *stream, const Berth__Guest__Request *req
     return respond_end(stream, NULL);
 }
 
-/* A workload that has made this impossible must not lose its sandbox over it. */
-static int reset_in_thread(void *unused, struct error *err) {
-    if (connections_reset(err) < 0)
+/* What the answer to a Configure waits for. */
+struct chores {
+    /* Or the reset would catch the connections of new commands. */
+    bool reset_connections;
+    bool settle_trust;
+};
+
+/* A workload that has made these impossible must not lose its sandbox over it. */
+static int do_chores(void *arg, struct error *err) {
+    const struct chores *chores = arg;
+    if (chores->reset_connections && connections_reset(err) < 0)
         log_warning("%s", err->message);
+    if (chores->settle_trust)
+        trust_settle(BOOT_TRUST_S);
     return 0;
 }
 
 static int serve_configure(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
     if (request->configure->drop_streams)
         stream_fail_others(stream, &(struct error){ERR_SERVICE_UNAVAILABLE, "the caller has gone"});
+    struct chores chores = {.settle_trust = !streq(request->configure->root_pem, identity()->root_pem)};
     if (identity_apply(request->configure, err) < 0)
         return err->code;
-    /* The answer waits for the reset, which would otherwise catch the connections of new commands. */
+    chores.reset_connections = request->configure->loaded && connections_may_exist();
     static struct workers *worker;
-    if (request->configure->loaded && connections_may_exist()) {
+    if (chores.reset_connections || chores.settle_trust) {
         worker = worker ?: workers_new(1, WAITING_MAX);
-        task_start(stream, worker, reset_in_thread, NULL);
+        task_start(stream, worker, do_chores, xmemdup(&chores, sizeof chores));
     } else {
         respond_end(stream, NULL);
     }
@@ -68,6 +84,8 @@ static int serve_configure(struct stream *stream, const Berth__Guest__Request *r
 }
 
 static int flush_in_thread(void *unused, struct error *err) {
+    /* A snapshot may follow, whose disk is not searched again. */
+    trust_settle(FLUSH_TRUST_S);
     sync();
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "files.h"
 #include "identity.h"
 #include "tar/layer.h"
+#include "trust/trust.h"
 
 enum {
     LINKS_MAX = 40,
@@ -215,8 +216,10 @@ int file_write_layer(struct job *job, const Berth__Guest__File *request, const c
     AUTO_CLOSE int root = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     if (root < 0)
         return error_errno(err, "cannot open the disk's root");
+    trust_pause();
     int r = layer_apply(root, request->action == BERTH__GUEST__ACTION__ACTION_MERGE_LAYER, job_receive_data,
                         job, err);
+    trust_resume();
     loop_post(identity_restore, NULL);
     return r ?: finish_archive(job, path, err);
 }

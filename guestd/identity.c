@@ -9,11 +9,15 @@
 #include "base/pb.h"
 #include "base/text.h"
 #include "boot.h"
+#include "furnish.h"
 #include "model/template.h"
-#include "trust.h"
+#include "network/link.h"
+#include "trust/trust.h"
 
-/* Where Debian puts the machine's own name in /etc/hosts. */
-#define OWN_ADDRESS "127.0.1.1\t"
+/* As in a container, the guest's name stands for eth0's address. A disk may have the line with Debian's. */
+#define OWN_ADDRESS GUEST_ADDRESS_TEXT "\t"
+#define DEBIAN_OWN_ADDRESS "127.0.1.1\t"
+#define LOCAL_NAMES "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 
 static Berth__Guest__Configure *current;
 static bool hostname_unrecorded;
@@ -53,11 +57,10 @@ static void record_hostname(const char *name) {
         return;
     const char *old = hosts.data ? (const char *)hosts.data : "";
     /* The first line is from the last time, also on a disk that is booted again. */
-    if (skip_prefix(old, OWN_ADDRESS) && strchr(old, '\n'))
+    if ((skip_prefix(old, OWN_ADDRESS) || skip_prefix(old, DEBIAN_OWN_ADDRESS)) && strchr(old, '\n'))
         old = strchr(old, '\n') + 1;
     AUTO_FREE char *text =
-        xasprintf(OWN_ADDRESS "%s\n%s%s", name,
-                  strstr(old, "localhost") ? "" : "127.0.0.1\tlocalhost\n::1\tlocalhost\n", old);
+        xasprintf(OWN_ADDRESS "%s\n%s%s", name, strstr(old, "localhost") ? "" : LOCAL_NAMES, old);
     AUTO_FREE char *line = xasprintf("%s\n", name);
     overwrite("/etc/hosts", text);
     overwrite("/etc/hostname", line);
@@ -87,6 +90,9 @@ int identity_apply(const Berth__Guest__Configure *configure, struct error *err) 
     }
     if (*configure->root_pem && !streq(configure->root_pem, identity()->root_pem))
         trust_install(configure->root_pem);
+    /* As Docker does, for an image that names a working directory and lacks it. */
+    if (!current && configure->config && *configure->config->workdir)
+        dir_make_parents(PATH("%s/", configure->config->workdir));
     if (configure->bare && !identity()->bare)
         boot_uncover_run();
     if (template_starts(configure->config) && !streq(configure->sandbox_id, identity()->sandbox_id))
@@ -107,7 +113,7 @@ const char *identity_user(const char *asked) {
 }
 
 void identity_restore(void *unused) {
-    boot_furnish();
+    furnish_layer();
     record_hostname(identity()->hostname);
     if (*identity()->root_pem)
         trust_install(identity()->root_pem);

@@ -1,10 +1,12 @@
 #include "modules.h"
 
 #include <fnmatch.h>
+#include <linux/major.h>
+#include <lzma.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/utsname.h>
-#include <zstd.h>
 
 #include "base/fs.h"
 #include "base/text.h"
@@ -13,15 +15,26 @@
 #define MODULES "/dev/.modules"
 #define FILE_MAX (32 * MIB)
 
-static int insert(const char *file, struct error *err) {
-    AUTO_BYTES struct bytes packed = {0};
-    if (file_read(PATH(MODULES "/%s", file), FILE_MAX, &packed, err) < 0)
-        return err->code;
-    size_t size = ZSTD_getFrameContentSize(packed.data, packed.size);
-    AUTO_FREE void *image = size <= FILE_MAX ? checked(malloc(size)) : NULL;
-    if (!image || ZSTD_decompress(image, size, packed.data, packed.size) != size)
+enum {
+    /* As many as the driver makes when it is loaded. */
+    LOOP_DEVICES = 8
+};
+
+/* The pages of the buffer that the module does not fill are never touched. */
+static int unpack(struct bytes *content, const char *file, struct error *err) {
+    AUTO_BYTES struct bytes packed = TAKE_AS(*content, ((struct bytes){checked(malloc(FILE_MAX)), 0}));
+    if (lzma_stream_buffer_decode(&(uint64_t){FILE_MAX}, 0, NULL, packed.data, &(size_t){0}, packed.size,
+                                  content->data, &content->size, FILE_MAX) != LZMA_OK)
         return error_set(err, -EBADMSG, "%s is damaged", file);
-    return syscall(SYS_init_module, image, size, "") < 0 && errno != EEXIST
+    return 0;
+}
+
+static int insert(const char *file, struct error *err) {
+    AUTO_BYTES struct bytes image = {0};
+    if (file_read(PATH(MODULES "/%s", file), FILE_MAX, &image, err) < 0 ||
+        (strstr(file, ".ko.xz") && unpack(&image, file, err) < 0))
+        return err->code;
+    return syscall(SYS_init_module, image.data, image.size, "") < 0 && errno != EEXIST
                ? error_errno(err, "cannot load %s", file)
                : 0;
 }
@@ -83,6 +96,26 @@ int modules_start(struct error *err) {
         if (load_named(DRIVERS[i], err) < 0 && !is_built_in(DRIVERS[i]))
             return err->code;
     return file_put("/proc/sys/kernel/modprobe", "/proc/1/exe", err);
+}
+
+/* A line of modules.devname is "MODULE PATH cMAJOR:MINOR". */
+void modules_make_devices(void) {
+    AUTO_BYTES struct bytes table = {0};
+    (void)file_read(MODULES "/modules.devname", FILE_MAX, &table, &(struct error){0});
+    for (char *rest = (char *)table.data, *line; (line = strsep(&rest, "\n"));) {
+        const char *module = strsep(&line, " "), *name = strsep(&line, " "), *major = strsep(&line, ":");
+        if (!line || *module == '#')
+            continue;
+        struct path path = path_of("/dev/%s", name);
+        dir_make_parents(path.text);
+        (void)mknod(path.text, (*major == 'b' ? S_IFBLK : S_IFCHR) | 0600,
+                    makedev(strtoul(major + 1, NULL, 10), strtoul(line, NULL, 10)));
+    }
+    for (int i = 0; i < LOOP_DEVICES; i++)
+        (void)mknod(PATH("/dev/loop%d", i), S_IFBLK | 0600, makedev(LOOP_MAJOR, i));
+    /* As udev has them. Their drivers check each caller's rights. */
+    (void)chmod("/dev/fuse", 0666);
+    (void)chmod("/dev/net/tun", 0666);
 }
 
 void modules_link(void) {

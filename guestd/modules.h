@@ -10,5 +10,7 @@
 int modules_start(struct error *err);
 /* By name or alias, after those that it needs. */
 int modules_load(const char *name, struct error *err);
+/* Makes the devices whose first use loads their driver. */
+void modules_make_devices(void);
 /* Puts them where modprobe looks. */
 void modules_link(void);

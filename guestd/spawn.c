@@ -11,12 +11,15 @@
 #include "base/fs.h"
 #include "base/pb.h"
 #include "base/text.h"
+#include "channel/message.h"
+#include "furnish.h"
 #include "identity.h"
 #include "model/spec.h"
 #include "model/wire_error.h"
-#include "trust.h"
+#include "trust/trust.h"
 
-static int own_program = -1;
+/* Opened at boot, since the workload may remove them. */
+static int own_program = -1, null_device = -1;
 
 /* Both ends of stdin, stdout and stderr. */
 struct plumbing {
@@ -30,16 +33,21 @@ static void plumbing_done(struct plumbing *plumbing) {
     }
 }
 
-static void set_variable(struct strings *env, const char *name, const char *value) {
+/* Where its NAME=VALUE is; NULL if it is not set. */
+static char **find_variable(const struct strings *env, const char *name) {
     size_t length = strlen(name);
-    for (size_t i = 0; i < env->count; i++) {
-        if (strncmp(env->items[i], name, length) == 0 && env->items[i][length] == '=') {
-            free(env->items[i]);
-            env->items[i] = xasprintf("%s=%s", name, value);
-            return;
-        }
-    }
-    strings_add(env, "%s=%s", name, value);
+    for (size_t i = 0; i < env->count; i++)
+        if (strncmp(env->items[i], name, length) == 0 && env->items[i][length] == '=')
+            return &env->items[i];
+    return NULL;
+}
+
+static void set_variable(struct strings *env, const char *name, const char *value) {
+    char **known = find_variable(env, name);
+    if (known)
+        free(TAKE_AS(*known, xasprintf("%s=%s", name, value)));
+    else
+        strings_add(env, "%s=%s", name, value);
 }
 
 static void build_environment(struct strings *env, const Berth__Guest__Start *start,
@@ -52,17 +60,15 @@ static void build_environment(struct strings *env, const Berth__Guest__Start *st
         {"SHELL", account->shell},
         {"LANG", "C.UTF-8"},
         {"BERTH_SANDBOX_ID", identity()->sandbox_id},
-        /* For programs that come with roots of their own. */
-        {"SSL_CERT_FILE", TRUSTED_BUNDLE},
-        {"REQUESTS_CA_BUNDLE", TRUSTED_BUNDLE},
-        {"CURL_CA_BUNDLE", TRUSTED_BUNDLE},
-        {"PIP_CERT", TRUSTED_BUNDLE},
-        {"GIT_SSL_CAINFO", TRUSTED_BUNDLE},
-        {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", TRUSTED_BUNDLE},
-        {"NODE_EXTRA_CA_CERTS", TRUSTED_ROOT},
     };
     for (size_t i = 0; i < COUNT(defaults); i++)
         set_variable(env, defaults[i][0], defaults[i][1]);
+    for (const struct trust_variable *each = TRUST_VARIABLES; each->name; each++)
+        set_variable(env, each->name, each->value);
+    /* Some servers listen on this name alone if it is set. E2B does not set it, and a start command outlives
+     * it. */
+    if (!start->e2b && !streq(start->id, GUEST_START_ID))
+        set_variable(env, "HOSTNAME", identity()->hostname);
     if (start->terminal)
         set_variable(env, "TERM", "xterm-256color");
     const Berth__TemplateConfig *config = identity()->config;
@@ -70,6 +76,9 @@ static void build_environment(struct strings *env, const Berth__Guest__Start *st
     for (size_t layer = 0; layer < COUNT(layers); layer++)
         for (size_t i = 0; layers[layer] && i < layers[layer]->n_variables; i++)
             set_variable(env, layers[layer]->variables[i]->key, layers[layer]->variables[i]->value);
+    const char *path = *find_variable(env, "PATH") + strlen("PATH=");
+    if (!streq(path, GUEST_PATH))
+        set_variable(env, SAVED_PATH, path);
 }
 
 /* NULL on failure. */
@@ -107,8 +116,11 @@ static int open_terminal(struct plumbing *plumbing, const Berth__Guest__Terminal
     return plumbing->ours[0] < 0 ? -1 : tcsetattr(slave, TCSANOW, &modes);
 }
 
+/* Not an empty pipe for no stdin: programs such as ripgrep would read that in the place of their files. */
 static int open_pipes(struct plumbing *plumbing, bool with_stdin, uid_t owner) {
-    for (int i = 0; i < 3; i++) {
+    if (!with_stdin && (plumbing->theirs[0] = fcntl(null_device, F_DUPFD_CLOEXEC, 0)) < 0)
+        return -1;
+    for (int i = with_stdin ? 0 : 1; i < 3; i++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) < 0)
             return -1;
@@ -119,14 +131,12 @@ static int open_pipes(struct plumbing *plumbing, bool with_stdin, uid_t owner) {
             (owner && fchown(ends[0], owner, (gid_t)-1) < 0))
             return -1;
     }
-    /* An empty pipe rather than /dev/null, which the workload may have removed. */
-    if (!with_stdin)
-        close_at(&plumbing->ours[0]);
     return 0;
 }
 
-static _Noreturn void child_fail(const char *subject, int status) {
-    const char *parts[] = {subject, ": ", status == 127 ? "command not found" : strerrordesc_np(errno), "\n"};
+/* A NULL `cause` is errno's. */
+static _Noreturn void child_fail(const char *subject, const char *cause, int status) {
+    const char *parts[] = {subject, ": ", cause ?: strerrordesc_np(errno), "\n"};
     for (size_t i = 0; i < COUNT(parts); i++)
         (void)write_all(STDERR_FILENO, parts[i], strlen(parts[i]));
     _exit(status);
@@ -151,19 +161,28 @@ static _Noreturn void child_run(const struct launch *launch) {
         (void)dup2(launch->plumbing->theirs[launch->terminal ? 0 : i], i);
     /* SIGTTOU is still blocked, which lets a background group take the terminal. */
     if (launch->terminal && (setpgid(0, 0) < 0 || tcsetpgrp(STDIN_FILENO, getpid()) < 0))
-        child_fail("the terminal", 126);
+        child_fail("the terminal", NULL, 126);
     sigset_t none;
     sigemptyset(&none);
     (void)signal(SIGPIPE, SIG_DFL);
     (void)sigprocmask(SIG_SETMASK, &none, NULL);
+    /* As under Docker, a user starts in the directory even if it has no right to go there. */
+    bool entered = chdir(launch->cwd) == 0;
     if (syscall(SYS_setgroups, account->group_count, account->groups) < 0 ||
         syscall(SYS_setgid, account->gid) < 0 || syscall(SYS_setuid, account->uid) < 0)
-        child_fail(account->name, 126);
-    if (chdir(launch->cwd) < 0)
-        child_fail(launch->cwd, 126);
+        child_fail(account->name, NULL, 126);
+    if (!entered && chdir(launch->cwd) < 0)
+        child_fail(launch->cwd, NULL, 126);
     environ = launch->env;
-    (void)execvp(launch->argv[0], launch->argv);
-    child_fail(launch->argv[0], errno == ENOENT || errno == ENOTDIR ? 127 : 126);
+    const char *program = launch->argv[0];
+    (void)execvp(program, launch->argv);
+    if (errno != ENOENT && errno != ENOTDIR)
+        child_fail(program, NULL, 126);
+    child_fail(program,
+               strchr(program, '/') && access(program, F_OK) == 0
+                   ? "its interpreter or loader was not found; a script may have CRLF line ends"
+                   : "command not found",
+               127);
 }
 
 /* It runs in guestd's memory, and guestd waits, until it exits or executes. */
@@ -221,7 +240,10 @@ void terminal_hang_up(int *leader) {
 
 int spawn_start(struct error *err) {
     own_program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
-    return own_program < 0 ? error_errno(err, "cannot open guestd's own program") : 0;
+    if (own_program < 0)
+        return error_errno(err, "cannot open guestd's own program");
+    null_device = open("/dev/null", O_RDWR | O_CLOEXEC);
+    return null_device < 0 ? error_errno(err, "cannot open /dev/null") : 0;
 }
 
 int spawn(const Berth__Guest__Start *start, int cgroup_fd, struct child *out, struct error *err) {

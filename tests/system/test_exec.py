@@ -38,7 +38,7 @@ def test_user_directory_and_environment(api):
         == "user\nuser video\n/home/user/project\n"
     )
     assert sandbox.sh("id -u; pwd; ls /proc/self/fd", user="4242") == "4242\n/\n0\n1\n2\n3\n"
-    assert sandbox.exec("true", user="user", cwd="/root")["exit_code"] == 126
+    assert sandbox.sh("pwd; ls || echo refused", user="user", cwd="/root") == "/root\nrefused\n"
 
 
 def test_text_and_binary_output(sandbox):

@@ -20,6 +20,8 @@ unit_test(stream)
 unit_test(stream_budget)
 unit_test(output)
 unit_test(guestd guestd/linger.c guestd/outside.c guestd/procfs.c)
+unit_test(trust guestd/trust/der.c guestd/trust/formats.c guestd/trust/places.c guestd/trust/root.c)
+target_link_libraries(test_trust PRIVATE nettle)
 unit_test(decisions services/scheduler/placement.c services/scheduler/verdict.c services/node/retention.c
   services/node/shares.c)
 unit_test(recipe services/builder/dockerfile.c services/builder/words.c)
