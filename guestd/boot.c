@@ -50,6 +50,8 @@ static const char *const KERNEL_SETTINGS[][2] = {
     {"vm/dirty_writeback_centisecs", "100"},
     /* The kernel's defaults are too low for file watchers and for Elasticsearch. */
     {"vm/max_map_count", "1048576"},
+    /* The kernel's own default. Debian's lets no plain user profile its programs. */
+    {"kernel/perf_event_paranoid", "2"},
     {"fs/inotify/max_user_instances", "1024"},
     {"fs/inotify/max_user_watches", "524288"},
     {"net/ipv6/conf/eth0/disable_ipv6", "1"},
@@ -118,7 +120,8 @@ static int switch_root(struct error *err) {
 
 static int raise_interface(const char *name, uint32_t address, uint32_t netmask, struct error *err) {
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq up = {.ifr_flags = IFF_UP | IFF_RUNNING}, host = {0}, mask = {0};
+    struct ifreq up = {.ifr_flags = IFF_UP | IFF_RUNNING | (streq(name, "lo") ? 0 : IFF_MULTICAST)},
+                 host = {0}, mask = {0};
     FORMAT(up.ifr_name, "%s", name);
     FORMAT(host.ifr_name, "%s", name);
     FORMAT(mask.ifr_name, "%s", name);

@@ -47,7 +47,7 @@ PROBES = [
     ("low ports", "cat /proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
     ("ports", "cd /proc/sys/net; cat ipv4/ip_local_port_range core/somaxconn", "32768 60999 4096"),
     ("devices", "cd /dev; stat -Lc %a null zero full random urandom tty ptmx", " ".join(["666"] * 7)),
-    ("links", "for f in fd stdin core; do readlink /dev/$f; done", "/proc/self/fd /proc/self/fd/0 /proc/kcore"),
+    ("links", "for f in fd stdin stderr; do readlink /dev/$f; done", "/proc/self/fd /proc/self/fd/0 /proc/self/fd/2"),
     (
         "mounts",
         "for d in /proc /sys /dev/pts /dev/shm /dev/mqueue; do grep \" $d \" /proc/mounts | cut -d' ' -f3; done",
@@ -59,11 +59,12 @@ PROBES = [
     ("hostname", "[ $(cat /etc/hostname) = $(hostname) ] && echo same", "same"),
     (
         "hosts",
-        "grep -ow -e 127.0.0.1 -e ip6-localhost -e ip6-loopback /etc/hosts",
-        "127.0.0.1 ip6-localhost ip6-loopback",
+        "grep -w localhost /etc/hosts | head -2",
+        "127.0.0.1 localhost ::1 localhost ip6-localhost ip6-loopback",
     ),
     ("resolver", "grep -c '^nameserver 127.0.0.53' /etc/resolv.conf", "0"),
     ("interfaces", "ip -o -4 address | cut -d' ' -f2; ip route | grep -c default", "lo eth0 1"),
+    ("multicast", "ip link show eth0 | grep -o BROADCAST,MULTICAST", "BROADCAST,MULTICAST"),
     ("own address", 'ip -o -4 address show eth0 | grep -c " $(grep -w $(hostname) /etc/hosts | cut -f1)/"', "1"),
     (
         "itself on port 80",
@@ -156,11 +157,12 @@ def test_an_image_runs_as_it_does_in_a_container(api, scratch):
 
     # What a container lacks, and a machine has.
     script = """set -e
-        head -c 2097152 /dev/zero > /disk; mke2fs /disk > /dev/null; mkdir /mnt; mount -o loop /disk /mnt; ls /mnt
+        head -c 2097152 /dev/zero > /disk; mke2fs -F /disk > /dev/null; mkdir -p /mnt
+        mount -o loop /disk /mnt; ls /mnt
         : < /dev/fuse; tunctl -t tap7 > /dev/null; ls /sys/class/net | grep tap; stat -c %a /dev/fuse /dev/net/tun
         modprobe bridge; grep -o -e ^bridge -e ^stp -e ^fuse /proc/modules | sort; ulimit -u"""
     result = sandbox.exec("/busybox", "sh", "-c", script, user="root")
-    assert result["stdout"].split() == "lost+found tap7 666 666 bridge fuse stp unlimited".split(), result
+    assert " ".join(result["stdout"].split()) == "lost+found tap7 666 666 bridge fuse stp unlimited", result
 
 
 def test_a_login_shell_keeps_the_path(stack, monkeypatch):
@@ -176,7 +178,8 @@ def test_a_login_shell_keeps_the_path(stack, monkeypatch):
 
     # `base` as agents expect it. The directories are those of `npm install -g`.
     script = """set -e; mkdir -p /usr/local/lib/node_modules/a /usr/local/share/man/man1; ln -s a /usr/local/bin/a
-        echo '{"a": 1}' > one; echo '{"a": 2}' > two; diff -u one two | patch -s one; jq .a one; rg -l '"a": 2' | sort"""
+        echo '{"a": 1}' > one; echo '{"a": 2}' > two; diff -u one two | patch -s one
+        jq .a one; rg -l '"a": 2' | sort"""
     assert commands.run(script).stdout == "2\none\ntwo\n"
 
 
