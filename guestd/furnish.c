@@ -101,6 +101,11 @@ static bool copy_link(int from, const char *name, const char *to) {
     return readlinkat(from, name, target.text, sizeof target.text - 1) > 0 && symlink(target.text, to) == 0;
 }
 
+/* A build's step that started a server leaves these, and they could keep it from starting again. */
+static bool is_stale(const char *name) {
+    return words_have(".pid .lock", strrchr(name, '.') ?: name) || streq(name, "pid");
+}
+
 /* Files are copied while they fit in `room`. */
 static void copy_tree(int from, const char *to, int depth, int64_t *room) {
     AUTO_DIR DIR *dir = depth < RUN_DEPTH_MAX ? dir_open_at(from, ".") : NULL;
@@ -114,7 +119,7 @@ static void copy_tree(int from, const char *to, int depth, int64_t *room) {
             made = mkdir(path, 0700) == 0;
         } else if (S_ISLNK(status.st_mode)) {
             made = copy_link(from, entry->d_name, path);
-        } else if (S_ISREG(status.st_mode) && status.st_size <= *room) {
+        } else if (S_ISREG(status.st_mode) && status.st_size <= *room && !is_stale(entry->d_name)) {
             made = copy_file(from, entry->d_name, path, &status);
             *room -= roundup(status.st_size, 4 * (int64_t)KIB);
         }

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 
 #include "base/fs.h"
+#include "tracked.h"
 
 enum {
     DEPTH_MAX = 24
@@ -13,7 +14,8 @@ enum {
 static void consider(int directory, const char *directory_path, const char *name, found_fn *found) {
     AUTO_FREE char *path = xasprintf("%s/%s", directory_path, name);
     enum place place = place_of(path);
-    if (place != PLACE_NONE)
+    bool is_packaged_store = place == PLACE_PEM_BUNDLE || place == PLACE_JAVA_STORE;
+    if (place != PLACE_NONE && !(is_packaged_store && git_tracks(path)))
         found(place, directory, name);
 }
 

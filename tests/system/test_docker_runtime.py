@@ -25,6 +25,7 @@ TOP = tar(
     ("private/project/file", "inside\n"),
     ("run/service", None, {"uid": 1000, "mode": 0o750}),
     ("run/note", "kept\n", {"mode": 0o604}),
+    ("run/server.pid", "7\n"),
     link("run/link", "note"),
     ("opt/tool/bin/tool", "#!/busybox sh\necho found\n", {"mode": 0o755}),
     ("opt/crlf", "#!/bin/sh\r\necho\r\n", {"mode": 0o755}),
@@ -154,6 +155,8 @@ def test_an_image_runs_as_it_does_in_a_container(api, scratch):
     sandbox = api.create(template="busybox")
     assert observe(in_sandbox(sandbox)) == EXPECTED
     assert "CRLF" in sandbox.exec("/opt/crlf")["stderr"]
+
+    assert sandbox.file("GET", "/run/server.pid").status == 404
 
     # What a container lacks, and a machine has.
     script = """set -e

@@ -183,7 +183,8 @@ def test_pip_needs_no_flags(sandbox, internet):
         archive.writestr("demo-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n")
         archive.writestr("demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         archive.writestr("demo-1.0.dist-info/RECORD", "")
-    assert sandbox.sh(f"pip install -q --index-url {FILES}/simple demo && python3 -m demo") == "installed\n"
+    script = f"sudo pip install -q --index-url {FILES}/simple demo && python3 -m demo"
+    assert sandbox.sh(script, user="user") == "installed\n"
 
 
 @pytest.mark.full
@@ -222,3 +223,8 @@ def test_npm_needs_no_flags(api, internet, scratch):
     )
     script = f"PATH=/opt/node/bin:$PATH; npm install --registry {FILES}/npm demo >&2 && node -e 'require(\"demo\")'"
     assert sandbox.sh(script) == "installed\n"
+    # With the prefix that Debian's npm has.
+    install = f"npm install -g --prefix /usr/local --registry {FILES}/npm demo >&2"
+    script = f"PATH=/opt/node/bin:$PATH; {install} && sudo env PATH=$PATH {install} --cache /tmp/cache"
+    script += " && node /usr/local/lib/node_modules/demo"
+    assert sandbox.sh(script, user="user") == "installed\n"

@@ -92,6 +92,14 @@ def test_stores_that_come_later_get_the_root_and_then_the_next_one(stack, api, s
         assert trust_by_nss(sandbox, scratch / home.replace("/", "-"), home) == ("C,,", ssl.PEM_cert_to_DER_cert(root))
     assert sandbox.sh("stat -c %U ~user/.pki ~user/.pki/nssdb/*") == "user\nuser\n"
 
+    # One that git tracks stays, also while it is checked out; one beside it does not.
+    tracked, beside = "lib/security/cacerts", "jre/lib/security/cacerts"
+    sandbox.sh(f"""set -e; git init -q /project; cd /project
+        git update-index --add --cacheinfo 100644,$(git hash-object -w /cache/cacerts),{tracked}; git checkout -q .
+        install -D /cache/cacerts {beside}""")
+    wait_until(lambda: b"berth" in read(sandbox, f"/project/{beside}"), "the untracked store has the root")
+    assert read(sandbox, f"/project/{tracked}") == jks((b"own", other_root))
+
     # A file that is still being written is left until it is closed.
     script = f"exec 3> {CERTIFI}; echo one >&3; sleep 0.3; echo two >&3; exec 3>&-"
     sandbox.sh(script)
