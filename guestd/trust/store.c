@@ -1,5 +1,6 @@
 #include "store.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 #include "base/fs.h"
@@ -12,18 +13,32 @@ static bool copy_attributes(int fd, const struct stat *from) {
            futimens(fd, (struct timespec[]){from->st_atim, from->st_mtim}) == 0;
 }
 
-/* A lease is held only while nobody writes the file, or waits to. Its SIGIO does nothing to PID 1. */
+/* A lease is held only while nobody writes the file, or waits to. */
 static bool is_undisturbed(int directory, const char *name, int leased, const struct stat *before) {
     struct stat now;
     return fcntl(leased, F_GETLEASE) == F_RDLCK && fstatat(directory, name, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
            now.st_ino == before->st_ino;
 }
 
+/* A writer that comes sends the holder a signal. The usual SIGIO would end guestd, PID 1 or not. */
+static bool take_lease(int fd) {
+    return fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_RDLCK) == 0;
+}
+
+/* An exchange, unlike a rename, does not bring back a file that has just been removed. */
+static void swap_in(int directory, const char *name, int new, int leased) {
+    if (linkat(new, "", directory, SPARE_NAME, AT_EMPTY_PATH) == 0 &&
+        renameat2(directory, SPARE_NAME, directory, name, RENAME_EXCHANGE) == 0 &&
+        /* A writer that has come meanwhile waits at the old file, which must therefore go back. */
+        fcntl(leased, F_GETLEASE) != F_RDLCK)
+        (void)renameat2(directory, SPARE_NAME, directory, name, RENAME_EXCHANGE);
+    (void)unlinkat(directory, SPARE_NAME, 0);
+}
+
 void store_update(int directory, const char *name, format_fn *format, const struct root *root) {
     struct stat status;
     AUTO_CLOSE int old = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (old < 0 || fcntl(old, F_SETLEASE, F_RDLCK) < 0 || fstat(old, &status) < 0 ||
-        (size_t)status.st_size > STORE_MAX)
+    if (old < 0 || !take_lease(old) || fstat(old, &status) < 0 || (size_t)status.st_size > STORE_MAX)
         return;
     AUTO_BYTES struct bytes content = {checked(malloc(status.st_size + 1)), status.st_size};
     if (read_at(old, content.data, content.size, 0) < 0)
@@ -37,10 +52,7 @@ void store_update(int directory, const char *name, format_fn *format, const stru
         fstat(old, &status) < 0 || !copy_attributes(new, &status) ||
         !is_undisturbed(directory, name, old, &status))
         return;
-    /* An exchange, unlike a rename, does not bring back a file that has just been removed. */
-    if (linkat(new, "", directory, SPARE_NAME, AT_EMPTY_PATH) == 0)
-        (void)renameat2(directory, SPARE_NAME, directory, name, RENAME_EXCHANGE);
-    (void)unlinkat(directory, SPARE_NAME, 0);
+    swap_in(directory, name, new, old);
 
     /* An installer may set these by name, after it has closed the file. */
     struct stat after;

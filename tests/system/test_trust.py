@@ -19,6 +19,13 @@ ALLOWED = policy(domain("api"))
 CERTIFI = "/venv/lib/python3/site-packages/certifi/cacert.pem"
 FETCH = """import ssl, sys, urllib.request
 print(urllib.request.urlopen(sys.argv[1], context=ssl.create_default_context(cafile=sys.argv[2])).status)"""
+REWRITE = """import pathlib, sys, time
+store = pathlib.Path(sys.argv[1])
+for number in range(150):
+    store.write_text(f"line {number}\\n")
+    time.sleep(number % 25 / 1000)
+    assert store.read_text().startswith(f"line {number}\\n")
+print("whole")"""
 
 
 @pytest.fixture
@@ -100,6 +107,9 @@ def test_stores_that_come_later_get_the_root_and_then_the_next_one(stack, api, s
     wait_until(lambda: b"berth" in read(sandbox, f"/project/{beside}"), "the untracked store has the root")
     assert read(sandbox, f"/project/{tracked}") == jks((b"own", other_root))
 
+    # Nothing is lost of writes that meet the guest's own.
+    assert sandbox.exec("python3", "-c", REWRITE, CERTIFI)["stdout"] == "whole\n"
+
     # A file that is still being written is left until it is closed.
     script = f"exec 3> {CERTIFI}; echo one >&3; sleep 0.3; echo two >&3; exec 3>&-"
     sandbox.sh(script)
@@ -178,5 +188,5 @@ def test_java_and_chromium_need_no_step(api, scratch, internet):
     assert output(script) == "200\n2\n1\n"
 
     sandbox.sh("useradd -m later")
-    assert '"host": "api.example.com"' in output(f"chromium-headless-shell {BROWSER}", user="later")
-    assert '"host": "api.example.com"' in output(f"HOME=$(mktemp -d) chromium {BROWSER}")
+    assert '"host": "api.example.com"' in output(f"chromium-headless-shell {BROWSER} 2>&1", user="later")
+    assert '"host": "api.example.com"' in output(f"HOME=$(mktemp -d) chromium {BROWSER} 2>&1")
