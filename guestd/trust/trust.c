@@ -1,5 +1,6 @@
 #include "trust.h"
 
+#include <cpuid.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -19,7 +20,9 @@
 
 enum {
     /* Events are taken in batches. No program gets from its start to reading a store this soon. */
-    GATHER_MS = 5
+    GATHER_MS = 5,
+    /* Under emulation programs start far more slowly, and each batch costs far more. */
+    EMULATED_GATHER_MS = 80
 };
 
 const struct trust_variable TRUST_VARIABLES[] = {
@@ -85,17 +88,26 @@ static void take_root(struct root *given) {
         search();
 }
 
+static bool is_emulated(void) {
+    enum {
+        HYPERVISOR_LEAF = 0x40000000
+    };
+    unsigned unused, name[3];
+    __cpuid(HYPERVISOR_LEAF, unused, name[0], name[1], name[2]);
+    return memcmp(name, "TCGTCGTCGTCG", sizeof name) == 0;
+}
+
 static void *run(void *unused) {
     sigset_t all;
     sigfillset(&all);
     (void)pthread_sigmask(SIG_BLOCK, &all, NULL);
-    int watch = finder_watch();
+    int watch = finder_watch(), gather_ms = is_emulated() ? EMULATED_GATHER_MS : GATHER_MS;
     if (watch < 0)
         log_warning("cannot watch the disk for new stores of certificates: %s", strerror(errno));
     for (;;) {
         struct pollfd sources[] = {{bell, POLLIN}, {watch, POLLIN}};
         (void)poll(sources, COUNT(sources), -1);
-        (void)poll(sources, 1, GATHER_MS);
+        (void)poll(sources, 1, gather_ms);
         (void)eventfd_read(bell, &(eventfd_t){0});
 
         pthread_rwlock_wrlock(&pauses);

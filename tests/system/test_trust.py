@@ -21,9 +21,9 @@ FETCH = """import ssl, sys, urllib.request
 print(urllib.request.urlopen(sys.argv[1], context=ssl.create_default_context(cafile=sys.argv[2])).status)"""
 REWRITE = """import pathlib, sys, time
 store = pathlib.Path(sys.argv[1])
-for number in range(150):
+for number in range(60):
     store.write_text(f"line {number}\\n")
-    time.sleep(number % 25 / 1000)
+    time.sleep(number % 3 * 0.03 + number % 20 / 1000)
     assert store.read_text().startswith(f"line {number}\\n")
 print("whole")"""
 
