@@ -187,6 +187,6 @@ def test_java_and_chromium_need_no_step(api, scratch, internet):
         keytool -list -cacerts -storepass changeit -alias berth | grep -c trustedCertEntry"""
     assert output(script) == "200\n2\n1\n"
 
+    # The whole browser is too slow under emulation for its own time limits.
     sandbox.sh("useradd -m later")
     assert '"host": "api.example.com"' in output(f"chromium-headless-shell {BROWSER} 2>&1", user="later")
-    assert '"host": "api.example.com"' in output(f"HOME=$(mktemp -d) chromium {BROWSER} 2>&1")
