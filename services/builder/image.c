@@ -134,7 +134,7 @@ static void take_config(struct stage *stage, const json_t *from) {
     const char *workdir = json_member_text(from, "WorkingDir");
     (void)json_object_update_new(
         stage->config, json_pack("{ss so}", "user", json_member_text(from, "User"), "workdir",
-                                 json_text(PATH("%s%s", *workdir && *workdir != '/' ? "/" : "", workdir))));
+                                 json_text(PATH("%s%s", *workdir != '/' ? "/" : "", workdir))));
     static const char *const LISTS[][2] = {{"Entrypoint", "entrypoint"}, {"Cmd", "command"}};
     for (size_t i = 0; i < COUNT(LISTS); i++)
         if (json_is_array(json_object_get(from, LISTS[i][0])))

@@ -277,7 +277,7 @@ def test_a_token_opens_only_its_own_sandbox(stack, api):
 def test_the_list_takes_filters_as_generated_clients_send_them(api):
     mine = control(api, "POST", "/v2/sandboxes", {}).expect(201)
     listed = control(api, "GET", "/v2/sandboxes?metadata=&state=running&state=paused&nextToken=").expect(200)
-    assert mine["sandboxID"] in [each["sandboxID"] for each in listed.json]
+    assert mine["sandboxID"] in [each["sandboxID"] for each in listed]
 
 
 def test_ports_by_host_name(api):

@@ -111,27 +111,24 @@ def test_the_other_clients_build_too(stack, scratch):
 
 @pytest.mark.full
 def test_the_code_interpreter(stack, scratch):
-    """The tests have no network, so the packages come in an image."""
+    """The tests have no network, so the packages come in an image, which takes the place of `base`."""
     layout = Layout(scratch / "layout")
     skopeo_copy(
         layout.finish(layout.image([(IMAGES / "interpreter.tar").read_bytes()], plain=True)),
         f"oci-archive:{scratch}/image.tar",
     )
-    options = ["--memory=1G", "--ready-port=49999", "--ready-timeout=5m", "--build-arg=BASE=packages"]
-    for arguments in (
-        ["import", "packages", scratch / "image.tar"],
-        ["build", "code-interpreter", ROOT / "deploy/templates/code-interpreter", *options],
-    ):
-        result = stack.berth("template", *arguments)
-        assert result.returncode == 0, result.err
+    result = stack.berth("template", "import", "base", scratch / "image.tar")
+    assert result.returncode == 0, result.err
 
     sandbox, other = e2b_code_interpreter.Sandbox.create(envs={"A": "one"}), e2b_code_interpreter.Sandbox.create()
+    assert sandbox.run_code("6 * 7", timeout=900).text == "42"
+    assert [each["state"] for each in stack.api.get("/v1/builds?name=code-interpreter")["data"]] == ["succeeded"]
     draw = "import random, numpy; print(random.random()); numpy.random.rand()"
     first, second = sandbox.run_code(draw), other.run_code(draw)
     assert (first.logs.stdout != second.logs.stdout, first.text != second.text, first.execution_count) == (
         True,
         True,
-        1,
+        2,
     )
     other.kill()
 
