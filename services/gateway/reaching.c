@@ -1,4 +1,5 @@
 /* The errands that look a name up, or connect to a host. */
+#include "base/clock.h"
 #include "dial.h"
 #include "errands.h"
 #include "host/reach.h"
@@ -115,6 +116,11 @@ bool serve_look_up(struct network *network, const Berth__Gateway__Ask *ask) {
  * policy that allows every public host would let a guest list the services of the operator's own network.
  */
 
+enum {
+    /* A guest waits five seconds. */
+    SCREEN_MS = 4000
+};
+
 struct record_lookup {
     struct reaching reaching;
     enum dns_type type;
@@ -122,6 +128,7 @@ struct record_lookup {
     struct records records;
     /* Those before it have been screened. */
     size_t next;
+    int64_t deadline;
     struct error refusal;
 };
 
@@ -143,21 +150,58 @@ static bool is_refused(struct record_lookup *lookup, const struct addresses *add
     return addresses->count && !screen_all(&lookup->reaching, addresses, &lookup->refusal).count;
 }
 
+/* What could not be screened is not given out. */
+static void fail_records(struct record_lookup *lookup, const struct error *err) {
+    records_done(&lookup->records);
+    answer_records(lookup, err);
+}
+
+/* The only options that a mongodb+srv:// name may have, and such a name has no address. */
+static bool is_mongodb_options(struct bytes text) {
+    static const char *const OPTIONS[] = {"authSource=", "replicaSet=", "loadBalanced="};
+    for (size_t i = 0; i < COUNT(OPTIONS); i++)
+        if (text.size > strlen(OPTIONS[i]) && memcmp(text.data + 1, OPTIONS[i], strlen(OPTIONS[i])) == 0)
+            return true;
+    return false;
+}
+
+/* Nothing shows that a name without an address is public, so allowing every public host does not cover it. */
+static void withhold_unless_named(struct record_lookup *lookup) {
+    const struct network *network = lookup->reaching.errand.network;
+    if (network &&
+        rules_decide(rulebook_for(network->policy), lookup->reaching.question).ground == GROUND_RULE)
+        return;
+    error_set(&lookup->refusal, ERR_FORBIDDEN,
+              "the name has no address, so its TXT records need a rule that names it");
+    for (size_t i = 0; i < lookup->records.count; i++)
+        if (!is_mongodb_options(lookup->records.items[i].data))
+            bytes_done(&lookup->records.items[i].data);
+}
+
 static void on_owner_resolved(void *arg, const struct addresses *addresses, const struct error *failure) {
     struct record_lookup *lookup = arg;
-    if (!is_refused(lookup, addresses)) {
+    if (failure && failure->code != ERR_NOT_FOUND) {
+        fail_records(lookup, failure);
+    } else if (is_refused(lookup, addresses)) {
+        fail_records(lookup, &lookup->refusal);
+    } else {
+        if (addresses->count == 0)
+            withhold_unless_named(lookup);
         answer_records(lookup, NULL);
-        return;
     }
-    records_done(&lookup->records);
-    answer_records(lookup, &lookup->refusal);
 }
 
 static void screen_next_target(struct record_lookup *lookup);
 
 static void on_target_resolved(void *arg, const struct addresses *addresses, const struct error *failure) {
     struct record_lookup *lookup = arg;
-    if (is_refused(lookup, addresses))
+    if (clock_monotonic_ms() > lookup->deadline) {
+        fail_records(lookup, &(struct error){ERR_SERVICE_UNAVAILABLE, "the name server is too slow"});
+        return;
+    }
+    if (failure && failure->code != ERR_NOT_FOUND)
+        lookup->refusal = *failure;
+    if ((failure && failure->code != ERR_NOT_FOUND) || is_refused(lookup, addresses))
         bytes_done(&lookup->records.items[lookup->next].data);
     lookup->next++;
     screen_next_target(lookup);
@@ -170,10 +214,16 @@ static void screen_next_target(struct record_lookup *lookup) {
     for (; network && lookup->next < lookup->records.count; lookup->next++) {
         const struct host *target = &lookup->records.items[lookup->next].target;
         struct question question = {target, DNS_PORT, WAY_LOOKUP};
-        if (*target->text && rules_decide(rulebook_for(network->policy), question).allowed) {
+        if (!*target->text)
+            continue;
+        struct rulebook book = rulebook_for(network->policy);
+        struct verdict verdict = rules_decide(book, question);
+        if (verdict.allowed) {
             resolve(target, on_target_resolved, lookup);
             return;
         }
+        if (verdict.ground != GROUND_DEFAULT && judge(book, question, verdict, &lookup->refusal) < 0)
+            bytes_done(&lookup->records.items[lookup->next].data);
     }
     answer_records(lookup, NULL);
 }
@@ -186,6 +236,7 @@ static void on_records(void *arg, struct records records, const struct error *er
         err = &lookup->refusal;
     }
     lookup->records = records;
+    lookup->deadline = clock_monotonic_ms() + SCREEN_MS;
     if (records.count == 0)
         answer_records(lookup, err);
     else if (lookup->type == DNS_TYPE_SRV)

@@ -34,6 +34,10 @@ int quota_claim(struct db *db, const char *organization_id, struct claim claim, 
             err, ERR_QUOTA_EXCEEDED,
             "the organization has %s bytes stored, and a quota of %jd; delete snapshots or sandboxes",
             row_text(used, "stored_bytes"), stored_bytes);
+    if (claim.memory_mib > memory_mib)
+        return error_set(err, ERR_QUOTA_EXCEEDED,
+                         "resources.memory_mib is %jd, and the organization has a quota of %jd",
+                         (intmax_t)claim.memory_mib, memory_mib);
     if (claim.memory_mib && row_int(used, "memory_mib") + claim.memory_mib > memory_mib)
         return error_set(err, ERR_QUOTA_EXCEEDED,
                          "it needs %jd MiB of memory, and the organization uses %s of its quota of %jd",

@@ -15,7 +15,6 @@ from stack import Stack, read_if_there
 SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
 SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates", "cluster", "tls"}
 SECOND_LANE |= {"console", "stored", "schemathesis", "connections", "pulls", "egress_dns", "e2b_host_names"}
-SECOND_LANE |= {"console", "stored", "schemathesis", "connections", "pulls"}
 SECOND_LANE |= {"trust"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.

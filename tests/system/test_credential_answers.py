@@ -147,6 +147,9 @@ def test_git_lfs_keeps_the_token_that_its_server_has_issued(stack, api, internet
         fetch(sandbox, *[word for turn in turns for word in turn][1:])
         assert sent(internet) == own + [expected] * 3
 
+    internet.routes["last-header"] = lambda origin: origin.answer(VALUE.encode())
+    assert fetch(sandbox, "-H", "Authorization: own", f"https://{API}/last-header") == "*" * len(VALUE)
+
     body = {"name": "other", "value": VALUE, "hosts": [API], "inject": {"query": "key", "keep_existing": True}}
     assert "only with header or basic_user" in api.request("POST", "/v1/credentials", body).expect(400)["message"]
     made = stack.berth("credential", "create", "other", "--keep-existing", "--host", API, "--json", input=b"value")

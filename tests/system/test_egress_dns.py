@@ -76,6 +76,10 @@ def test_an_allowed_name_has_its_large_answers_and_its_srv_and_txt_records(api, 
     assert query(sandbox, (service, SRV), (cluster, TXT)) == [[]] * 2
     assert internet.lookups == []
 
+    # With no address the name may be an internal one, which only a rule of its own opens.
+    sandbox.set_policy(deny=[{"wildcard_domain": "*.example.org"}, domain("second")], default_action="allow")
+    assert query(sandbox, (cluster, TXT), (service, SRV)) == [texts[:1], [srv("elsewhere.example.net")]]
+
 
 def test_a_policy_may_name_its_version(stack, api, scratch):
     sandbox, file = api.create(), scratch / "policy.json"

@@ -80,6 +80,12 @@ int edge_ca_choose(const struct stack *stack, struct error *err) {
         ((!can_be_kept(own.text, &domain) && make_root(own.text, &domain, err) < 0) ||
          settings_set("edge.domain_ca", own.text, err) < 0))
         return err->code;
+    /* `berth env` has shells trust it, so it must be good for no other site. */
+    AUTO(issuer_done) struct issuer ca = {0};
+    if (read_ca(setting_text("edge.domain_ca"), &ca, err) < 0)
+        return error_wrap(err, "edge.domain_ca");
+    if (!is_for_domain(ca.certificate, &domain))
+        return 0;
     add_certificates(setting_text("edge.domain_ca"), &certificate);
     return file_replace(IN_STACK(stack, IN_USE), certificate.data, certificate.size, 0644, false, err);
 }

@@ -28,11 +28,12 @@ static json_t *read_size(const struct fields *fields) {
 
 /*
  * For the failure of a call that needs room for a VM. E2B's clients wait and try again only on a 429 with
- * these words. A sandbox that is larger than every node keeps its refusal, since no wait would help it.
+ * these words. A sandbox that is larger than every node or the whole quota keeps its refusal, and so does a
+ * full store, since no wait would help.
  */
 static int ask_to_wait_if_full(struct error *err) {
     if ((err->code != ERR_QUOTA_EXCEEDED && err->code != ERR_CAPACITY_UNAVAILABLE) ||
-        skip_prefix(err->message, "resources.memory_mib"))
+        skip_prefix(err->message, "resources.memory_mib") || strstr(err->message, "bytes stored"))
         return err->code;
     err->code = ERR_RATE_LIMITED;
     return error_wrap(err, "you have reached the maximum number of concurrent E2B sandboxes");

@@ -10,7 +10,9 @@
 
 enum {
     /* So that hosts which drop packets hold up no look-up, lease or certificate. */
-    DIALS_MAX = ASKS_MAX * 3 / 4
+    DIALS_MAX = ASKS_MAX * 3 / 4,
+    /* Their answers are large, and together must fit in the socket. */
+    RECORD_ASKS_MAX = 8
 };
 
 /* Their number is bounded by the connections' and the look-ups'. */
@@ -19,7 +21,7 @@ struct ask {
     uint64_t serial;
     /* Empty once it is sent. */
     struct bytes packed;
-    bool is_dial;
+    bool is_dial, is_for_records;
     struct ask **handle;
     answer_fn *fn;
     void *ctx;
@@ -30,7 +32,7 @@ static struct {
     int fd;
     uint64_t last_serial;
     struct ask *asks;
-    size_t unanswered, unanswered_dials;
+    size_t unanswered, unanswered_dials, unanswered_records;
     struct watch reading, writing;
     Berth__NetworkPolicy *policy;
     task_fn *on_policy, *on_forget;
@@ -51,7 +53,8 @@ static void send_waiting(void *unused) {
     struct ask *ask, *next;
     DL_FOREACH_SAFE (control.asks, ask, next) {
         if (!ask->packed.data || (ask->serial && control.unanswered == ASKS_MAX) ||
-            (ask->is_dial && control.unanswered_dials == DIALS_MAX))
+            (ask->is_dial && control.unanswered_dials == DIALS_MAX) ||
+            (ask->is_for_records && control.unanswered_records == RECORD_ASKS_MAX))
             continue;
         if (sock_send(control.fd, ask->packed.data, ask->packed.size, NULL) == -EAGAIN) {
             watch_fd(&control.writing, control.fd, EV_WRITE, send_waiting, NULL);
@@ -59,6 +62,7 @@ static void send_waiting(void *unused) {
         }
         bytes_done(&ask->packed);
         control.unanswered_dials += ask->is_dial;
+        control.unanswered_records += ask->is_for_records;
         if (ask->serial)
             control.unanswered++;
         else
@@ -69,6 +73,7 @@ static void send_waiting(void *unused) {
 static void enqueue(struct ask ask, Berth__Gateway__Ask *message) {
     message->serial = ask.serial;
     ask.is_dial = message->kind_case == BERTH__GATEWAY__ASK__KIND_DIAL;
+    ask.is_for_records = message->kind_case == BERTH__GATEWAY__ASK__KIND_RECORDS;
     ask.packed = pb_pack(&message->base);
     struct ask *copy = xmemdup(&ask, sizeof ask);
     if (ask.handle)
@@ -117,6 +122,7 @@ static void take_answer(const Berth__Gateway__Tell *tell, int *fd) {
     ask_free(found);
     control.unanswered--;
     control.unanswered_dials -= ask.is_dial;
+    control.unanswered_records -= ask.is_for_records;
     send_waiting(NULL);
     struct error err;
     if (!ask.handle)

@@ -101,8 +101,7 @@ static enum readiness find_needs(const struct connection *connection, struct out
         bool in_body = binding->usage->inject->place_case == PLACE(FORM_FIELD);
         if (!usage_covers(binding->usage, &connection->host, outgoing.request->method,
                           outgoing.request->path) ||
-            (in_body && !filler_for(outgoing.head)) ||
-            keeps_own_header(binding->usage->inject, outgoing.head))
+            (in_body && !filler_for(outgoing.head)))
             continue;
         if (in_body && evbuffer_get_length(outgoing.body) > FORM_MAX)
             return fail(
@@ -160,7 +159,8 @@ static void apply(struct injection *injection, const struct needs *needs, struct
             fill_query(injection, outgoing.request->path, where->query, secret->for_url);
         else if (where->place_case == PLACE(FORM_FIELD))
             fill_body(outgoing, where->form_field, secret);
-        else
+        /* Its answer is masked all the same, or a guest could choose to see an echo of an earlier request. */
+        else if (!keeps_own_header(where, outgoing.head))
             changes[change_count++] = (struct field){header_of(where), secret->for_header};
         injection->changed_body |= where->place_case == PLACE(FORM_FIELD);
         for (size_t j = 0; j < secret->form_count; j++)
