@@ -180,6 +180,8 @@ int boot_prepare(uint64_t file_system_bytes, bool keep_size, struct error *err) 
                        &(struct error){0});
     modules_make_devices();
     furnish_disk();
-    return dir_make("/run/lock", 01777, err) ?: raise_interface("lo", INADDR_LOOPBACK, IN_CLASSA_NET, err)
+    /* The image may have a link there that leads nowhere. */
+    (void)dir_make("/run/lock", 01777, &(struct error){0});
+    return raise_interface("lo", INADDR_LOOPBACK, IN_CLASSA_NET, err)
                                              ?: raise_interface("eth0", GUEST_ADDRESS, LINK_NETMASK, err) ?: add_default_route(err);
 }

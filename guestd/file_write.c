@@ -206,8 +206,12 @@ int file_write_archive(struct job *job, const Berth__Guest__File *request, const
     AUTO_CLOSE int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (directory < 0)
         return error_errno(err, "%.300s", path);
+    /* A repository's index, which says what git tracks, may come last. */
+    trust_pause();
     /* No set-id bits: every file becomes the account's, whoever owned it in the archive. */
-    return tar_unpack(directory, 01777, job_receive_data, job, err) ?: finish_archive(job, path, err);
+    int r = tar_unpack(directory, 01777, job_receive_data, job, err);
+    trust_resume();
+    return r ?: finish_archive(job, path, err);
 }
 
 int file_write_layer(struct job *job, const Berth__Guest__File *request, const char *path,

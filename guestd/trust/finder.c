@@ -15,7 +15,12 @@ static void consider(int directory, const char *directory_path, const char *name
     AUTO_FREE char *path = xasprintf("%s/%s", directory_path, name);
     enum place place = place_of(path);
     bool is_packaged_store = place == PLACE_PEM_BUNDLE || place == PLACE_JAVA_STORE;
-    if (place != PLACE_NONE && !(is_packaged_store && git_tracks(path)))
+    /* An empty one may be so new that its writer has yet to get at it. */
+    struct stat status;
+    if (is_packaged_store &&
+        (fstatat(directory, name, &status, 0) < 0 || !status.st_size || git_tracks(path)))
+        return;
+    if (place != PLACE_NONE)
         found(place, directory, name);
 }
 

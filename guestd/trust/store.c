@@ -8,6 +8,11 @@
 #define STORE_MAX (2 * MIB)
 #define SPARE_NAME ".berth-new"
 
+enum {
+    LEASE_TRIES = 20,
+    LEASE_PAUSE_US = 10000
+};
+
 static bool copy_attributes(int fd, const struct stat *from) {
     return fchown(fd, from->st_uid, from->st_gid) == 0 && fchmod(fd, from->st_mode & ACCESSPERMS) == 0 &&
            futimens(fd, (struct timespec[]){from->st_atim, from->st_mtim}) == 0;
@@ -22,15 +27,23 @@ static bool is_undisturbed(int directory, const char *name, int leased, const st
 
 /* A writer that comes sends the holder a signal. The usual SIGIO would end guestd, PID 1 or not. */
 static bool take_lease(int fd) {
-    return fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_RDLCK) == 0;
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0)
+        return false;
+    /* A file that got its name while it was open, as an upload does, is not reported again when it is closed.
+     */
+    for (int tries = 1; fcntl(fd, F_SETLEASE, F_RDLCK) < 0; tries++, (void)usleep(LEASE_PAUSE_US))
+        if (errno != EAGAIN || tries == LEASE_TRIES)
+            return false;
+    return true;
 }
 
 /* An exchange, unlike a rename, does not bring back a file that has just been removed. */
-static void swap_in(int directory, const char *name, int new, int leased) {
+static void swap_in(int directory, const char *name, int new, int leased, const struct stat *before) {
     if (linkat(new, "", directory, SPARE_NAME, AT_EMPTY_PATH) == 0 &&
         renameat2(directory, SPARE_NAME, directory, name, RENAME_EXCHANGE) == 0 &&
-        /* A writer that has come meanwhile waits at the old file, which must therefore go back. */
-        fcntl(leased, F_GETLEASE) != F_RDLCK)
+        /* A writer has come and waits at the old file, or another file was renamed there. That must go back.
+         */
+        !is_undisturbed(directory, SPARE_NAME, leased, before))
         (void)renameat2(directory, SPARE_NAME, directory, name, RENAME_EXCHANGE);
     (void)unlinkat(directory, SPARE_NAME, 0);
 }
@@ -52,7 +65,7 @@ void store_update(int directory, const char *name, format_fn *format, const stru
         fstat(old, &status) < 0 || !copy_attributes(new, &status) ||
         !is_undisturbed(directory, name, old, &status))
         return;
-    swap_in(directory, name, new, old);
+    swap_in(directory, name, new, old, &status);
 
     /* An installer may set these by name, after it has closed the file. */
     struct stat after;

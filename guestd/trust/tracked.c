@@ -4,12 +4,16 @@
 #include "base/text.h"
 
 #define PIECE (64 * KIB)
+#define UNSHARED_TAIL ((size_t)5)
 #define INDEX_MAX (256 * MIB)
 
-/* Unless it is told to compress them, git writes each path whole, with a NUL after it. */
+/* git writes each path with a NUL after it. Version 4 leaves out what it shares with the path before. */
 static bool index_has(int repository, const char *path) {
     AUTO_CLOSE int fd = openat(repository, "index", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     AUTO_FREE char *piece = checked(malloc(PIECE + PATH_MAX));
+    char head[8];
+    if (pread(fd, head, sizeof head, 0) == sizeof head && head[7] == 4)
+        path += strlen(path) - MIN(strlen(path), UNSHARED_TAIL);
     ssize_t size;
     for (size_t at = 0; at < INDEX_MAX && (size = pread(fd, piece, PIECE + PATH_MAX, (off_t)at)) > 0;
          at += PIECE)
