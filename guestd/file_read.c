@@ -1,4 +1,8 @@
 /* Reading files and archives. */
+#include <linux/openat2.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
 #include "base/fs.h"
 #include "files.h"
 #include "tar/tar.h"
@@ -59,5 +63,22 @@ int file_read_archive(struct job *job, const Berth__Guest__File *request, const 
         return error_errno(err, "%.300s", path);
     Berth__Guest__Extent unknown = BERTH__GUEST__EXTENT__INIT;
     return job_send(job, GUEST_RESPONSE(EXTENT, extent, &unknown), err)
-               ?: tar_pack(directory, NULL, job_send_data, job, err);
+               ?: tar_pack(directory, job_send_data, job, err);
+}
+
+int file_read_layer(struct job *job, const Berth__Guest__File *request, const char *path, struct error *err) {
+    /* The disk alone, without /proc, /dev and whatever else is mounted on it. */
+    AUTO_CLOSE int root = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (root < 0)
+        return error_errno(err, "cannot open the disk's root");
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
+    AUTO_FREE char *name = path_clean(path);
+    AUTO_CLOSE int top = (int)syscall(SYS_openat2, root, *name ? name : ".", &how, sizeof how);
+    if (top < 0)
+        return error_errno(err, "%.300s", path);
+    AUTO(ignore_done) struct ignore others = {0};
+    ignore_all_but(&others, request->include);
+    Berth__Guest__Extent unknown = BERTH__GUEST__EXTENT__INIT;
+    return job_send(job, GUEST_RESPONSE(EXTENT, extent, &unknown), err)
+               ?: tar_pack_layer(top, name, &others, job_send_data, job, err);
 }

@@ -220,9 +220,13 @@ int file_write_layer(struct job *job, const Berth__Guest__File *request, const c
     AUTO_CLOSE int root = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     if (root < 0)
         return error_errno(err, "cannot open the disk's root");
+    enum layer_mode mode = LAYER_APPLY;
+    if (request->action == BERTH__GUEST__ACTION__ACTION_MERGE_LAYER)
+        mode = LAYER_MERGE;
+    if (request->action == BERTH__GUEST__ACTION__ACTION_UPDATE_LAYER)
+        mode = LAYER_UPDATE;
     trust_pause();
-    int r = layer_apply(root, request->action == BERTH__GUEST__ACTION__ACTION_MERGE_LAYER, job_receive_data,
-                        job, err);
+    int r = layer_apply(root, mode, job_receive_data, job, err);
     trust_resume();
     loop_post(identity_restore, NULL);
     return r ?: finish_archive(job, path, err);

@@ -109,6 +109,8 @@ static file_fn *const ACTIONS[] = {
     [ACTION(DROP_WATCH)] = file_poll_watch,
     [ACTION(APPLY_LAYER)] = file_write_layer,
     [ACTION(MERGE_LAYER)] = file_write_layer,
+    [ACTION(UPDATE_LAYER)] = file_write_layer,
+    [ACTION(READ_LAYER)] = file_read_layer,
 };
 
 int file_perform(struct job *job, const Berth__Guest__File *request, struct error *err) {
@@ -124,7 +126,7 @@ int file_perform(struct job *job, const Berth__Guest__File *request, struct erro
 }
 
 int serve_file(struct stream *stream, const Berth__Guest__Request *request, struct error *err) {
-    if ((size_t)request->file->action >= COUNT(ACTIONS))
+    if ((size_t)request->file->action >= COUNT(ACTIONS) || !ACTIONS[request->file->action])
         return error_set(err, ERR_FAILED_PRECONDITION, "this sandbox's guestd is too old for that request");
     Berth__Guest__File file = *request->file;
     const char *workdir =

@@ -14,8 +14,8 @@ int file_perform(struct job *job, const Berth__Guest__File *request, struct erro
 
 /* Serve the requests of that name. `path` is absolute. */
 typedef int file_fn(struct job *job, const Berth__Guest__File *request, const char *path, struct error *err);
-file_fn file_read_content, file_write_content, file_read_archive, file_write_archive, file_write_layer,
-    file_list, file_watch, file_keep_watch, file_poll_watch;
+file_fn file_read_content, file_write_content, file_read_archive, file_write_archive, file_read_layer,
+    file_write_layer, file_list, file_watch, file_keep_watch, file_poll_watch;
 
 /* The entry of `path`, without following a link at its end; for the caller to free. NULL on failure. */
 Berth__Guest__Entry *file_entry(struct job *job, const char *path, struct error *err);

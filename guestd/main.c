@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "boot.h"
+#include "build_mounts.h"
 #include "modules.h"
 #include "port.h"
 #include "process.h"
@@ -18,6 +19,8 @@ int main(int argc, char **argv) {
         return modules_load(argv[3], &(struct error){0}) < 0;
     if (getpid() != 1 && argc == 1 && streq(argv[0], TERMINAL_LEADER))
         terminal_lead();
+    if (getpid() != 1 && argc >= 2 && streq(argv[1], BUILD_MOUNTS_COMMAND))
+        return build_mounts_main(argc - 2, argv + 2);
     if (getpid() != 1) {
         log_error("guestd runs only as the first process of a guest");
         return 2;

@@ -945,13 +945,24 @@ paths:
     options: *proxy
 
   /v1/sandboxes/{id}/layer:
+    get:
+      operationId: readLayer
+      summary: Read a file or directory of the sandbox's disk as a layer, with owners, hard links, devices and extended attributes
+      parameters:
+        - *id
+        - {name: path, in: query, required: true, schema: {type: string}, description: "Links are followed, and nothing that is mounted is seen. The entries have their whole paths."}
+        - {name: include, in: query, schema: {type: string}, description: "A pattern as in .dockerignore. Below the path, only what it matches is sent, and directories that may lead to a match."}
+      responses:
+        "200": {description: The layer., content: *tar}
+        default: *error
     put:
       operationId: writeLayer
       summary: Lay an image's layer over the sandbox's disk, with owners, devices, extended attributes and whiteouts
       parameters:
         - *id
         - *idempotency
-        - {name: merge, in: query, schema: {type: boolean}, description: "As COPY does: no whiteouts, and directories that exist stay as they are."}
+        - {name: merge, in: query, schema: {type: boolean}, description: "No whiteouts, and directories that exist stay as they are."}
+        - {name: update, in: query, schema: {type: boolean}, description: "In the place of merge, as COPY does: directories that exist take their entries' attributes."}
       requestBody: {required: true, content: *tar}
       responses: *entry
   /v1/templates:
@@ -1460,6 +1471,8 @@ components:
         workdir: {type: string, description: Empty is the user's home.}
         entrypoint: &words {type: array, maxItems: 256, items: {type: string}}
         command: {<<: *words, description: It follows the entrypoint in the start command.}
+        shell: {<<: *words, description: The SHELL of a Dockerfile that starts from the template.}
+        on_build: {<<: *words, description: "The instructions that such a Dockerfile runs first, as ONBUILD names them."}
         ready_command: *words
         ready_port: {type: integer, minimum: 0, maximum: 65535}
         ready_timeout: {$ref: "#/components/schemas/Duration", default: 60s}
@@ -1493,6 +1506,19 @@ components:
         name: {type: string, description: "NAME or NAME:TAG."}
         dockerfile: {type: string, description: Its text.}
         file: {type: string, default: Dockerfile, description: Or its path in the context.}
+        dockerignore: {type: string, description: "Patterns, in the place of the context's ignore file."}
+        secrets:
+          type: array
+          maxItems: 64
+          description: For RUN --mount=type=secret. They are not stored.
+          items:
+            type: object
+            additionalProperties: false
+            required: [id]
+            properties:
+              id: {type: string}
+              value: {type: string}
+              value_base64: {type: string, description: In the place of value.}
         target: {type: string}
         build_args: {$ref: "#/components/schemas/Strings"}
         from: {type: string, description: A template or an image.}

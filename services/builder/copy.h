@@ -1,20 +1,26 @@
-/* COPY, and the directory that WORKDIR makes. */
+/* COPY and ADD, and the directory that WORKDIR makes. */
 #pragma once
 
-#include "stage.h"
-#include "tree.h"
+#include "picks.h"
 
 struct copy {
-    /* Paths, which may have wildcards: in `tree`, or with `from` on that stage's disk. */
-    const struct strings *sources;
-    struct tree *tree;
-    struct stage *from;
+    struct selection selection;
     /* Files whose content stood in the Dockerfile. May be NULL. */
     struct tree *inline_files;
     /* Absolute. With a slash at its end it is a directory. */
     const char *destination;
-    /* USER or USER:GROUP, and octal; "" to leave them. Files of the context become root's. */
+    /* USER or USER:GROUP, and a mode as chmod takes it; "" to leave them. Files of the context become root's.
+     */
     const char *owner, *mode;
+    /* What is at the destination is not looked at, as with --link. */
+    bool replaces;
+    bool unpacks;
+
+    /* If the selection's stage has no snapshot of its files: what says which they are, and what puts them
+     * there once they are needed. */
+    const char *version;
+    step_fn *provide;
+    void *ctx;
 };
 
 /* As a step of the stage. With no sources it makes the directory. */

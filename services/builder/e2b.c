@@ -21,6 +21,25 @@
 #define GRANT_SUDO                                                                                           \
     "mkdir -p /etc/sudoers.d && echo \"$1 ALL=(ALL:ALL) NOPASSWD: ALL\" >/etc/sudoers.d/user && chmod 440 /etc/sudoers.d/user"
 
+/* With the first of these package managers that the image has. It fails soon where there is no network. */
+#define INSTALL_TOOLS                                                                                        \
+    "has() { command -v \"$1\" >/dev/null; }\n"                                                              \
+    "for tool in sudo curl git; do has $tool || set -- \"$@\" $tool; done\n"                                 \
+    "[ $# != 0 ] || exit 0\n"                                                                                \
+    "set -- \"$@\" ca-certificates\n"                                                                        \
+    "if has apt-get; then\n"                                                                                 \
+    "    export DEBIAN_FRONTEND=noninteractive\n"                                                            \
+    "    apt-get -qq -o Acquire::Retries=0 update &&\n"                                                      \
+    "        apt-get -qq -o Dpkg::Options::=--force-confold install -y --no-install-recommends \"$@\"\n"     \
+    "elif has apk; then apk add --no-cache \"$@\"\n"                                                         \
+    "elif has dnf; then dnf install -y \"$@\"\n"                                                             \
+    "elif has microdnf; then microdnf install -y \"$@\"\n"                                                   \
+    "elif has yum; then yum install -y \"$@\"\n"                                                             \
+    "elif has zypper; then zypper --non-interactive install \"$@\"\n"                                        \
+    "elif has pacman; then pacman -Sy --noconfirm --needed \"$@\"\n"                                         \
+    "else echo 'the image has no package manager'; exit 1; fi"
+#define OPEN_DIRECTORIES "mkdir -p /usr/local /code && chmod -R 777 /usr/local /code"
+
 enum {
     STEPS_MAX = 1024,
     ARGUMENTS_MAX = 2048
@@ -107,6 +126,18 @@ static int run(struct stage *stage, json_t *words, const char *user, const char 
     return stage_step(stage, json_incref(command), execute, command, err);
 }
 
+/* What E2B does to every template, and a build can do without. A failure leaves nothing, in the cache either.
+ */
+static int provision(struct stage *stage, const char *script, const char *lack, struct error *err) {
+    int r = run(stage, json_pack("[ssss]", "/bin/sh", "-c", script, "sh"), "root", "/", err);
+    if (r != ERR_OPERATION_FAILED)
+        return r;
+    stage_note_refusals(stage);
+    report_note("%s; the build goes on", lack);
+    stage_close(stage);
+    return 0;
+}
+
 static int add_user(struct stage *stage, const char *script, const char *name, struct error *err) {
     stage_set(stage, "user", json_text(name));
     /* A number, or one with a group, needs no account. */
@@ -175,7 +206,8 @@ static int do_copy(struct stage *stage, const struct step *step, struct error *e
     AUTO_FREE char *destination = absolute(stage, argument(step, 1));
     return copy_files(
         stage,
-        &(struct copy){&(struct strings){(char *[]){source}, 1}, files, .destination = destination,
+        &(struct copy){{&(struct strings){(char *[]){source}, 1}, files},
+                       .destination = destination,
                        .owner = *argument(step, 2) ? argument(step, 2) : stage_get(stage, "user"),
                        .mode = argument(step, 3)},
         err);
@@ -188,7 +220,8 @@ static int do_env(struct stage *stage, const struct step *step, struct error *er
     AUTO_JSON json_t *before = json_pack("{ss}", "PATH", GUEST_PATH);
     (void)json_object_update(before, env);
     for (size_t i = 0; i < step->args.count; i += 2) {
-        AUTO_FREE char *value = stage_expand(argument(step, i + 1), (struct scope){before, '\\', true}, err);
+        AUTO_FREE char *value =
+            stage_expand(argument(step, i + 1), (struct scope){before, '\\', QUOTING_NONE}, err);
         if (!value)
             return err->code;
         (void)json_object_set_new(env, argument(step, i), json_text(value));
@@ -239,6 +272,8 @@ static int start_from_image(struct stage *stage, const char *name, struct error 
         return err->code;
     (void)json_object_update_new(stage->config,
                                  json_pack("{s[] s[] ss}", "entrypoint", "command", "workdir", ""));
+    if (provision(stage, INSTALL_TOOLS, "sudo, curl and git could not all be installed", err) < 0)
+        return err->code;
     return add_user(stage, "{ " ADD_USER "; } && " GRANT_SUDO, DEFAULT_USER, err);
 }
 
@@ -262,9 +297,13 @@ int e2b_build(struct stage *stage, struct error *err) {
     int r = start(stage, err);
     for (size_t i = 0; r == 0 && i < json_array_size(recipe("steps")); i++)
         r = perform(stage, i, err);
-    if (r < 0)
+    if (r < 0) {
         stage_note_refusals(stage);
-    return r;
+        return r;
+    }
+    /* Last, so that it covers what the steps have installed. */
+    report_step("letting every user write in /usr/local and /code");
+    return provision(stage, OPEN_DIRECTORIES, "that could not be done", err);
 }
 
 void e2b_finish(struct stage *stage) {

@@ -135,7 +135,8 @@ static void take_config(struct stage *stage, const json_t *from) {
     (void)json_object_update_new(
         stage->config, json_pack("{ss so}", "user", json_member_text(from, "User"), "workdir",
                                  json_text(PATH("%s%s", *workdir != '/' ? "/" : "", workdir))));
-    static const char *const LISTS[][2] = {{"Entrypoint", "entrypoint"}, {"Cmd", "command"}};
+    static const char *const LISTS[][2] = {
+        {"Entrypoint", "entrypoint"}, {"Cmd", "command"}, {"Shell", "shell"}, {"OnBuild", "on_build"}};
     for (size_t i = 0; i < COUNT(LISTS); i++)
         if (json_is_array(json_object_get(from, LISTS[i][0])))
             (void)json_object_set(stage->config, LISTS[i][1], json_object_get(from, LISTS[i][0]));

@@ -5,6 +5,7 @@
 #include "host/host.h"
 #include "model/image_name.h"
 #include "model/template.h"
+#include "secrets.h"
 #include "json/network.h"
 #include "json/template.h"
 
@@ -24,7 +25,8 @@ json_t *order_value(const char *key) {
 }
 
 static void check_source(const struct fields *fields, bool has_archive) {
-    static const char *const OF_A_DOCKERFILE[] = {"dockerfile", "file", "target", "build_args"};
+    static const char *const OF_A_DOCKERFILE[] = {"dockerfile", "file",         "target",
+                                                  "build_args", "dockerignore", "secrets"};
     int sources = !!*field_text(fields, "from", 1024) + !!*field_text(fields, "sandbox_id", 63) +
                   !!*field_text(fields, "snapshot_id", 63) + field_bool(fields, "archive", false) +
                   !!field(fields, "e2b");
@@ -44,17 +46,19 @@ static void check_source(const struct fields *fields, bool has_archive) {
 }
 
 static int check_options(bool has_archive, struct error *err) {
-    struct fields fields =
-        fields_open(order.options,
-                    "name from sandbox_id snapshot_id archive dockerfile file target build_args no_cache "
-                    "resources config network_policy credentials registries pull e2b",
-                    err);
+    struct fields fields = fields_open(
+        order.options,
+        "name from sandbox_id snapshot_id archive dockerfile file dockerignore secrets target build_args no_cache "
+        "resources config network_policy credentials registries pull e2b",
+        err);
     field_require(&fields, "name");
     order.name = field_text(&fields, "name", 256);
     check_source(&fields, has_archive);
     (void)field_text(&fields, "dockerfile", OPTIONS_MAX);
     (void)field_text(&fields, "file", PATH_MAX);
+    (void)field_text(&fields, "dockerignore", IGNORE_FILE_MAX);
     (void)field_text(&fields, "target", 256);
+    secrets_read(&fields);
     (void)field_bool(&fields, "no_cache", false);
     (void)field_resources(&fields);
     pb_free(field_template_config(&fields));
@@ -79,7 +83,7 @@ static int read_recipe(const char *name, struct error *err) {
     if (packed.fd < 0)
         return err->code;
     FILE *archive = checked(fdopen(packed.fd, "r"));
-    if (tar_pack(directory, NULL, extent_append, &packed, err) == 0 && (order.files = tree_new(err)))
+    if (tar_pack(directory, extent_append, &packed, err) == 0 && (order.files = tree_new(err)))
         (void)tree_add_archive(order.files, "", spool_read, archive, err);
     (void)fclose(archive);
     return err->code;

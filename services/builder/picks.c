@@ -2,28 +2,61 @@
 
 #include <fnmatch.h>
 
-#include "base/clock.h"
 #include "base/fs.h"
 #include "guest.h"
 #include "model/wire_error.h"
 #include "report.h"
 
-DEFINE_CLEANUP(FILE, fclose)
-
 #define WILDCARDS "*?["
+#define PIVOT "/./"
 
 enum {
     MATCHES_MAX = 100000,
     PICKS_MAX = 2000000
 };
 
-static void add(struct picks *picks, const struct node *node, const char *name) {
+/* One of the paths that were named, and what is wanted below it. */
+struct source {
+    const char *written;
+    char *pattern;
+    /* With --parents, what follows the pivot; or else "". */
+    char *included;
+    struct ignore others, excluded;
+};
+
+static void source_done(struct source *source) {
+    free(source->pattern);
+    free(source->included);
+    ignore_done(&source->others);
+    ignore_done(&source->excluded);
+}
+
+static struct source source_of(const struct selection *selection, const char *written) {
+    const char *pivot = strstr(written, PIVOT), *rest = "";
+    AUTO_FREE char *start = xstrdup(written);
+    if (selection->parents) {
+        rest = pivot ? pivot + strlen(PIVOT) : written;
+        start[pivot ? pivot - written : 0] = '\0';
+    }
+    struct source source = {written, path_clean(start), path_clean(rest)};
+    ignore_all_but(&source.others, source.included);
+    for (size_t i = 0; selection->excludes && i < selection->excludes->count; i++)
+        ignore_add(&source.excluded, selection->excludes->items[i]);
+    return source;
+}
+
+static bool is_wanted(const struct source *source, const char *name) {
+    return !ignore_matches(&source->others, name) && !ignore_matches(&source->excluded, name);
+}
+
+static void add(struct picks *picks, struct pick pick) {
     if (picks->count > PICKS_MAX)
         return;
-    picks->size += node->content.size;
+    picks->size += pick.node->content.size;
     if ((picks->count & (picks->count - 1)) == 0)
         picks->items = xrealloc(picks->items, picks->count * 2 + 1, sizeof *picks->items);
-    picks->items[picks->count++] = (struct pick){node, name};
+    pick.source = picks->sources;
+    picks->items[picks->count++] = pick;
 }
 
 /* Links, and a source that is named twice, make more of them than the tree holds. */
@@ -32,69 +65,58 @@ static int check_size(const struct picks *picks, struct error *err) {
                                     : spool_check_size(picks->size, "what is copied", err);
 }
 
-static void add_source(struct picks *picks, struct tree *tree, const struct node *source, const char *name) {
-    picks->one_file = ++picks->sources == 1 && !S_ISDIR(source->mode);
-    if (!S_ISDIR(source->mode)) {
-        add(picks, source, name);
+/* The directories above `name` that are not wanted themselves, unless the pick before it had them too. */
+static void add_implied(struct picks *picks, struct tree *tree, const struct source *source,
+                        const struct node *node, const char *name, const char *name_before) {
+    size_t skipped = name - node->path, shared = 0;
+    while (name[shared] && name[shared] == name_before[shared])
+        shared++;
+    for (const char *slash = name + shared; (slash = strchr(slash, '/')); slash++) {
+        AUTO_FREE char *path = xmemdup(node->path, slash - node->path);
+        const struct node *above = is_wanted(source, path + skipped) ? NULL : tree_find(tree, path);
+        if (above && streq(above->path, path))
+            add(picks, (struct pick){above, above->path + skipped, .is_implied = true});
+    }
+}
+
+/* `name` must last as long as the tree. */
+static void add_source(struct picks *picks, struct tree *tree, const struct source *source,
+                       const struct node *top, const char *name) {
+    if (!S_ISDIR(top->mode) && !is_wanted(source, name))
+        return;
+    picks->sources++;
+    picks->last_source = top;
+    if (!S_ISDIR(top->mode)) {
+        add(picks, (struct pick){top, name, .is_file_source = true});
         return;
     }
     /* All that begins with its path follows it. */
-    const char *rest;
-    for (const struct node *node = source;
-         (node = tree_next(tree, node)) && (rest = skip_prefix(node->path, source->path));)
-        if (!*source->path || *rest == '/')
-            add(picks, node, rest + (*rest == '/'));
+    const char *rest, *before = "";
+    for (const struct node *node = top;
+         (node = tree_next(tree, node)) && (rest = skip_prefix(node->path, top->path));) {
+        if ((*top->path && *rest++ != '/') || !is_wanted(source, rest))
+            continue;
+        add_implied(picks, tree, source, node, rest, before);
+        add(picks, (struct pick){node, before = rest, .is_implied = node->is_implied});
+    }
 }
 
-static int select_one(struct picks *picks, struct tree *tree, const char *source, struct error *err) {
-    AUTO_FREE char *pattern = path_clean(source);
-    const struct node *named = tree_find(tree, pattern);
-    size_t before = picks->sources;
-    if (named) {
-        add_source(picks, tree, named, path_last(source));
+static int select_in_tree(struct picks *picks, struct tree *tree, const struct source *source, bool *matched,
+                          struct error *err) {
+    if (!tree)
+        return error_set(err, -EINVAL, "the build has no context to copy from");
+    const struct node *named = tree_find(tree, source->pattern);
+    if ((*matched = named)) {
+        add_source(picks, tree, source, named, path_last(source->written));
         return 0;
     }
-    if (!strpbrk(pattern, WILDCARDS))
-        return error_set(err, ERR_NOT_FOUND, "%.300s is not in the context, or .dockerignore leaves it out",
-                         source);
-    TREE_FOREACH(node, tree)
-    if (*node->path && fnmatch(pattern, node->path, FNM_PATHNAME) == 0)
-        add_source(picks, tree, tree_find(tree, node->path) ?: node, path_last(node->path));
-    if (picks->sources == before)
-        report_note("nothing matches %s", source);
-    return 0;
-}
-
-int picks_select(struct picks *picks, struct tree *tree, const struct strings *sources, struct error *err) {
-    if (!tree && sources->count)
-        return error_set(err, -EINVAL, "the build has no context to copy from");
-    for (size_t i = 0; i < sources->count; i++)
-        if (select_one(picks, tree, sources->items[i], err) < 0 || check_size(picks, err) < 0)
-            return err->code;
-    return 0;
-}
-
-void picks_add_files(struct picks *picks, struct tree *tree) {
-    TREE_FOREACH(node, tree)
-    if (!S_ISDIR(node->mode))
-        add_source(picks, tree, node, node->path);
-}
-
-int picks_hash(const struct picks *picks, struct sha256 *out, struct error *err) {
-    struct sha256_stream *hash = sha256_stream_new();
-    int r = 0;
-    for (const struct pick *pick = picks->items; r == 0 && pick && pick < picks->items + picks->count;
-         pick++) {
-        const char *target = pick->node->target ?: "";
-        r = extent_hash(pick->node->content, out, err);
-        sha256_stream_add(hash, out, sizeof *out);
-        sha256_stream_add(hash, &pick->node->mode, sizeof pick->node->mode);
-        sha256_stream_add(hash, pick->name, strlen(pick->name) + 1);
-        sha256_stream_add(hash, target, strlen(target) + 1);
+    TREE_FOREACH(node, tree) {
+        if (!*node->path || fnmatch(source->pattern, node->path, FNM_PATHNAME) != 0)
+            continue;
+        add_source(picks, tree, source, tree_find(tree, node->path) ?: node, path_last(node->path));
+        *matched = true;
     }
-    *out = sha256_stream_result(hash);
-    sha256_stream_free(hash);
-    return r;
+    return 0;
 }
 
 /* ---- From a stage ---- */
@@ -131,48 +153,135 @@ static int match_in_guest(const char *sandbox_id, const char *directory, const c
     return 0;
 }
 
-static int fetch(const char *sandbox_id, const char *path, struct tree *into, char *name, struct error *err) {
-    AUTO_JSON json_t *entry = NULL;
-    if (guest_stat(sandbox_id, path, &entry, err) < 0)
+/* Below a number of its own, since two sources may overlap. */
+static int fetch(struct picks *picks, const char *sandbox_id, const struct source *source, const char *path,
+                 struct error *err) {
+    AUTO_CLOSE int fd = spool_open(err);
+    AUTO_FREE char *prefix = xasprintf("%zu", picks->tops.count);
+    AUTO_FREE char *whole = xasprintf("%s%s", prefix, streq(path, "/") ? "" : path);
+    struct extent archive = {fd};
+    if (fd < 0 || guest_read_layer(sandbox_id, path, source->included, &archive, err) < 0 ||
+        tree_add_extent(picks->fetched, prefix, archive, err) < 0)
         return err->code;
-    struct node node = {name, json_member_int(entry, "mode") & 07777, json_member_int(entry, "owner_uid"),
-                        json_member_int(entry, "owner_gid"), .content = tree_room(into)};
-    (void)clock_parse(json_member_text(entry, "modified_at"), &node.modified_at);
-    node.modified_at /= 1000000;
-    if (!streq(json_member_text(entry, "file_type"), "directory")) {
-        node.mode |= S_IFREG;
-        return guest_download(guest_route(sandbox_id, "files", path).text, &node.content, err)
-                   ?: tree_add(into, node, err);
-    }
-    node.mode |= S_IFDIR;
-    int fd = spool_open(err);
-    if (fd < 0)
-        return fd;
-    AUTO(fclose_at) FILE *archive = checked(fdopen(fd, "r"));
-    return guest_download(guest_route(sandbox_id, "archive", path).text, &(struct extent){fd}, err)
-                      ?: tree_add(into, node, err) ?: tree_add_archive(into, name, spool_read, archive, err);
+    strings_add(&picks->tops, "%s", whole);
+    return 0;
 }
 
-int picks_fetch(struct picks *picks, struct stage *from, const struct strings *sources, struct tree *into,
-                struct error *err) {
+static int select_in_stage(struct picks *picks, struct stage *from, const struct source *source,
+                           bool *matched, struct error *err) {
     AUTO(strings_done) struct strings paths = {0};
-    AUTO(strings_done) struct strings names = {0};
-    int r = stage_open(from, err);
-    for (size_t i = 0; r == 0 && i < sources->count; i++) {
-        AUTO_FREE char *pattern = path_clean(sources->items[i]);
-        if (strpbrk(pattern, WILDCARDS))
-            r = match_in_guest(from->sandbox_id.text, "", pattern, &paths, err);
-        else
-            strings_add(&paths, "/%s", pattern);
+    bool has_wildcards = strpbrk(source->pattern, WILDCARDS);
+    if (stage_open(from, err) < 0 || !(picks->fetched = picks->fetched ?: tree_new(err)))
+        return err->code;
+    if (!has_wildcards)
+        strings_add(&paths, "/%s", source->pattern);
+    else if (match_in_guest(from->sandbox_id.text, "", source->pattern, &paths, err) < 0)
+        return err->code;
+    size_t first = picks->tops.count;
+    for (size_t i = 0; i < paths.count; i++)
+        if (fetch(picks, from->sandbox_id.text, source, paths.items[i], err) < 0)
+            return err->code;
+    /* Afterwards, since a tree that has grown is sorted again. */
+    for (size_t i = first; i < picks->tops.count; i++) {
+        const struct node *top = tree_find(picks->fetched, picks->tops.items[i]);
+        if (top)
+            add_source(picks, picks->fetched, source, top, path_last(top->path));
     }
-    for (size_t i = 0; r == 0 && i < paths.count; i++) {
-        strings_add(&names, "%zu/%s", i, *path_last(paths.items[i]) ? path_last(paths.items[i]) : "root");
-        r = fetch(from->sandbox_id.text, paths.items[i], into, names.items[i], err);
+    *matched = paths.count;
+    return 0;
+}
+
+int picks_select(struct picks *picks, const struct selection *selection, struct error *err) {
+    for (size_t i = 0; i < selection->sources->count; i++) {
+        AUTO(source_done) struct source source = source_of(selection, selection->sources->items[i]);
+        size_t before = picks->count;
+        bool matched = false;
+        int r = selection->from ? select_in_stage(picks, selection->from, &source, &matched, err)
+                                : select_in_tree(picks, selection->tree, &source, &matched, err);
+        if (r < 0 || check_size(picks, err) < 0)
+            return err->code;
+        if (matched && (!*source.included || source.excluded.rules.count || picks->count > before))
+            continue;
+        if (!strpbrk(source.written, WILDCARDS))
+            return error_set(err, ERR_NOT_FOUND, "%.300s is not in %s", source.written,
+                             selection->from ? "that stage" : "the context, or .dockerignore leaves it out");
+        report_note("nothing matches %s", source.written);
     }
-    for (size_t i = 0; r == 0 && i < names.count; i++) {
-        const struct node *node = tree_find(into, names.items[i]);
-        if (node)
-            add_source(picks, into, node, path_last(node->path));
+    return 0;
+}
+
+void picks_add_files(struct picks *picks, struct tree *tree) {
+    TREE_FOREACH(node, tree)
+    if (!S_ISDIR(node->mode))
+        add_source(picks, tree, &(struct source){0}, node, node->path);
+}
+
+int picks_unpack(struct picks *picks, struct error *err) {
+    AUTO_FREE struct pick *old = TAKE(picks->items);
+    size_t count = TAKE_AS(picks->count, 0), sources = picks->sources;
+    picks->size = 0;
+    for (size_t i = 0; i < count; i++) {
+        /* So that what is added has this pick's source. */
+        picks->sources = old[i].source;
+        if (!old[i].is_file_source || !extent_is_archive(old[i].node->content)) {
+            add(picks, old[i]);
+            continue;
+        }
+        AUTO_FREE char *prefix = xasprintf("%zu", i);
+        if (!(picks->unpacked = picks->unpacked ?: tree_new(err)) ||
+            tree_add_extent(picks->unpacked, prefix, old[i].node->content, err) < 0)
+            return error_wrap(err, "%.300s", old[i].name);
+        const char *rest;
+        for (const struct node *node = tree_find(picks->unpacked, prefix);
+             (node = tree_next(picks->unpacked, node)) && (rest = skip_prefix(node->path, prefix)) &&
+             *rest == '/';)
+            if (!node->is_implied)
+                add(picks, (struct pick){node, rest + 1, .is_unpacked = true});
     }
-    return r ?: check_size(picks, err);
+    picks->sources = sources;
+    return check_size(picks, err);
+}
+
+bool picks_are_one_file(const struct picks *picks) {
+    return picks->sources == 1 && picks->count == 1 && picks->items[0].is_file_source;
+}
+
+int picks_hash(const struct picks *picks, struct sha256 *out, struct error *err) {
+    struct sha256_stream *hash = sha256_stream_new();
+    AUTO_JSON json_t *first_names = json_object();
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < picks->count; i++) {
+        const struct pick *pick = &picks->items[i];
+        const struct node *node = pick->node;
+        struct sha256 parts[2] = {0};
+        /* A file's link_id depends on what else its archive held, and the place of its first name does not.
+         */
+        AUTO_FREE char *link = node->link_id ? xasprintf("%zu %u", pick->source, node->link_id) : NULL;
+        if (link && !json_object_get(first_names, link))
+            (void)json_object_set_new(first_names, link, json_integer((json_int_t)i));
+        int64_t facts[] = {node->mode,
+                           (int64_t)node->device,
+                           link ? json_member_int(first_names, link) : (int64_t)i,
+                           pick->is_implied,
+                           pick->is_unpacked ? (int64_t)node->uid : -1,
+                           pick->is_unpacked ? node->gid : 0,
+                           pick->is_unpacked ? node->modified.tv_sec : 0};
+        r = extent_hash(node->content, &parts[0], err);
+        if (r == 0 && node->attributes.size)
+            r = extent_hash(node->attributes, &parts[1], err);
+        sha256_stream_add(hash, parts, sizeof parts);
+        sha256_stream_add(hash, facts, sizeof facts);
+        sha256_stream_add(hash, pick->name, strlen(pick->name) + 1);
+        sha256_stream_add(hash, node->target ?: "", strlen(node->target ?: "") + 1);
+    }
+    *out = sha256_stream_result(hash);
+    sha256_stream_free(hash);
+    return r;
+}
+
+void picks_done(struct picks *picks) {
+    free(picks->items);
+    tree_free_at(&picks->fetched);
+    tree_free_at(&picks->unpacked);
+    strings_done(&picks->tops);
 }

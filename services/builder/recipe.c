@@ -1,6 +1,7 @@
 #include "recipe.h"
 
 #include "base/fs.h"
+#include "cache_mounts.h"
 #include "model/template.h"
 #include "model/wire_error.h"
 #include "order.h"
@@ -14,7 +15,7 @@ enum {
     PARTS_MAX = 2 * STAGES_MAX
 };
 
-/* A stage of the Dockerfile, or a template or image that COPY --from names. */
+/* A stage of the Dockerfile, or a template or image that an instruction names. */
 struct part {
     char *name;
     /* Its FROM, and what is past its last. NULL for the second kind. */
@@ -37,22 +38,34 @@ static int read_from_context(const char *path, size_t limit, struct bytes *out, 
                                        : error_set(err, -EINVAL, "the context has no file %.300s", path);
 }
 
+/* The order's own; or else those of the file beside the Dockerfile that is named after it, or of the
+ * context's. */
+static int read_ignore_rules(const char *dockerfile_path, struct ignore *out, struct error *err) {
+    if (order_value("dockerignore"))
+        return ignore_parse(out, TEXT_BYTES(order_text("dockerignore")), err);
+    AUTO_FREE char *own = xasprintf("%s" IGNORE_FILE, dockerfile_path);
+    const char *path = !order_value("dockerfile") && tree_find(order.files, own) ? own : IGNORE_FILE;
+    AUTO_BYTES struct bytes patterns = {0};
+    if (!tree_find(order.files, path))
+        return 0;
+    return read_from_context(path, IGNORE_FILE_MAX, &patterns, err) ?: ignore_parse(out, patterns, err);
+}
+
 int recipe_read(struct dockerfile *out, struct error *err) {
     AUTO_BYTES struct bytes text = {0};
-    AUTO_BYTES struct bytes patterns = {0};
     AUTO(ignore_done) struct ignore ignore = {0};
-    const char *path = *order_text("file") ? order_text("file") : "Dockerfile";
-    if (!*order_text("file") && order.files && !tree_find(order.files, path) &&
-        tree_find(order.files, "dockerfile"))
-        path = "dockerfile";
-    if (!order_value("dockerfile") && read_from_context(path, DOCKERFILE_MAX, &text, err) < 0)
+    const char *named = *order_text("file") ? order_text("file") : "Dockerfile";
+    AUTO_FREE char *lower = xasprintf("%.*sdockerfile", (int)(path_last(named) - named), named);
+    bool is_lower = streq(path_last(named), "Dockerfile") && order.files && !tree_find(order.files, named) &&
+                    tree_find(order.files, lower);
+    if (!order_value("dockerfile") &&
+        read_from_context(is_lower ? lower : named, DOCKERFILE_MAX, &text, err) < 0)
         return err->code;
     if (dockerfile_parse(text.data ? text : TEXT_BYTES(order_text("dockerfile")), out, err) < 0)
         return error_wrap(err, "Dockerfile");
-    if (!order.files || !tree_find(order.files, ".dockerignore"))
+    if (!order.files)
         return 0;
-    if (read_from_context(".dockerignore", IGNORE_FILE_MAX, &patterns, err) < 0 ||
-        ignore_parse(&ignore, patterns, err) < 0)
+    if (read_ignore_rules(named, &ignore, err) < 0)
         return err->code;
     tree_drop_ignored(order.files, &ignore);
     return 0;
@@ -83,33 +96,38 @@ static int list_stages(struct recipe *recipe, struct error *err) {
         AUTO(strings_done) struct strings words = {0};
         if (at->verb == VERB_FROM) {
             words_split(at->text, dockerfile->escape, &words);
-            if (words.count != 1 && (words.count != 3 || strcasecmp(words.items[1], "AS") != 0))
-                return error_set(err, -EINVAL, "line %d: write FROM NAME, or FROM NAME AS STAGE", at->line);
             if (recipe->count == STAGES_MAX)
                 return error_set(err, -EINVAL, "there are more than %d stages", STAGES_MAX);
-            if (!(part = add_part(recipe, words.count == 3 ? words.items[2] : "", err)))
+            if (!(part = add_part(recipe, words.count == 3 ? text_lower(words.items[2]) : "", err)))
                 return err->code;
             part->first = at;
         }
         if (part)
             part->end = at + 1;
-        else if (step_perform(&recipe->preamble, at, NULL, err) < 0)
-            return error_wrap(err, "line %d", at->line);
     }
     return 0;
 }
 
-static void announce(const struct instruction *instruction) {
+static int read_preamble(struct recipe *recipe, const char *target, struct error *err) {
+    scene_start_preamble(&recipe->preamble, recipe->dockerfile->escape, target);
+    for (const struct instruction *at = recipe->dockerfile->instructions; at->verb != VERB_FROM; at++)
+        if (step_perform(&recipe->preamble, at, NULL, err) < 0)
+            return error_wrap(err, "line %d", at->line);
+    return 0;
+}
+
+static void announce(const struct instruction *instruction, const char *prefix) {
     AUTO_FREE char *flags = xstrdup("");
     for (size_t i = 0; i < instruction->flags.count; i++)
-        free(TAKE_AS(flags, xasprintf("%s --%s", flags, instruction->flags.items[i])));
-    report_step("line %d: %s%s %.200s", instruction->line, instruction->name, flags, instruction->text);
+        free(TAKE_AS(flags, xasprintf("%s --%.200s", flags, instruction->flags.items[i])));
+    report_step("line %d: %s%s%s %.*s", instruction->line, prefix, instruction->name, flags,
+                (int)MIN(strcspn(instruction->text, "\n"), 200), instruction->text);
 }
 
 static int build_part(struct recipe *recipe, struct part *part, struct error *err);
 
-/* What the FROM or the COPY of `part` starts from; NULL on failure. It is built, or else is not a stage and
- * has not been looked for. */
+/* What an instruction of `part` names; NULL on failure. It is built, or else is not a stage and has not been
+ * looked for. */
 static struct part *need(struct recipe *recipe, struct part *part, const char *name, struct error *err) {
     int64_t number;
     struct part *needed = text_to_int(name, 0, part - recipe->parts - 1, &number)
@@ -120,52 +138,112 @@ static struct part *need(struct recipe *recipe, struct part *part, const char *n
     return needed->first && build_part(recipe, needed, err) < 0 ? NULL : needed;
 }
 
-static int perform(struct recipe *recipe, struct part *part, const struct instruction *at,
-                   struct error *err) {
-    bool is_from = at->verb == VERB_FROM;
-    const struct scene *scope = is_from ? &recipe->preamble : &part->scene;
-    AUTO_FREE char *word =
-        is_from ? xmemdup(at->text, strcspn(at->text, SPACES)) : xstrdup(instruction_flag(at, "from") ?: "");
-    AUTO_FREE char *platform = scene_expand(scope, instruction_flag(at, "platform") ?: PLATFORM, err);
-    AUTO_FREE char *name = platform ? scene_expand(scope, word, err) : NULL;
-    struct part *source = name && (is_from || *word) ? need(recipe, part, name, err) : NULL;
-    if (name && !source && (is_from || *word))
+static int look_for(struct part *part, struct error *err) {
+    if (!part->built && !*part->name)
+        return error_set(err, -EINVAL, "the name of its stage, template or image is empty");
+    if (!part->built && stage_from_name(&part->scene.stage, part->name, err) < 0)
         return err->code;
-    announce(at);
-    if (!name)
-        return err->code;
-    if (!skip_prefix(platform, PLATFORM) && !streq(platform, "amd64"))
-        return error_set(err, -EINVAL, "sandboxes are " PLATFORM ", not %.100s", platform);
-    if (source && !source->built && stage_from_name(&source->scene.stage, name, err) < 0)
-        return err->code;
-    if (source)
-        source->built = true;
-    if (!is_from)
-        return step_perform(&part->scene, at, source ? &source->scene.stage : NULL, err);
-    scene_start(&part->scene, &recipe->preamble, &source->scene);
+    part->built = true;
     return 0;
 }
 
+/* Only FROM may name an image that has the name of its own stage, or of a later one. */
+static int check_order(struct recipe *recipe, struct part *part, const char *name, struct error *err) {
+    const struct part *last = find_part(recipe, name, recipe->parts + recipe->count);
+    const struct part *earlier = find_part(recipe, name, part);
+    if (text_is(name, DIGITS, 1, SIZE_MAX) ? !text_to_int(name, 0, part - recipe->parts - 1, &(int64_t){0})
+                                           : !earlier && last)
+        return error_set(err, -EINVAL, "the stage %.100s does not come before this one", name);
+    return 0;
+}
+
+static int perform(struct recipe *recipe, struct part *part, const struct instruction *at, const char *prefix,
+                   struct error *err) {
+    AUTO(strings_done) struct strings names = {0};
+    int r = step_list_sources(&part->scene, at, &names, err);
+    AUTO_FREE struct part **needed = xcalloc(names.count + 1, sizeof(void *));
+    AUTO_FREE struct stage **sources = xcalloc(names.count + 1, sizeof(void *));
+    /* Other stages are built first, so that the log and a failure have their lines. */
+    for (size_t i = 0; r == 0 && i < names.count; i++)
+        if ((r = check_order(recipe, part, names.items[i], err)) == 0 &&
+            !(needed[i] = need(recipe, part, names.items[i], err)))
+            return err->code;
+    announce(at, prefix);
+    for (size_t i = 0; r == 0 && i < names.count; i++) {
+        r = look_for(needed[i], err);
+        sources[i] = &needed[i]->scene.stage;
+    }
+    return r ?: step_perform(&part->scene, at, sources, err);
+}
+
+/* The ONBUILDs of what it starts from, which it does not pass on. */
+static int run_triggers(struct recipe *recipe, struct part *part, struct error *err) {
+    AUTO_JSON json_t *triggers = json_incref(json_object_get(part->scene.stage.config, "on_build"));
+    stage_set(&part->scene.stage, "on_build", json_array());
+    size_t index;
+    const json_t *text;
+    json_array_foreach (triggers, index, text) {
+        AUTO(dockerfile_done) struct dockerfile trigger = {0};
+        if (dockerfile_parse_trigger(json_string_value(text) ?: "", &trigger, err) < 0)
+            return error_wrap(err, "its ONBUILD number %zu", index + 1);
+        trigger.instructions->line = part->first->line;
+        if (perform(recipe, part, trigger.instructions, "ONBUILD ", err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+static int start_part(struct recipe *recipe, struct part *part, struct error *err) {
+    const struct instruction *from = part->first;
+    AUTO(strings_done) struct strings words = {0};
+    words_split(from->text, recipe->dockerfile->escape, &words);
+    AUTO_FREE char *platform =
+        scene_expand(&recipe->preamble, instruction_flag(from, "platform") ?: PLATFORM, err);
+    AUTO_FREE char *name = platform ? scene_expand(&recipe->preamble, words.items[0], err) : NULL;
+    struct part *source = name ? need(recipe, part, name, err) : NULL;
+    if (name && !source)
+        return err->code;
+    announce(from, "");
+    if (!name)
+        return err->code;
+    if (!platform_runs_here(platform))
+        return error_set(err, -EINVAL, "sandboxes are " PLATFORM ", not \"%.100s\"", platform);
+    if (look_for(source, err) < 0)
+        return err->code;
+    scene_start(&part->scene, &recipe->preamble, &source->scene);
+    return run_triggers(recipe, part, err);
+}
+
 static int build_part(struct recipe *recipe, struct part *part, struct error *err) {
-    for (const struct instruction *at = part->first; !part->built && at < part->end; at++)
-        if (perform(recipe, part, at, err) < 0)
+    if (part->built)
+        return 0;
+    if (start_part(recipe, part, err) < 0)
+        return err->code;
+    for (const struct instruction *at = part->first + 1; at < part->end; at++)
+        if (perform(recipe, part, at, "", err) < 0)
             return err->code;
     part->built = true;
+    return 0;
+}
+
+static int build_target(struct recipe *recipe, struct stage *out, struct error *err) {
+    if (list_stages(recipe, err) < 0)
+        return err->code;
+    const char *name = order_text("target");
+    struct part *end = recipe->parts + recipe->count,
+                *target = *name ? find_part(recipe, name, end) : end - 1;
+    if (!target)
+        return error_set(err, -EINVAL, "the Dockerfile has no stage \"%s\"", name);
+    if (read_preamble(recipe, *name ? name : target->name, err) < 0 || build_part(recipe, target, err) < 0)
+        return err->code;
+    stage_from_stage(out, &target->scene.stage);
     return 0;
 }
 
 int recipe_build(const struct dockerfile *dockerfile, struct stage *out, struct error *err) {
     AUTO_FREE struct recipe *recipe = NEW(struct recipe);
     recipe->dockerfile = dockerfile;
-    scene_start_preamble(&recipe->preamble, dockerfile->escape);
-    int r = list_stages(recipe, err);
-    const char *name = order_text("target");
-    struct part *end = recipe->parts + recipe->count,
-                *target = *name ? find_part(recipe, name, end) : end - 1;
-    if (r == 0 && !target)
-        r = error_set(err, -EINVAL, "the Dockerfile has no stage \"%s\"", name);
-    else if (r == 0 && (r = build_part(recipe, target, err)) == 0)
-        stage_from_stage(out, &target->scene.stage);
+    int r = build_target(recipe, out, err);
     for (size_t i = 0; i < recipe->count; i++) {
         if (r < 0)
             stage_note_refusals(&recipe->parts[i].scene.stage);
@@ -173,5 +251,8 @@ int recipe_build(const struct dockerfile *dockerfile, struct stage *out, struct 
         free(recipe->parts[i].name);
     }
     scene_done(&recipe->preamble);
+    /* Its disk is in a snapshot, and the sandboxes that keep the caches may need its room. */
+    stage_close(out);
+    cache_mounts_store();
     return r;
 }

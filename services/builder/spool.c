@@ -69,3 +69,15 @@ int extent_append(void *arg, const void *data, size_t size, struct error *err) {
     extent->size += size;
     return 0;
 }
+
+ssize_t extent_take(void *arg, const void **data, struct error *err) {
+    static uint8_t buffer[128 * KIB];
+    struct extent *extent = arg;
+    size_t size = MIN(extent->size, sizeof buffer);
+    if (read_at(extent->fd, buffer, size, extent->offset) < 0)
+        return error_errno(err, "cannot read from build.dir");
+    extent->offset += size;
+    extent->size -= size;
+    *data = buffer;
+    return (ssize_t)size;
+}

@@ -21,5 +21,7 @@ int extent_visit(struct extent extent, piece_fn *visit, void *ctx, struct error 
 int extent_hash(struct extent extent, struct sha256 *out, struct error *err);
 /* All of it, followed by a NUL that `size` leaves out. */
 int extent_read(struct extent extent, size_t limit, const char *what, struct bytes *out, struct error *err);
+/* A tar_read_fn that takes from the start of the extent `ctx`. */
+ssize_t extent_take(void *extent, const void **data, struct error *err);
 /* A piece_fn that writes at the end of the extent `ctx`. */
 piece_fn extent_append;

@@ -10,7 +10,7 @@
 #include "settings/settings.h"
 
 /* Changes whenever the same inputs would give another disk. */
-#define CACHE_VERSION 1
+#define CACHE_VERSION 2
 #define EXPANDED_MAX (64 * MIB)
 
 int sandbox_snapshot(const char *sandbox_id, const char *label, struct id *out, struct error *err) {
@@ -69,6 +69,7 @@ static void take_asked_size(struct stage *stage) {
 int stage_from_template(struct stage *stage, const char *reference, struct error *err) {
     int r = take_template(stage, reference, err);
     take_asked_size(stage);
+    stage->is_blank = streq(reference, EMPTY_TEMPLATE);
     return r;
 }
 
@@ -106,10 +107,19 @@ int stage_open(struct stage *stage, struct error *err) {
                                has_snapshot ? stage->snapshot_id.text : stage->template, "boot", has_snapshot,
                                "bare", true, "resources", stage->resources, "network_policy",
                                order_value("network_policy"), "credentials", order_value("credentials"));
+    if (stage->is_offline)
+        (void)json_object_update_new(fields, json_pack("{s{s{ss}} s[]}", "network_policy", "egress",
+                                                       "default_action", "deny", "credentials"));
     return sandbox_create(fields, &stage->sandbox_id, err);
 }
 
-static int find_cached(const char *label, struct id *out, struct error *err) {
+struct sha256_hex cache_label(json_t *inputs) {
+    AUTO_JSON json_t *all = inputs;
+    AUTO_FREE char *text = checked(json_dumps(all, JSON_COMPACT | JSON_SORT_KEYS));
+    return sha256_to_hex(sha256(text, strlen(text)));
+}
+
+int cache_find(const char *label, struct id *out, struct error *err) {
     AUTO_JSON json_t *page = NULL;
     if (api("GET", PATH("/v1/snapshots?origin=build&limit=1&label=%s", label), NULL, &page, err) < 0)
         return err->code;
@@ -123,12 +133,12 @@ static int find_cached(const char *label, struct id *out, struct error *err) {
 }
 
 int stage_step(struct stage *stage, json_t *inputs, step_fn *step, void *ctx, struct error *err) {
-    AUTO_JSON json_t *all = json_pack("[i s s O o]", CACHE_VERSION, stage->template, stage->snapshot_id.text,
-                                      json_object_get(stage->resources, "disk_mib"), inputs);
-    AUTO_FREE char *text = checked(json_dumps(all, JSON_COMPACT | JSON_SORT_KEYS));
-    struct sha256_hex label = sha256_to_hex(sha256(text, strlen(text)));
+    struct sha256_hex label =
+        cache_label(json_pack("[i s s O o]", CACHE_VERSION, stage->template, stage->snapshot_id.text,
+                              json_object_get(stage->resources, "disk_mib"), inputs));
+    stage->is_blank = false;
     struct id cached = {0};
-    if (!json_is_true(order_value("no_cache")) && find_cached(label.text, &cached, err) < 0)
+    if (!json_is_true(order_value("no_cache")) && cache_find(label.text, &cached, err) < 0)
         return err->code;
     if (!*cached.text)
         return stage_open(stage, err) ?: (step ? step(stage, ctx, err) : 0) ?: sandbox_snapshot(stage->sandbox_id.text, label.text, &stage->snapshot_id, err);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "crypto/crypto.h"
 #include "words.h"
 #include "json/json.h"
 
@@ -17,6 +18,10 @@ struct stage {
     struct id sandbox_id;
     /* As the API has them. */
     json_t *resources, *config;
+    /* It is the empty template's disk, with no step yet. */
+    bool is_blank;
+    /* Its next sandbox is to reach nothing. */
+    bool is_offline;
 };
 
 /* These three give a zeroed stage its start. The first fails with ERR_NOT_FOUND if there is no such template.
@@ -45,6 +50,10 @@ int stage_seal(struct stage *stage, struct error *err);
 void stage_close(struct stage *stage);
 void stage_done(struct stage *stage);
 
+/* The label of what depends on `inputs`, which it takes over. */
+struct sha256_hex cache_label(json_t *inputs);
+/* The newest snapshot of the cache that has the label, or an empty id. */
+int cache_find(const char *label, struct id *out, struct error *err);
 /* A disk snapshot of any sandbox, as one of the cache. */
 int sandbox_snapshot(const char *sandbox_id, const char *label, struct id *out, struct error *err);
 /* Takes the create's fields over. *id is set as soon as it exists, even if it then fails. */

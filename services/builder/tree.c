@@ -3,16 +3,18 @@
 #include <uthash.h>
 
 #include "base/fs.h"
-#include "tar/reader.h"
 
 enum {
     NODES_MAX = 1000000,
     NAMES_MAX = 256 << 20,
-    LINKS_MAX = 40
+    LINKS_MAX = 40,
+    ATTRIBUTES_MAX = 1 << 20
 };
 
 struct item {
     struct node node;
+    /* Within tree_drop_ignored(). */
+    bool is_kept;
     UT_hash_handle hh;
 };
 
@@ -20,6 +22,7 @@ struct tree {
     struct item *items;
     struct extent used;
     size_t names_size;
+    uint32_t last_link_id;
     bool sorted;
 };
 
@@ -81,7 +84,8 @@ int tree_add(struct tree *tree, struct node node, struct error *err) {
         *slash = '\0';
         if (find(tree, above))
             break;
-        if (insert(tree, (struct node){above, S_IFDIR | 0755, .modified_at = node.modified_at}, err) < 0)
+        if (insert(tree, (struct node){above, S_IFDIR | 0755, .modified = node.modified, .is_implied = true},
+                   err) < 0)
             return err->code;
     }
     return insert(tree, node, err);
@@ -92,19 +96,65 @@ static char *path_under(const char *prefix, const char *name) {
     return xasprintf("%s%s%s", prefix, *prefix && *clean ? "/" : "", clean);
 }
 
+/* Each is its name, a NUL, the size of its value as a size_t, and the value. */
+static int keep_attributes(struct tree *tree, struct archive_entry *entry, struct extent *out,
+                           struct error *err) {
+    const char *key;
+    const void *value;
+    size_t size;
+    *out = tree_room(tree);
+    for (archive_entry_xattr_reset(entry);
+         archive_entry_xattr_next(entry, &key, &value, &size) == ARCHIVE_OK;)
+        if (extent_append(out, key, strlen(key) + 1, err) < 0 ||
+            extent_append(out, &size, sizeof size, err) < 0 || extent_append(out, value, size, err) < 0)
+            return err->code;
+    tree->used.size += out->size;
+    return spool_check_size(tree->used.size, "the archive's content", err);
+}
+
+int node_add_attributes(const struct node *node, struct archive_entry *entry, struct error *err) {
+    AUTO_BYTES struct bytes all = {0};
+    if (extent_read(node->attributes, ATTRIBUTES_MAX, "a file's list of extended attributes", &all, err) < 0)
+        return err->code;
+    for (size_t at = 0, size; at < all.size; at += sizeof size + size) {
+        const char *key = (char *)all.data + at;
+        at += strlen(key) + 1;
+        memcpy(&size, all.data + at, sizeof size);
+        archive_entry_xattr_add_entry(entry, key, all.data + at + sizeof size, size);
+    }
+    return 0;
+}
+
+static int add_hard_link(struct tree *tree, char *path, const char *target, struct error *err) {
+    struct item *first = find(tree, target);
+    if (!first || S_ISDIR(first->node.mode))
+        return error_set(err, -EINVAL, "the archive's hard link %.300s leads to no file", path);
+    if (!first->node.link_id)
+        first->node.link_id = ++tree->last_link_id;
+    struct node node = first->node;
+    node.path = path;
+    return tree_add(tree, node, err);
+}
+
 static int add_entry(struct tree *tree, const char *prefix, struct tar_reader *reader,
                      struct archive_entry *entry, struct error *err) {
     AUTO_FREE char *path = path_under(prefix, archive_entry_pathname(entry));
-    struct node node = {path, archive_entry_mode(entry), archive_entry_uid(entry), archive_entry_gid(entry),
-                        archive_entry_mtime(entry)};
+    /* The top stays the directory that it is. */
+    if (streq(path, prefix))
+        return 0;
     if (archive_entry_hardlink(entry)) {
         AUTO_FREE char *target = path_under(prefix, archive_entry_hardlink(entry));
-        const struct item *first = find(tree, target);
-        if (!first)
-            return error_set(err, -EINVAL, "the archive's hard link %.300s leads nowhere", path);
-        node = first->node;
-        node.path = path;
-    } else if (S_ISLNK(node.mode)) {
+        return add_hard_link(tree, path, target, err);
+    }
+    struct node node = {path,
+                        archive_entry_mode(entry),
+                        archive_entry_uid(entry),
+                        archive_entry_gid(entry),
+                        {archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)},
+                        .device = archive_entry_rdev(entry)};
+    if (keep_attributes(tree, entry, &node.attributes, err) < 0)
+        return err->code;
+    if (S_ISLNK(node.mode)) {
         node.target = (char *)(archive_entry_symlink(entry) ?: "");
     } else if (S_ISREG(node.mode)) {
         node.content = tree_room(tree);
@@ -113,33 +163,57 @@ static int add_entry(struct tree *tree, const char *prefix, struct tar_reader *r
             return err->code;
         if (tar_write_content(reader, entry, node.content.fd, (off_t)node.content.offset) < 0)
             return err->code ?: error_errno(err, "cannot write to build.dir");
-    } else if (!S_ISDIR(node.mode) && !S_ISFIFO(node.mode)) {
+    } else if (S_ISSOCK(node.mode)) {
         return 0;
     }
-    return *path ? tree_add(tree, node, err) : 0;
+    return tree_add(tree, node, err);
+}
+
+static int open_archive(struct tar_reader *reader, tar_read_fn *read, void *ctx, struct error *err) {
+    struct archive *archive = checked(archive_read_new());
+    (void)archive_read_support_filter_bzip2(archive);
+    (void)archive_read_support_filter_xz(archive);
+    return tar_open_with(reader, archive, read, ctx, err);
 }
 
 int tree_add_archive(struct tree *tree, const char *prefix, tar_read_fn *read, void *ctx, struct error *err) {
     AUTO(tar_close) struct tar_reader reader;
-    int r = tar_open(&reader, read, ctx, err);
+    int r = open_archive(&reader, read, ctx, err);
+    if (r == 0 && *prefix)
+        r = tree_add(tree, (struct node){(char *)prefix, S_IFDIR | 0755, .is_implied = true}, err);
     for (struct archive_entry *entry; r == 0 && (entry = tar_next(&reader));)
         r = add_entry(tree, prefix, &reader, entry, err);
     return err->code;
 }
 
+int tree_add_extent(struct tree *tree, const char *prefix, struct extent archive, struct error *err) {
+    return tree_add_archive(tree, prefix, extent_take, &archive, err);
+}
+
+bool extent_is_archive(struct extent content) {
+    struct error ignored;
+    AUTO(tar_close) struct tar_reader reader;
+    return open_archive(&reader, extent_take, &content, &ignored) == 0 && tar_next(&reader);
+}
+
 void tree_drop_ignored(struct tree *tree, const struct ignore *ignore) {
     struct item *item, *next;
-    HASH_ITER (hh, tree->items, item, next)
-        if (*item->node.path && ignore_matches(ignore, item->node.path))
-            drop(tree, item);
-    /* What an exception has kept needs its directories again. Adding them appends, and moves nothing else. */
     HASH_ITER (hh, tree->items, item, next) {
-        AUTO_FREE char *above =
-            xmemdup(item->node.path, (strrchr(item->node.path, '/') ?: item->node.path) - item->node.path);
-        if (!find(tree, above))
-            (void)tree_add(tree, (struct node){above, S_IFDIR | 0755, .modified_at = item->node.modified_at},
-                           &(struct error){0});
+        if (*item->node.path && ignore_matches(ignore, item->node.path))
+            continue;
+        /* What an exception keeps needs its directories. */
+        AUTO_FREE char *path = xstrdup(item->node.path);
+        item->is_kept = true;
+        for (char *slash; (slash = strrchr(path, '/'));) {
+            *slash = '\0';
+            struct item *above = find(tree, path);
+            if (!above || TAKE_AS(above->is_kept, true))
+                break;
+        }
     }
+    HASH_ITER (hh, tree->items, item, next)
+        if (!TAKE_AS(item->is_kept, false))
+            drop(tree, item);
 }
 
 const struct node *tree_find(const struct tree *tree, const char *wanted) {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "spool.h"
-#include "tar/tar.h"
+#include "tar/reader.h"
 
 struct node {
     /* As path_clean() gives it. The root is "". */
@@ -13,10 +13,17 @@ struct node {
     /* With the type. */
     mode_t mode;
     uint32_t uid, gid;
-    int64_t modified_at;
+    struct timespec modified;
     /* Of a symbolic link; NULL otherwise. */
     char *target;
     struct extent content;
+    /* Extended attributes, for node_add_attributes(). */
+    struct extent attributes;
+    dev_t device;
+    /* The same for all the names of one file, and 0 for a file that has one. */
+    uint32_t link_id;
+    /* A directory that had no entry of its own. */
+    bool is_implied;
 };
 
 /* NULL on failure. */
@@ -24,8 +31,12 @@ struct tree *tree_new(struct error *err);
 void tree_free(struct tree *tree);
 DEFINE_CLEANUP(struct tree, tree_free)
 
-/* Below `prefix`. Missing directories are made, and a hard link becomes a second node with that content. */
+/* Below `prefix`, from tar that is plain or in gzip, bzip2, xz or zstd. Missing directories are made. */
 int tree_add_archive(struct tree *tree, const char *prefix, tar_read_fn *read, void *ctx, struct error *err);
+int tree_add_extent(struct tree *tree, const char *prefix, struct extent archive, struct error *err);
+/* Whether it begins as such an archive does, with an entry. */
+bool extent_is_archive(struct extent content);
+int node_add_attributes(const struct node *node, struct archive_entry *entry, struct error *err);
 /* Where the next content goes: append to it, and give it to tree_add(). */
 struct extent tree_room(const struct tree *tree);
 /* Copies the node's texts. It replaces one of the same path. */

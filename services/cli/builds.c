@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/fs.h"
+#include "build_secrets.h"
 #include "client/events.h"
 #include "commands.h"
 #include "http/url.h"
@@ -188,20 +189,60 @@ static int send_archive(const struct arguments *arguments, const json_t *body, c
                ?: see_through(arguments, build, err);
 }
 
-/* One that lies in the context is named; any other is sent as text. */
-static int choose_dockerfile(const char *directory, const char *file, json_t *body, struct ignore *ignored,
-                             struct error *err) {
+/* Where the file lies in the context, for the caller to free; or NULL. */
+static char *place_in_context(const char *directory, const char *file) {
     AUTO_FREE char *root = realpath(directory, NULL);
-    AUTO_FREE char *path = realpath(file ?: PATH("%s/Dockerfile", directory), NULL);
+    AUTO_FREE char *path = realpath(file, NULL);
     const char *inside = root && path ? skip_prefix(path, PATH("%s/", root)) : NULL;
-    AUTO_BYTES struct bytes text = {0};
-    ignore_spare(ignored, inside ?: "dockerfile");
-    ignore_spare(ignored, ".dockerignore");
-    if (inside || (!file && !path))
-        return set_text(body, "file", inside, err);
-    if (read_given_file(file ?: path, OPTIONS_HEADER_MAX, &text, err) < 0)
+    return inside ? xstrdup(inside) : NULL;
+}
+
+static int set_file_text(json_t *body, const char *key, struct bytes text, struct error *err) {
+    return set_text(body, key, memchr(text.data, 0, text.size) ? "\xff" : (char *)text.data, err);
+}
+
+/*
+ * The Dockerfile's own ignore file takes the place of the context's. `inside` is where the Dockerfile lies in
+ * the context, or NULL. The builder finds the same file if it can, and otherwise is sent its text.
+ */
+static int choose_ignore_file(const char *directory, const char *file, const char *inside, json_t *body,
+                              struct ignore *ignored, struct error *err) {
+    struct path path = path_of("%s" IGNORE_FILE, file), expected = path_of("%s" IGNORE_FILE, inside ?: "");
+    if (access(path.text, F_OK) < 0)
+        path = path_of("%s/" IGNORE_FILE, directory);
+    if (access(PATH("%s/%s", directory, expected.text), F_OK) < 0)
+        expected = path_of(IGNORE_FILE);
+    AUTO_BYTES struct bytes patterns = {0};
+    if (access(path.text, F_OK) < 0)
+        return set_text(body, "dockerignore", "", err);
+    if (read_given_file(path.text, IGNORE_FILE_MAX, &patterns, err) < 0 ||
+        ignore_parse(ignored, patterns, err) < 0)
         return err->code;
-    return set_text(body, "dockerfile", memchr(text.data, 0, text.size) ? "\xff" : (char *)text.data, err);
+    AUTO_FREE char *place = place_in_context(directory, path.text);
+    if (!place || !streq(place, expected.text))
+        return set_file_text(body, "dockerignore", patterns, err);
+    ignore_spare(ignored, place);
+    return 0;
+}
+
+/* One that lies in the context is named; any other is sent as text. */
+static int choose_dockerfile(const char *directory, const char *given, json_t *body, struct ignore *ignored,
+                             struct error *err) {
+    AUTO_FREE char *named = given ? xstrdup(given) : xasprintf("%s/Dockerfile", directory);
+    AUTO_FREE char *lower = xasprintf("%.*sdockerfile", (int)(path_last(named) - named), named);
+    bool is_lower =
+        streq(path_last(named), "Dockerfile") && access(named, F_OK) < 0 && access(lower, F_OK) == 0;
+    const char *file = is_lower ? lower : named;
+    AUTO_FREE char *inside = place_in_context(directory, file);
+    AUTO_BYTES struct bytes text = {0};
+    if (choose_ignore_file(directory, named, inside, body, ignored, err) < 0)
+        return err->code;
+    if (inside)
+        ignore_spare(ignored, inside);
+    if (inside || (!given && access(file, F_OK) < 0))
+        return set_text(body, "file", inside, err);
+    return read_given_file(file, OPTIONS_HEADER_MAX, &text, err)
+               ?: set_file_text(body, "dockerfile", text, err);
 }
 
 /* Whatever may name a registry: the Dockerfile, and the arguments that it is given. */
@@ -219,13 +260,9 @@ int template_build(const struct arguments *arguments, struct error *err) {
     const char *directory = arguments->words.items[2];
     AUTO_JSON json_t *body = json_object();
     AUTO_JSON json_t *pairs = json_object();
-    AUTO_BYTES struct bytes patterns = {0};
     AUTO(ignore_done) struct ignore ignored = {0};
-    if (access(PATH("%s/.dockerignore", directory), F_OK) == 0 &&
-        (read_given_file(PATH("%s/.dockerignore", directory), IGNORE_FILE_MAX, &patterns, err) < 0 ||
-         ignore_parse(&ignored, patterns, err) < 0))
-        return err->code;
     if (read_options(arguments, body, err) < 0 || set_pairs(pairs, "build-arg", arguments, err) < 0 ||
+        set_build_secrets(body, option_values(arguments, "secret"), OPTIONS_HEADER_MAX, err) < 0 ||
         choose_dockerfile(directory, option(arguments, "file"), body, &ignored, err) < 0)
         return err->code;
     (void)json_object_set(body, "build_args", json_object_get(pairs, "build-arg"));

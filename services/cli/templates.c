@@ -144,7 +144,7 @@ static int run(const struct arguments *arguments, struct error *err) {
         const char *options;
         int (*run)(const struct arguments *arguments, struct error *err);
     } VERBS[] = {
-        {"build", "NAME DIR", 2, 2, OF_A_RELEASE "file target build-arg ", template_build},
+        {"build", "NAME DIR", 2, 2, OF_A_RELEASE "file target build-arg secret ", template_build},
         {"import", "NAME [IMAGE|TEMPLATE|ARCHIVE]", 1, 2, OF_A_RELEASE "sandbox snapshot ", template_import},
         {"pull", "IMAGE", 1, 1, "auth-file plain-http json", template_pull},
         {"images", "", 0, 0, "json", list_images},
@@ -177,6 +177,7 @@ const struct command command_template = {
     .options = {{"file", 'f', "FILE", "The Dockerfile (DIR/Dockerfile)"},
                 {"target", 0, "STAGE", "Build this stage (the last)"},
                 {"build-arg", 0, "NAME[=VALUE]", "Set an ARG"},
+                {"secret", 0, "id=ID[,src=FILE|,env=NAME]", "For RUN --mount=type=secret"},
                 {"no-cache", 0, NULL, "Repeat every step"},
                 {"sandbox", 0, "SANDBOX", "Import this sandbox's disk"},
                 {"snapshot", 's', "SNAPSHOT", "Import this snapshot's disk, or pool it"},

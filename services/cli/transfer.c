@@ -67,8 +67,9 @@ int transfer_use_directory(struct transfer *transfer, const char *path, bool pac
         return error_errno(err, "%s", path);
     close_at(&ends[(transfer->child == 0) != packs]);
     if (transfer->child == 0) {
-        if ((packs ? tar_pack(directory, ignored, write_to_pipe, &ends[1], err)
-                   : unpack(directory, ends[0], err)) < 0)
+        if ((ignored ? tar_pack_layer(directory, "", ignored, write_to_pipe, &ends[1], err)
+             : packs ? tar_pack(directory, write_to_pipe, &ends[1], err)
+                     : unpack(directory, ends[0], err)) < 0)
             (void)write_all(report[1], err, sizeof *err);
         _exit(err->code < 0);
     }

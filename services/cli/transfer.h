@@ -22,7 +22,7 @@ struct transfer {
     curl_off_t done;
 };
 
-/* `ignored` is for packing, and may be NULL. */
+/* With `ignored` it packs a build's context, as a layer. */
 int transfer_use_directory(struct transfer *transfer, const char *path, bool packs,
                            const struct ignore *ignored, struct error *err);
 /* GET downloads, and any other method uploads: `size` bytes, or with -1 all. `answer` may be NULL. */

@@ -109,6 +109,22 @@ void serve_read_archive(struct call *call) {
     download(call, FILE_ACTION(READ_ARCHIVE), "application/x-tar");
 }
 
+void serve_read_layer(struct call *call) {
+    Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
+    file.action = FILE_ACTION(READ_LAYER);
+    struct error err;
+    if (file_from_query(call, "path include", &file, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
+    file.user = "root";
+    file.include = (char *)(query_get(&call->query, "include") ?: "");
+    if (strlen(file.include) > PATH_LENGTH_MAX)
+        call_failf(call, ERR_INVALID_REQUEST, "include must be at most %d bytes", PATH_LENGTH_MAX);
+    else
+        file_download(call, file, "application/x-tar");
+}
+
 /* ---- Writing ---- */
 
 static void upload_more(struct call *call) {
@@ -152,13 +168,16 @@ void serve_write_archive(struct call *call) {
 }
 
 void serve_write_layer(struct call *call) {
-    bool merges = streq(call->http->query, "merge=true");
+    const char *query = call->http->query;
     Berth__Guest__File file = BERTH__GUEST__FILE__INIT;
-    file.action = merges ? FILE_ACTION(MERGE_LAYER) : FILE_ACTION(APPLY_LAYER);
+    file.action = streq(query, "merge=true")    ? FILE_ACTION(MERGE_LAYER)
+                  : streq(query, "update=true") ? FILE_ACTION(UPDATE_LAYER)
+                                                : FILE_ACTION(APPLY_LAYER);
     file.path = pb_bytes("/", 1);
     file.user = "root";
-    if (merges || !*call->http->query || streq(call->http->query, "merge=false"))
+    if (!*query || words_have("merge=true merge=false update=true update=false", query))
         upload(call, &file);
     else
-        call_failf(call, ERR_INVALID_REQUEST, "the only query parameter is merge, which is true or false");
+        call_failf(call, ERR_INVALID_REQUEST,
+                   "the query may have one of merge and update, which are true or false");
 }

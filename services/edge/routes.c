@@ -128,6 +128,7 @@ static const struct route ROUTES[] = {
     {"PUT", S "/files", serve_write_file, ROUTE_GUEST | ROUTE_RAW_BODY},
     {"GET", S "/archive", serve_read_archive, ROUTE_GUEST},
     {"PUT", S "/archive", serve_write_archive, ROUTE_GUEST | ROUTE_RAW_BODY},
+    {"GET", S "/layer", serve_read_layer, ROUTE_GUEST},
     {"PUT", S "/layer", serve_write_layer, ROUTE_GUEST | ROUTE_RAW_BODY},
     {"POST", S "/files:stat", serve_stat, ROUTE_GUEST | ROUTE_READS},
     {"POST", S "/files:list", serve_list_files, ROUTE_GUEST | ROUTE_READS},

@@ -8,7 +8,8 @@ foreach(name frame http websocket response dns sniff target proxy fill dockerfil
   list(APPEND fuzzers fuzz_${name})
 endforeach()
 set(builder ${PROJECT_SOURCE_DIR}/services/builder)
-target_sources(fuzz_dockerfile PRIVATE ${builder}/dockerfile.c ${builder}/words.c ${builder}/challenge.c)
+target_sources(fuzz_dockerfile PRIVATE ${builder}/dockerfile.c ${builder}/words.c ${builder}/challenge.c
+  ${builder}/pattern.c ${builder}/mode.c ${builder}/mount_spec.c ${builder}/remote_source.c)
 foreach(name bus policy manifest)
   target_sources(fuzz_${name} PRIVATE wire.c)
 endforeach()

@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (dockerfile_parse(text, &dockerfile, &err) == 0)
         for (size_t i = 0; i < dockerfile.count; i++)
             assert(*dockerfile.instructions[i].text && dockerfile.instructions[i].line > 0);
-    free(word_expand(whole, (struct scope){variables, '\\', size % 2}, &err));
+    free(word_expand(whole, (struct scope){variables, '\\', size % 3}, &err));
     free(challenge_parameter(whole, "realm"));
 
     struct image_name image;

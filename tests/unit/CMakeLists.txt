@@ -24,7 +24,9 @@ unit_test(trust guestd/trust/der.c guestd/trust/formats.c guestd/trust/places.c 
 target_link_libraries(test_trust PRIVATE nettle)
 unit_test(decisions services/scheduler/placement.c services/scheduler/verdict.c services/node/retention.c
   services/node/shares.c)
-unit_test(recipe services/builder/dockerfile.c services/builder/words.c)
+unit_test(recipe services/builder/dockerfile.c services/builder/words.c
+  services/builder/pattern.c services/builder/mode.c services/builder/mount_spec.c services/builder/remote_source.c
+  services/builder/secrets.c)
 unit_test(image_name services/builder/challenge.c)
 unit_test(pages services/node/dirty.c)
 unit_test(turns services/node/turns.c)

@@ -94,8 +94,8 @@ static void words_expand_as_in_a_shell(void **state) {
         AUTO_FREE char *word = word_expand(CASES[i][0], (struct scope){variables, '\\'}, &(struct error){0});
         assert_string_equal(word ?: "refused", CASES[i][1] ?: "refused");
     }
-    AUTO_FREE char *text =
-        word_expand("it's \"$A\" \\$A \\n", (struct scope){variables, '\\', true}, &(struct error){0});
+    AUTO_FREE char *text = word_expand("it's \"$A\" \\$A \\n", (struct scope){variables, '\\', QUOTING_NONE},
+                                       &(struct error){0});
     assert_string_equal(text, "it's \"a b\" $A \\n");
 }
 

@@ -42,7 +42,8 @@ static int by_key(const void *a, const void *b) {
 
 Berth__TemplateConfig *field_template_config(const struct fields *parent) {
     struct fields fields = fields_nested(
-        parent, "config", "env user workdir entrypoint command ready_port ready_command ready_timeout");
+        parent, "config",
+        "env user workdir entrypoint command ready_port ready_command ready_timeout shell on_build");
     AUTO(pairs_done) struct pairs variables = field_pairs(&fields, "env");
     /* So that their order is no part of a release's digest. */
     if (variables.count)
@@ -54,6 +55,10 @@ Berth__TemplateConfig *field_template_config(const struct fields *parent) {
     field_texts(&fields, "entrypoint", CONFIG_WORDS_MAX, &entrypoint);
     field_texts(&fields, "command", CONFIG_WORDS_MAX, &command);
     field_texts(&fields, "ready_command", CONFIG_WORDS_MAX, &ready);
+    AUTO(strings_done) struct strings shell = {0};
+    AUTO(strings_done) struct strings on_build = {0};
+    field_texts(&fields, "shell", CONFIG_WORDS_MAX, &shell);
+    field_texts(&fields, "on_build", CONFIG_WORDS_MAX, &on_build);
     int64_t timeout_ms = field_duration(&fields, "ready_timeout");
 
     Berth__TemplateConfig config = BERTH__TEMPLATE_CONFIG__INIT;
@@ -66,6 +71,10 @@ Berth__TemplateConfig *field_template_config(const struct fields *parent) {
     config.n_command = command.count;
     config.ready_command = ready.items;
     config.n_ready_command = ready.count;
+    config.shell = shell.items;
+    config.n_shell = shell.count;
+    config.on_build = on_build.items;
+    config.n_on_build = on_build.count;
     config.ready_port = field_int(&fields, "ready_port", 0, 65535, 0);
     config.ready_timeout_ms = MIN(timeout_ms, UINT32_MAX);
     return fields.object && !fields.err->code && template_config_check(&config, fields.err) == 0
@@ -80,10 +89,12 @@ json_t *json_template_config(const Berth__TemplateConfig *config) {
     for (size_t i = 0; config->env && i < config->env->n_variables; i++)
         (void)json_object_set_new(env, config->env->variables[i]->key,
                                   json_text(config->env->variables[i]->value));
-    return json_pack("{so so so so so si so ss}", "env", env, "user", json_text(config->user), "workdir",
-                     json_text(config->workdir), "entrypoint",
+    return json_pack("{so so so so so si so ss so so}", "env", env, "user", json_text(config->user),
+                     "workdir", json_text(config->workdir), "entrypoint",
                      json_texts(config->entrypoint, config->n_entrypoint), "command",
                      json_texts(config->command, config->n_command), "ready_port", config->ready_port,
                      "ready_command", json_texts(config->ready_command, config->n_ready_command),
-                     "ready_timeout", duration_format(config->ready_timeout_ms ?: READY_MS_DEFAULT).text);
+                     "ready_timeout", duration_format(config->ready_timeout_ms ?: READY_MS_DEFAULT).text,
+                     "shell", json_texts(config->shell, config->n_shell), "on_build",
+                     json_texts(config->on_build, config->n_on_build));
 }

@@ -10,14 +10,26 @@ int ignore_parse(struct ignore *ignore, struct bytes text, struct error *err) {
         return error_set(err, -EINVAL, ".dockerignore holds NUL bytes, as UTF-16 does; save it as UTF-8");
     AUTO_FREE char *copy = xmemdup(text.data, text.size);
     for (char *rest = (char *)(skip_prefix(copy, UTF8_BOM) ?: copy), *line; (line = strsep(&rest, "\n"));) {
-        if (*line == '#')
-            continue;
-        line = text_trim(line);
-        AUTO_FREE char *pattern = path_clean(text_trim(line + (*line == '!')));
-        if (*pattern)
-            strings_add(&ignore->rules, "%c%s", *line == '!' ? '+' : '-', pattern);
+        if (*line != '#')
+            ignore_add(ignore, line);
     }
     return 0;
+}
+
+void ignore_add(struct ignore *ignore, const char *rule) {
+    AUTO_FREE char *copy = xstrdup(rule);
+    char *line = text_trim(copy);
+    AUTO_FREE char *pattern = path_clean(text_trim(line + (*line == '!')));
+    if (*pattern)
+        strings_add(&ignore->rules, "%c%s", *line == '!' ? '+' : '-', pattern);
+}
+
+void ignore_all_but(struct ignore *ignore, const char *pattern) {
+    AUTO_FREE char *clean = path_clean(pattern);
+    if (!*clean)
+        return;
+    strings_add(&ignore->rules, "-**");
+    strings_add(&ignore->rules, "+%s", clean);
 }
 
 void ignore_spare(struct ignore *ignore, const char *path) {

@@ -3,6 +3,9 @@
 
 #include "base/text.h"
 
+/* At the top of a context. After the name of a Dockerfile, it is that one's own. */
+#define IGNORE_FILE ".dockerignore"
+
 enum {
     IGNORE_FILE_MAX = 64 * 1024
 };
@@ -15,6 +18,10 @@ struct ignore {
 
 /* Adds the lines of `text`. */
 int ignore_parse(struct ignore *ignore, struct bytes text, struct error *err);
+/* Adds one pattern, or with "!" before it an exception. */
+void ignore_add(struct ignore *ignore, const char *rule);
+/* Keeps only what the pattern matches; everything, if it names the root. */
+void ignore_all_but(struct ignore *ignore, const char *pattern);
 /* Makes an exception of one path. */
 void ignore_spare(struct ignore *ignore, const char *path);
 void ignore_done(struct ignore *ignore);

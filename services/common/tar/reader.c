@@ -15,7 +15,11 @@ static int failed(struct tar_reader *reader) {
 }
 
 int tar_open(struct tar_reader *reader, tar_read_fn *read, void *ctx, struct error *err) {
-    struct archive *archive = checked(archive_read_new());
+    return tar_open_with(reader, checked(archive_read_new()), read, ctx, err);
+}
+
+int tar_open_with(struct tar_reader *reader, struct archive *archive, tar_read_fn *read, void *ctx,
+                  struct error *err) {
     *reader = (struct tar_reader){archive, read, ctx, err};
     err->code = 0;
     if (archive_read_support_format_tar(archive) || archive_read_support_filter_gzip(archive) ||

@@ -16,6 +16,9 @@ struct tar_reader {
 
 /* It must be closed even if this fails. */
 int tar_open(struct tar_reader *reader, tar_read_fn *read, void *ctx, struct error *err);
+/* Takes over a new `archive`, to which the caller has added filters that guestd has no library for. */
+int tar_open_with(struct tar_reader *reader, struct archive *archive, tar_read_fn *read, void *ctx,
+                  struct error *err);
 void tar_close(struct tar_reader *reader);
 
 /* NULL at the end, and on an error. An entry has a name shorter than PATH_MAX, and lasts until the next. */
