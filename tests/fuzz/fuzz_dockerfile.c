@@ -4,6 +4,9 @@
 #include "model/mirrors.h"
 #include "services/builder/challenge.h"
 #include "services/builder/dockerfile.h"
+#include "services/builder/mode.h"
+#include "services/builder/mount_spec.h"
+#include "services/builder/remote_source.h"
 #include "services/builder/words.h"
 #include "tar/ignore.h"
 
@@ -18,6 +21,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         for (size_t i = 0; i < dockerfile.count; i++)
             assert(*dockerfile.instructions[i].text && dockerfile.instructions[i].line > 0);
     free(word_expand(whole, (struct scope){variables, '\\', size % 3}, &err));
+    AUTO(dockerfile_done) struct dockerfile trigger = {0};
+    AUTO(mount_spec_done) struct mount_spec mount = {0};
+    AUTO(remote_source_done) struct remote_source remote = {0};
+    AUTO_FREE char *url = xasprintf("https://%s", whole);
+    (void)dockerfile_parse_trigger(whole, &trigger, &err);
+    (void)mount_spec_parse(whole, (struct scope){variables, '\\'}, &mount, &err);
+    (void)mode_apply(whole, &(mode_t){0644});
+    if (remote_source_parse(url, "", false, &remote, &err) == 0)
+        assert(*remote.name && !strchr(remote.name, '/') && !streq(remote.name, ".."));
     free(challenge_parameter(whole, "realm"));
 
     struct image_name image;

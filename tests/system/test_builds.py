@@ -139,7 +139,8 @@ def test_a_build_that_is_cancelled_or_loses_its_edge_leaves_nothing(stack, api, 
 def test_bad_requests_are_refused_before_there_is_a_build(api):
     before = api.get("/v1/builds")
     for body, options, expected in [
-        (None, {"dockerfile": "FROM base\n\nADD a b"}, "line 3: ADD is not supported"),
+        (None, {"dockerfile": "FROM base\n\nFETCH a b"}, "line 3: FETCH is no instruction"),
+        (None, {"dockerfile": "FROM base", "secrets": [{"id": "a"}]}, "value or value_base64"),
         (None, {}, "give one source"),
         (None, {"from": "base", "dockerfile": "FROM base"}, "give one source"),
         (None, {"from": "base", "name": "Upper"}, "lower case"),

@@ -69,13 +69,14 @@ def test_a_build_with_its_log_cache_tags_and_start_command(api, scratch):
     first, log = build(recipe(scratch), "app:v1", tags=["default"])
     assert [line for line in log if line.isdigit()] == [str(n) for n in range(1, 251)]
     second, log = build(recipe(scratch), "app:v2")
-    assert (log.count("    cached"), "250" in log) == (3, False)
+    assert (log.count("    cached"), "250" in log) == (4, False)
 
     sandbox = Sandbox.create(f"app:{first.build_id}")
     assert (
         sandbox.commands.run("cat built; ls /tmp/up; find data -type f -user user").stdout
         == "user /app\n/tmp/up\ndata/deep/big.bin\n"
     )
+    assert sandbox.commands.run("mkdir /usr/local/lib/node_modules /code/a; sudo id -u").stdout == "0\n"
     assert sandbox.files.read("/app/data/deep/big.bin", format="bytes") == (scratch / "src/deep/big.bin").read_bytes()
     assert api.get("/v1/templates/app")["config"]["env"]["PATH"].startswith("/opt/bin:/usr/local/sbin")
 
