@@ -6,11 +6,12 @@ import gzip
 import hashlib
 import os
 import subprocess
+import tarfile
 
 import pytest
 from egress import domain, policy
 from internet import run
-from templates import attempt, build, remove_templates, tar
+from templates import IMAGES, Layout, attempt, build, link, remove_templates, tar
 
 SECRET, VARIABLE = "key-of-the-first-secret", "value-of-the-second-secret"
 FILES = "https://api.example.com/files"
@@ -185,13 +186,13 @@ RUN --network=none --mount=from=base,source=/etc/debian_version,target=/version 
 def test_a_template_passes_on_its_shell_and_triggers_and_copies_choose_their_paths(api):
     build(api, name="parent", dockerfile=PARENT)
     files = ["src/a.c", "src/x/y/b.c", "src/x/b.h", "src/skip/c.c", "src/other/d", "top.txt"]
-    context = tar(("Dockerfile", CHILD), ("src/x", None, {"mode": 0o700}), *[(name, "") for name in files])
+    context = tar(("Dockerfile", CHILD), ("src/x", None, {"mode": 0o2700}), *[(name, "") for name in files])
     assert "line 2: ONBUILD COPY" in build(api, context, name="child")["log"]
     config = api.get("/v1/templates/child")["config"]
     assert (config["shell"], config["on_build"], config["env"]["VERSION"]) == (["/bin/bash", "-c"], [], "image")
     assert api.create(template="child").sh("cd /out; cat triggered ran; echo $(find * -printf '%p:%m\n' | sort)") == (
         "name.tar.gz dir/name dir/nAme.tAr.gz child .\na b argument argument 1\n6\n"
-        "a.c:644 link:644 ran:644 top.txt:644 triggered:600 x/y/b.c:644 x/y:755 x:700\n"
+        "a.c:644 link:644 ran:644 top.txt:644 triggered:600 x/y/b.c:644 x/y:2755 x:2700\n"
     )
     for line, expected in [
         ("RUN --mount=type=secret,id=key,required true", 'requires the secret "key"'),
@@ -200,3 +201,56 @@ def test_a_template_passes_on_its_shell_and_triggers_and_copies_choose_their_pat
         ("FROM --platform=linux/arm64 base", 'not "linux/arm64"'),
     ]:
         assert expected in attempt(api, name="bad", dockerfile=f"FROM base AS first\n{line}")["error"]
+
+
+def build_for_e2b(api, internet, scratch, layers, **options):
+    """From an image of those layers, in a registry that is no more than its files."""
+    layout = Layout(scratch / f"layout-{len(list(scratch.iterdir()))}")
+    manifest = layout.image(layers, plain=True)
+
+    def serve(origin):
+        digest = origin.path.rpartition("/")[2].replace("latest", manifest["digest"])
+        origin.answer(
+            (layout.dir / "blobs" / digest.replace(":", "/")).read_bytes(), Content_Type=manifest["mediaType"]
+        )
+
+    internet.routes["v2"] = serve
+    return build(api, name="app", e2b={"fromImage": "api.example.com/image"}, **options)["log"]
+
+
+def test_an_e2b_build_goes_on_without_the_tools_that_it_cannot_install(api, internet, scratch):
+    offline = ("bin/apk", '#!/bin/sh\necho "apk $*" | tee /half-done; exit 1', {"mode": 0o755})
+    tools = [link(f"bin/{tool}", "busybox") for tool in ["sh", "tee", "id", "adduser", "mkdir", "chmod", "ls"]]
+    with tarfile.open(IMAGES / "busybox.tar") as archive:
+        program = next(info for info in archive if info.name.endswith("bin/busybox") and info.isfile())
+        busybox = ("bin/busybox", archive.extractfile(program).read(), {"mode": 0o755})
+    accounts = [("etc/passwd", "root:x:0:0::/root:/bin/sh\n"), ("etc/group", "root:x:0:\n"), ("home", None)]
+    log = build_for_e2b(
+        api, internet, scratch, [tar(busybox, *tools, *accounts, offline, ("bin/git", "", {"mode": 0o755}))]
+    )
+    assert "apk add --no-cache sudo curl ca-certificates\n" in log
+    assert "sudo, curl and git could not all be installed; the build goes on" in log
+    script = "id -un; mkdir -p /usr/local/lib/node_modules && ! ls /half-done"
+    result = api.create(template="app").exec("sh", "-c", script)
+    assert (result["stdout"], result["exit_code"]) == ("user\n", 0)
+
+
+@pytest.mark.full
+def test_an_e2b_build_installs_its_tools_once_it_has_a_network(api, internet, scratch):
+    mirror, index = internet.files / "mirror", ""
+    mirror.mkdir()
+    for name in "sudo", "curl", "git", "ca-certificates":
+        control = f"Package: {name}\nVersion: 1\nArchitecture: all\nMaintainer: test@example.com\nDescription: test\n"
+        write(scratch / name, {"DEBIAN/control": control, f"usr/bin/{name}": f"#!/bin/sh\necho {name}"})
+        (scratch / name / "usr/bin" / name).chmod(0o755)
+        run("dpkg-deb", "--build", scratch / name, mirror / f"{name}.deb")
+        package = (mirror / f"{name}.deb").read_bytes()
+        index += (
+            f"{control}Filename: ./{name}.deb\nSize: {len(package)}\nSHA256: {hashlib.sha256(package).hexdigest()}\n\n"
+        )
+    (mirror / "Packages").write_text(index)
+    sources = ("etc/apt/sources.list", "deb [trusted=yes] http://api.example.com/files/mirror ./\n")
+    layers = [(IMAGES / "minbase.tar").read_bytes(), tar(("etc/apt/.wh..wh..opq", ""), sources)]
+    assert "refused api.example.com" in build_for_e2b(api, internet, scratch, layers)
+    assert "goes on" not in build_for_e2b(api, internet, scratch, layers, network_policy=policy(domain("api")))
+    assert api.create(template="app").sh("id -un; sudo; curl; git") == "user\nsudo\ncurl\ngit\n"

@@ -1,5 +1,6 @@
 """The same Dockerfiles, built by buildah and by Berth, give the same files."""
 
+import functools
 import hashlib
 import io
 import os
@@ -19,8 +20,12 @@ ACCOUNTS = [
     ("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1001:50::/home/app:/bin/sh\n"),
     ("etc/group", "root:x:0:\nstaff:x:50:\nwheel:x:10:app\n"),
 ]
-# What either side gives every container or guest, or mounts something on.
-FURNISHED = ("etc/", "run/", "dev/", "proc/", "sys/", "tmp/", "root/", "lost+found/")
+EXPECTED_DIFFERENCES = {
+    "run/lock": "every guest is given it",
+    "run/secrets": "buildah leaves its mount point behind, and BuildKit does not",
+    "built/context/logs": "buildah makes an ignored directory anew for an exception in it, and BuildKit copies it",
+    "built/context/logs/keep": "the same",
+}
 
 
 def busybox_entries(directory):
@@ -107,6 +112,8 @@ class Builders:
 
     def add_base(self, name, layer, **config):
         layout = Layout(self.dir / name)
+        with tarfile.open(fileobj=io.BytesIO(layer)) as archive:
+            self.base_paths = set(map(os.path.normpath, archive.getnames()))
         self.buildah(
             "tag", self.buildah("pull", "-q", layout.finish(layout.image([layer], plain=True, **config))), name
         )
@@ -115,7 +122,7 @@ class Builders:
     def build(self, name, context, dockerfile, *options):
         (context / "Dockerfile").write_text(dockerfile)
         os.utime(context / "Dockerfile", (OLD, OLD))
-        self.buildah("bud", "--format=docker", "--pull-never", "-t", name, *options, context)
+        self.buildah("bud", "--format=docker", "--omit-history", "--pull-never", "-t", name, *options, context)
         self.berth("build", name, context, *options)
 
     def files_of_buildah(self, name):
@@ -138,16 +145,22 @@ class Builders:
         assert packed.status == 200
         return describe(tarfile.open(fileobj=io.BytesIO(packed.body)), self.since)
 
+    @functools.cached_property
+    def furnished(self):
+        """What every guest is given. A container has some of that too, to mount on."""
+        paths = self.files_of_berth("scratch").keys()
+        return {*paths, *(f"usr/{path}" for path in paths if path.startswith("lib"))}
+
     def differences(self, name):
         theirs, ours = self.files_of_buildah(name), self.files_of_berth(name)
         assert "bin" in theirs
         found = {}
         for path in sorted(theirs.keys() | ours.keys()):
             a, b = theirs.get(path, {}), ours.get(path, {})
-            keys = [key for key in a.keys() | b.keys() if a.get(key) != b.get(key)]
-            is_furnished = (path + "/").startswith(FURNISHED) and "built" not in path or "lib/modules" in path
-            # A guest's link to its kernel's modules makes these, or changes their times.
-            if keys and not is_furnished and not (path in ("lib", "usr/lib") and (not a or keys == ["time"])):
+            keys = {key for key in a.keys() | b.keys() if a.get(key) != b.get(key)}
+            if path in self.furnished:
+                keys = keys - {"time", "content"} if path in self.base_paths else set()
+            if keys and path not in EXPECTED_DIFFERENCES:
                 found[path] = {key: (a.get(key), b.get(key)) for key in keys}
         return found
 
@@ -176,7 +189,8 @@ def context(scratch):
     (top / "to-one").symlink_to("one.txt")
     (top / os.fsdecode(b"tree/latin-\xe9")).touch()
     os.chown(top / "tree/deep/b", 7, 8)
-    for name, mode in {"tree/a": 0o4755, "tree/private": 0o700, "tree/empty": 0o3777, "over/deep": 0o750}.items():
+    # Set-id bits are only in the archives: buildah takes them from a context's files, and BuildKit does not.
+    for name, mode in {"tree/a": 0o755, "tree/private": 0o700, "tree/empty": 0o1777, "over/deep": 0o750}.items():
         (top / name).chmod(mode)
     os.setxattr(top / "tree/deep/b", "user.note", b"kept")
     with socket.socket(socket.AF_UNIX) as listener:
@@ -247,7 +261,7 @@ ARG OWN=${{MISSING:-default}}
 RUN echo "$A|$B|$C|$TAG|$OWN|$TRIGGERED|$-|$(pwd)|$(umask)|$HOME" > /built/variables
 RUN --mount=type=bind,source=tree,target=/in --mount=type=tmpfs,target=/built/memory \\
     --mount=type=cache,target=/built/cache --mount=type=secret,id=key \\
-    cp -a /in/deep /built/bound && cat /run/secrets/key > /built/from-secret && touch /built/memory/a /built/cache/a
+    cp -a /in/private /built/bound && cat /run/secrets/key > /built/from-secret && touch /built/memory/a /built/cache/a
 RUN mkdir -m 777 /built/open && rm /bin/mkfifo && mv /built/variables /built/moved && ln /built/moved /built/linked
 USER app
 RUN id > /built/open/id
