@@ -112,8 +112,9 @@ static int perform(struct stage *stage, void *arg, struct error *err) {
     /* An archive is unpacked as a layer is. So is the first copy to an empty disk, since what every guest is
      * given would be in its way. */
     bool applies = copy->replaces || job->picks->unpacked || job->is_first;
+    enum layer_mode mode = copy->spares_directories ? LAYER_MERGE : LAYER_UPDATE;
     if (r == 0)
-        r = send_picks(stage->sandbox_id.text, job, &to, applies ? LAYER_APPLY : LAYER_UPDATE, err);
+        r = send_picks(stage->sandbox_id.text, job, &to, applies ? LAYER_APPLY : mode, err);
     free(to.path);
     return r;
 }
@@ -122,12 +123,13 @@ static json_t *inputs_of(const struct copy *copy, const struct picks *picks, str
     const struct selection *selection = &copy->selection;
     const struct stage *from = selection->from;
     const struct strings *excludes = selection->excludes ?: &(struct strings){0};
-    return json_pack("[s o o o s s o o o b b b b b]", sha256_to_hex(hash).text, json_text(copy->destination),
-                     json_texts(selection->sources->items, selection->sources->count),
-                     json_texts(excludes->items, excludes->count), from ? from->template : "",
-                     from ? from->snapshot_id.text : "", json_text(copy->version ?: ""),
-                     json_text(copy->owner), json_text(copy->mode), picks_are_one_file(picks),
-                     !!picks->unpacked, selection->parents, copy->replaces, copy->unpacks);
+    return json_pack(
+        "[s o o o s s o o o b b b b b b]", sha256_to_hex(hash).text, json_text(copy->destination),
+        json_texts(selection->sources->items, selection->sources->count),
+        json_texts(excludes->items, excludes->count), from ? from->template : "",
+        from ? from->snapshot_id.text : "", json_text(copy->version ?: ""), json_text(copy->owner),
+        json_text(copy->mode), picks_are_one_file(picks), !!picks->unpacked, selection->parents,
+        copy->replaces, copy->spares_directories, copy->unpacks);
 }
 
 int copy_files(struct stage *stage, const struct copy *copy, struct error *err) {

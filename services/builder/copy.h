@@ -14,6 +14,8 @@ struct copy {
     const char *owner, *mode;
     /* What is at the destination is not looked at, as with --link. */
     bool replaces;
+    /* Directories that exist keep their modes and owners, as in E2B's builds. */
+    bool spares_directories;
     bool unpacks;
 
     /* If the selection's stage has no snapshot of its files: what says which they are, and what puts them

@@ -209,7 +209,8 @@ static int do_copy(struct stage *stage, const struct step *step, struct error *e
         &(struct copy){{&(struct strings){(char *[]){source}, 1}, files},
                        .destination = destination,
                        .owner = *argument(step, 2) ? argument(step, 2) : stage_get(stage, "user"),
-                       .mode = argument(step, 3)},
+                       .mode = argument(step, 3),
+                       .spares_directories = true},
         err);
 }
 

@@ -181,6 +181,7 @@ int mounts_attach(struct mounts *mounts, const char *sandbox_id, json_t *env, st
     for (struct mount *mount = mounts->items; mount < mounts->items + mounts->count; mount++) {
         if (send_one(mount, sandbox_id, words, env, err) < 0)
             return err->code;
+        mounts->have_secret |= mount->spec.type == MOUNT_SECRET && secret_find(mount->spec.id);
         mounts->need_wipe |= mount->spec.type != MOUNT_TMPFS && mount->spec.type != MOUNT_SSH;
     }
     mounts->are_attached = json_array_size(words);

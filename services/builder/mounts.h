@@ -20,8 +20,8 @@ struct mounts {
         struct sha256_hex name;
     } *items;
     size_t count;
-    /* Some are mounted, and some of those hold what must not stay on the disk even when deleted. */
-    bool are_attached, need_wipe;
+    /* Some are mounted; some hold what must not stay on the disk even when deleted; some are secrets. */
+    bool are_attached, need_wipe, have_secret;
 };
 void mounts_done(struct mounts *mounts);
 

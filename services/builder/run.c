@@ -97,7 +97,9 @@ int run_step(struct scene *scene, const struct instruction *instruction, struct 
         stage_close(stage);
     int r = stage_step(stage, json_pack("[O s? O b]", command, run.script, inputs, is_offline), execute, &run,
                        err);
-    if (TAKE_AS(stage->is_offline, false) && r == 0)
+    stage->is_offline = false;
+    /* A later step must not find a secret in the guest's memory. */
+    if (r == 0 && (is_offline || mounts.have_secret))
         stage_close(stage);
     return r;
 }

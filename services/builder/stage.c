@@ -29,10 +29,11 @@ int sandbox_snapshot(const char *sandbox_id, const char *label, struct id *out, 
 int sandbox_create(json_t *fields, struct id *id, struct error *err) {
     AUTO_JSON json_t *body = fields;
     AUTO_JSON json_t *answer = NULL;
-    (void)json_object_update_new(
-        body, json_pack("{s{ss} ss s{ss ss} ss}", "metadata", BUILD_METADATA, order.id, "idle_timeout", "0s",
-                        "rolling_snapshots", "disk_interval", "0s", "full_interval", "0s", "ttl",
-                        duration_format(setting_int("build.timeout_s") * SECOND_MS).text));
+    (void)json_object_update_new(body,
+                                 json_pack("{s{ss} ss s{ss ss ss} ss}", "metadata", BUILD_METADATA, order.id,
+                                           "idle_timeout", "0s", "rolling_snapshots", "disk_interval", "0s",
+                                           "full_interval", "0s", "durable_interval", "0s", "ttl",
+                                           duration_format(setting_int("build.timeout_s") * SECOND_MS).text));
     if (order_value("queue_timeout"))
         (void)json_object_set(body, "queue_timeout", order_value("queue_timeout"));
     int r = api_operate("POST", "/v1/sandboxes", body, &answer, err);

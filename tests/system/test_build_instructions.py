@@ -87,8 +87,25 @@ def test_mounts_and_secrets_serve_a_step_and_stay_out_of_all_that_is_kept(stack,
     held = [found_in([image], *wanted) for image in set(stack.images()) - before]
     assert sorted(map(sorted, held)) == [["in-the-cache-mount"], ["in-the-template"]]
     records = [stack.dir / name for name in ("log", "postgres", "nats")]
-    assert found_in(records, SECRET, VARIABLE, "line 4: RUN") == {"line 4: RUN"}
+    assert found_in(records, SECRET, VARIABLE, base64.b64encode(SECRET[:21].encode()).decode(), "line 4: RUN") == {
+        "line 4: RUN"
+    }
     assert "cache: first\n" in run_build("second", VARIABLE)
+
+
+@pytest.mark.full
+def test_a_secret_is_wiped_from_a_disk_that_has_no_discard(stack, api):
+    """As Firecracker's has none."""
+    before = set(stack.images())
+    script = "echo 0 > /sys/block/vda/queue/discard_max_bytes; cp /run/secrets/key /copy; sync; rm /copy"
+    script += "; for n in $(seq 999); do cat /run/secrets/key; done; printf 'in-the-%s' template > /kept"
+    secrets = [{"id": "key", "value": SECRET}]
+    build(api, name="app", dockerfile=f"FROM base\nRUN --mount=type=secret,id=key set -e; {script}", secrets=secrets)
+    assert found_in(set(stack.images()) - before, SECRET, "in-the-template") == {"in-the-template"}
+    assert (
+        api.create(template="app").sh("cat /kept; dpkg --verify coreutils git | grep -v ^missing; true")
+        == "in-the-template"
+    )
 
 
 def commit(repository, files):
@@ -220,11 +237,11 @@ def build_for_e2b(api, internet, scratch, layers, **options):
 
 def test_an_e2b_build_goes_on_without_the_tools_that_it_cannot_install(api, internet, scratch):
     offline = ("bin/apk", '#!/bin/sh\necho "apk $*" | tee /half-done; exit 1', {"mode": 0o755})
-    tools = [link(f"bin/{tool}", "busybox") for tool in ["sh", "tee", "id", "adduser", "mkdir", "chmod", "ls"]]
+    tools = [link(f"bin/{tool}", "busybox") for tool in ["sh", "tee", "id", "mkdir", "chmod", "ls"]]
     with tarfile.open(IMAGES / "busybox.tar") as archive:
         program = next(info for info in archive if info.name.endswith("bin/busybox") and info.isfile())
         busybox = ("bin/busybox", archive.extractfile(program).read(), {"mode": 0o755})
-    accounts = [("etc/passwd", "root:x:0:0::/root:/bin/sh\n"), ("etc/group", "root:x:0:\n"), ("home", None)]
+    accounts = [("etc/passwd", "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n")]
     log = build_for_e2b(
         api, internet, scratch, [tar(busybox, *tools, *accounts, offline, ("bin/git", "", {"mode": 0o755}))]
     )
