@@ -62,8 +62,9 @@ bool mode_apply(const char *text, mode_t *mode) {
             mode_t bits = 0;
             while (is_one_of(*text, "rwxXstugo"))
                 bits |= bits_of_permission(*text++, *mode) & classes;
+            /* In BuildKit, as in BSD, "=" leaves the sticky bit. */
             if (sign == '=')
-                *mode &= ~classes;
+                *mode &= ~(classes & ~S_ISVTX);
             *mode = sign == '-' ? *mode & ~bits : *mode | bits;
         }
     } while (*text++ == ',');

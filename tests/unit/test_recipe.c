@@ -188,7 +188,7 @@ static void modes_change_as_chmod_changes_them(void **state) {
         mode_t before, after;
     } CASES[] = {{"4755", S_IFREG | 0600, 04755},       {"+x", S_IFREG | 0640, 0751},
                  {"u=rwX,go=rX", S_IFREG | 0600, 0644}, {"u=rwX,go=rX", S_IFREG | 04700, 0755},
-                 {"a+X", S_IFDIR | 0600, 0711},         {"g=u-w,o=", S_IFREG | 0707, 0750},
+                 {"a+X,o=", S_IFDIR | 01600, 01710},    {"g=u-w,o=", S_IFREG | 0707, 0750},
                  {"ug+s,+t", S_IFDIR | 0755, 07755},    {"0", S_IFREG | 0644, 0}};
     for (size_t i = 0; i < COUNT(CASES); i++) {
         mode_t mode = CASES[i].before;
