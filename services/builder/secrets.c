@@ -1,5 +1,7 @@
 #include "secrets.h"
 
+#include <ctype.h>
+
 #include "crypto/crypto.h"
 
 enum {
@@ -28,9 +30,9 @@ static void add_lines(struct bytes value) {
     for (uint8_t *start = value.data, *end, *next; start < value.data + value.size; start = next) {
         end = memchr(start, '\n', value.data + value.size - start) ?: value.data + value.size;
         next = end + 1;
-        while (start < end && memchr(SPACES, *start, strlen(SPACES)))
+        while (start < end && isspace(*start))
             start++;
-        while (start < end && memchr(SPACES, end[-1], strlen(SPACES)))
+        while (start < end && isspace(end[-1]))
             end--;
         if (end - start < MASKED_MIN)
             continue;

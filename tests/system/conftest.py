@@ -16,6 +16,7 @@ SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", 
 SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates", "cluster", "tls"}
 SECOND_LANE |= {"console", "stored", "schemathesis", "connections", "pulls", "egress_dns", "e2b_host_names"}
 SECOND_LANE |= {"trust"}
+SECOND_LANE |= {"build_instructions", "docker_builds"}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -223,7 +223,7 @@ def test_a_template_passes_on_its_shell_and_triggers_and_copies_choose_their_pat
 def build_for_e2b(api, internet, scratch, layers, **options):
     """From an image of those layers, in a registry that is no more than its files."""
     layout = Layout(scratch / f"layout-{len(list(scratch.iterdir()))}")
-    manifest = layout.image(layers, plain=True)
+    manifest = layout.image(layers, plain=True, Shell=["/bin/sh", "-ec"], OnBuild=["USER 1"])
 
     def serve(origin):
         digest = origin.path.rpartition("/")[2].replace("latest", manifest["digest"])
@@ -247,6 +247,8 @@ def test_an_e2b_build_goes_on_without_the_tools_that_it_cannot_install(api, inte
     )
     assert "apk add --no-cache sudo curl ca-certificates\n" in log
     assert "sudo, curl and git could not all be installed; the build goes on" in log
+    config = api.get("/v1/templates/app")["config"]
+    assert (config["shell"], config["on_build"]) == (["/bin/sh", "-ec"], ["USER 1"])
     script = "id -un; mkdir -p /usr/local/lib/node_modules && ! ls /half-done"
     result = api.create(template="app").exec("sh", "-c", script)
     assert (result["stdout"], result["exit_code"]) == ("user\n", 0)
