@@ -34,19 +34,21 @@ def busybox_entries(directory):
         program = archive.extractfile(found).read()
     tools = "sh cat chmod chown cp env id ln ls mkdir mkfifo mknod mv pwd rm sort touch"
     links = [link(f"{directory}/{tool}", "busybox") for tool in tools.split()]
-    return [(directory, None), (f"{directory}/busybox", program, {"mode": 0o755}), *links]
+    return [(f"{directory}/busybox", program, {"mode": 0o755}), *links]
 
 
 def busybox():
-    return tar(*busybox_entries("bin"), ("etc", None), *ACCOUNTS, ("tmp", None, {"mode": 0o1777}), ("opt", None))
+    return tar(
+        ("bin", None), *busybox_entries("bin"), ("etc", None), *ACCOUNTS, ("tmp", None, {"mode": 0o1777}), ("opt", None)
+    )
 
 
 def rhel_like():
     """Links at the top, directories that nobody may write, and files that group 0 may."""
     return tar(
         ("usr", None),
-        *busybox_entries("usr/bin"),
         ("usr/bin", None, {"mode": 0o555}),
+        *busybox_entries("usr/bin"),
         ("usr/lib", None, {"mode": 0o555}),
         ("usr/lib64", None, {"mode": 0o555}),
         *[link(name, f"usr/{name}") for name in ("bin", "lib", "lib64")],
