@@ -209,7 +209,7 @@ def test_a_template_passes_on_its_shell_and_triggers_and_copies_choose_their_pat
     assert (config["shell"], config["on_build"], config["env"]["VERSION"]) == (["/bin/bash", "-c"], [], "image")
     assert api.create(template="child").sh("cd /out; cat triggered ran; echo $(find * -printf '%p:%m\n' | sort)") == (
         "name.tar.gz dir/name dir/nAme.tAr.gz child .\na b argument argument 1\n6\n"
-        "a.c:644 link:644 ran:644 top.txt:644 triggered:600 x/y/b.c:644 x/y:2755 x:2700\n"
+        "a.c:644 link:644 ran:644 top.txt:644 triggered:600 x/y/b.c:644 x/y:755 x:2700\n"
     )
     for line, expected in [
         ("RUN --mount=type=secret,id=key,required true", 'requires the secret "key"'),

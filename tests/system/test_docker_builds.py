@@ -104,7 +104,9 @@ class Builders:
             "HOME": str(self.dir),
         }
         command = ["unshare", "--mount", "--net", "buildah", *storage, *map(str, arguments)]
-        result = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        result = subprocess.run(
+            command, env=env, cwd=self.dir, capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout.strip()
 
@@ -112,13 +114,13 @@ class Builders:
         result = self.stack.berth("template", *arguments)
         assert result.returncode == 0, result.err
 
-    def add_base(self, name, layer, **config):
+    def add_base(self, name, layer):
         layout = Layout(self.dir / name)
         with tarfile.open(fileobj=io.BytesIO(layer)) as archive:
             self.base_paths = set(map(os.path.normpath, archive.getnames()))
-        self.buildah(
-            "tag", self.buildah("pull", "-q", layout.finish(layout.image([layer], plain=True, **config))), name
-        )
+        layout.finish(layout.image([layer], plain=True))
+        # Buildah makes a name of the path, which a temporary directory's may not be fit for.
+        self.buildah("tag", self.buildah("pull", "-q", f"oci:{name}"), name)
         self.berth("import", name, layout.dir)
 
     def build(self, name, context, dockerfile, *options):
