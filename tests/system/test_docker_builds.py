@@ -22,6 +22,8 @@ ACCOUNTS = [
 ]
 EXPECTED_DIFFERENCES = {
     "run/lock": "every guest is given it",
+    "etc/profile.d/00-berth.sh": "a guest that has that directory is given it",
+    "etc/profile.d": "the same, which changes its time",
     "run/secrets": "buildah leaves its mount point behind, and BuildKit does not",
     "built/context/logs": "buildah makes an ignored directory anew for an exception in it, and BuildKit copies it",
     "built/context/logs/keep": "the same",
