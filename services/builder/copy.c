@@ -84,6 +84,8 @@ static int send_picks(const char *sandbox_id, const struct job *job, const struc
     bool exists = to->existing_length == length;
     bool renames = picks_are_one_file(job->picks) && written[strlen(written) - 1] != '/' &&
                    !(exists && to->is_directory);
+    if (length >= PATH_MAX)
+        return error_set(err, -EINVAL, "the destination is longer than %d bytes", PATH_MAX - 1);
     if (exists && !to->is_directory && !renames)
         return error_set(err, -EINVAL, "/%.300s is not a directory", to->path);
     if (renames)
@@ -100,6 +102,14 @@ static int send_picks(const char *sandbox_id, const struct job *job, const struc
                ?: upload_send(files, sandbox_id, mode, err);
 }
 
+/* In a layer such a file would remove others, where a copy is to keep it. */
+static bool has_whiteout_name(const struct picks *picks) {
+    for (size_t i = 0; i < picks->count; i++)
+        if (skip_prefix(path_last(picks->items[i].name), ".wh."))
+            return true;
+    return false;
+}
+
 static int perform(struct stage *stage, void *arg, struct error *err) {
     struct job *job = arg;
     const struct copy *copy = job->copy;
@@ -111,7 +121,8 @@ static int perform(struct stage *stage, void *arg, struct error *err) {
     int r = copy->replaces ? 0 : guest_resolve(stage->sandbox_id.text, copy->destination, &to, err);
     /* An archive is unpacked as a layer is. So is the first copy to an empty disk, since what every guest is
      * given would be in its way. */
-    bool applies = copy->replaces || job->picks->unpacked || job->is_first;
+    bool applies =
+        (copy->replaces || job->picks->unpacked || job->is_first) && !has_whiteout_name(job->picks);
     enum layer_mode mode = copy->spares_directories ? LAYER_MERGE : LAYER_UPDATE;
     if (r == 0)
         r = send_picks(stage->sandbox_id.text, job, &to, applies ? LAYER_APPLY : mode, err);

@@ -38,7 +38,9 @@
     "elif has zypper; then zypper --non-interactive install \"$@\"\n"                                        \
     "elif has pacman; then pacman -Sy --noconfirm --needed \"$@\"\n"                                         \
     "else echo 'the image has no package manager'; exit 1; fi"
-#define OPEN_DIRECTORIES "mkdir -p /usr/local /code && chmod -R 777 /usr/local /code"
+/* Directories are enough to install in. Files keep their modes, and what is private stays so. */
+#define OPEN_DIRECTORIES                                                                                     \
+    "mkdir -p /usr/local /code && find /usr/local /code -type d -perm -005 -exec chmod a+w {} +"
 
 enum {
     STEPS_MAX = 1024,

@@ -125,7 +125,7 @@ static int on_event(void *arg, const json_t *event, struct error *err) {
     const char *type = json_member_text(event, "type"), *encoded = json_member_text(event, "data_base64");
     AUTO_BYTES struct bytes output = {0};
     if (base64_decode(encoded, strlen(encoded), &output))
-        secrets_mask(output.data, output.size, report_output);
+        secrets_mask(streq(type, "stderr"), output.data, output.size, report_output);
     if (streq(type, "error"))
         return error_set(err, ERR_OPERATION_FAILED, "%s", json_member_text(event, "message"));
     if (!streq(type, "process_exited"))

@@ -132,9 +132,9 @@ static void take_config(struct stage *stage, const json_t *from) {
             (void)json_object_set_new(json_object_get(stage->config, "env"), name, json_text(value));
     }
     const char *workdir = json_member_text(from, "WorkingDir");
-    (void)json_object_update_new(
-        stage->config, json_pack("{ss so}", "user", json_member_text(from, "User"), "workdir",
-                                 json_text(PATH("%s%s", *workdir != '/' ? "/" : "", workdir))));
+    (void)json_object_update_new(stage->config,
+                                 json_pack("{ss so}", "user", json_member_text(from, "User"), "workdir",
+                                           json_text(PATH("%s%s", *workdir != '/' ? "/" : "", workdir))));
     static const char *const LISTS[][2] = {
         {"Entrypoint", "entrypoint"}, {"Cmd", "command"}, {"Shell", "shell"}, {"OnBuild", "on_build"}};
     for (size_t i = 0; i < COUNT(LISTS); i++)

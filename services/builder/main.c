@@ -2,6 +2,8 @@
  * berth-builder: one build of a template, as straight-line code. An edge starts it, and it is a client of
  * that edge with its caller's key: every step runs in an ordinary sandbox.
  */
+#include <sys/resource.h>
+
 #include "base/fs.h"
 #include "client/client.h"
 #include "e2b.h"
@@ -13,6 +15,8 @@
 #include "report.h"
 #include "service/service.h"
 #include "trial.h"
+
+#define MEMORY_MAX (2048 * MIB)
 
 /* `passing` is set to a snapshot that only this build needs. */
 static int make_disk(const struct dockerfile *dockerfile, struct stage *stage, struct id *passing,
@@ -109,7 +113,15 @@ static int start(struct error *err) {
     _exit(0);
 }
 
+/* An xz file chooses how much memory its decoder takes. The sanitizers need more than any such limit. */
+static int prepare(struct error *err) {
+#ifndef __SANITIZE_ADDRESS__
+    if (setrlimit(RLIMIT_DATA, &(struct rlimit){MEMORY_MAX, MEMORY_MAX}) < 0)
+        return error_errno(err, "cannot limit a builder");
+#endif
+    return outside_prepare(err);
+}
+
 int main(int argc, char **argv) {
-    return service_main(&(struct service){.name = "builder", .start = start, .prepare = outside_prepare},
-                        argc, argv);
+    return service_main(&(struct service){.name = "builder", .start = start, .prepare = prepare}, argc, argv);
 }

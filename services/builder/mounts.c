@@ -113,6 +113,11 @@ static int send_source(struct mount *mount, const char *sandbox_id, struct error
     if (!picks_are_one_file(picks) && (upload_add_picks(upload, picks, true, path.text, err) < 0 ||
                                        upload_add_picks(upload, picks, false, path.text, err) < 0))
         return err->code;
+    /* Or the host would hold the files of all of a step's mounts at once. */
+    if (mount->from) {
+        picks_done(&mount->picks);
+        mount->picks = (struct picks){0};
+    }
     return upload_send(upload, sandbox_id, LAYER_UPDATE, err);
 }
 

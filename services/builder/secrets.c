@@ -23,8 +23,11 @@ static struct {
     size_t count, longest;
 } lines;
 
-/* What is held back: as it came, for a match that goes on, and with the matches so far overwritten. */
-static struct bytes held, held_masked;
+/* What is held back of stdout and of stderr: as it came, for a match that goes on, and with the matches so
+ * far overwritten. */
+static struct held {
+    struct bytes plain, masked;
+} streams[2];
 
 static void add_lines(struct bytes value) {
     for (uint8_t *start = value.data, *end, *next; start < value.data + value.size; start = next) {
@@ -86,31 +89,33 @@ static void append(struct bytes *bytes, const void *data, size_t size) {
     bytes->size += size;
 }
 
-static void release(size_t size, output_fn *pass) {
+static void release(struct held *held, size_t size, output_fn *pass) {
     if (size == 0)
         return;
-    pass(held_masked.data, size);
-    memmove(held.data, held.data + size, held.size -= size);
-    memmove(held_masked.data, held_masked.data + size, held_masked.size -= size);
+    pass(held->masked.data, size);
+    memmove(held->plain.data, held->plain.data + size, held->plain.size -= size);
+    memmove(held->masked.data, held->masked.data + size, held->masked.size -= size);
 }
 
-void secrets_mask(const void *data, size_t size, output_fn *pass) {
+void secrets_mask(bool is_stderr, const void *data, size_t size, output_fn *pass) {
     if (lines.count == 0 || size == 0) {
         pass(data, size);
         return;
     }
-    append(&held, data, size);
-    append(&held_masked, data, size);
-    const uint8_t *end = held.data + held.size;
+    struct held *held = &streams[is_stderr];
+    append(&held->plain, data, size);
+    append(&held->masked, data, size);
+    const uint8_t *end = held->plain.data + held->plain.size;
     for (const struct bytes *line = lines.items; line < lines.items + lines.count; line++)
-        for (const uint8_t *at = held.data; (at = memmem(at, end - at, line->data, line->size));
+        for (const uint8_t *at = held->plain.data; (at = memmem(at, end - at, line->data, line->size));
              at += line->size)
-            memset(held_masked.data + (at - held.data), '*', line->size);
-    const uint8_t *line_end = memrchr(held.data, '\n', held.size);
-    size_t unfinished = line_end ? (size_t)(end - line_end - 1) : held.size;
-    release(held.size - MIN(unfinished, lines.longest - 1), pass);
+            memset(held->masked.data + (at - held->plain.data), '*', line->size);
+    const uint8_t *line_end = memrchr(held->plain.data, '\n', held->plain.size);
+    size_t unfinished = line_end ? (size_t)(end - line_end - 1) : held->plain.size;
+    release(held, held->plain.size - MIN(unfinished, lines.longest - 1), pass);
 }
 
 void secrets_mask_end(output_fn *pass) {
-    release(held.size, pass);
+    for (struct held *held = streams; held < streams + COUNT(streams); held++)
+        release(held, held->plain.size, pass);
 }

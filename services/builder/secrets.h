@@ -15,5 +15,5 @@ json_t *secret_as_text(const char *id, struct error *err);
  * of an unfinished line are held back until more comes, or the end.
  */
 typedef void output_fn(const void *data, size_t size);
-void secrets_mask(const void *data, size_t size, output_fn *pass);
+void secrets_mask(bool is_stderr, const void *data, size_t size, output_fn *pass);
 void secrets_mask_end(output_fn *pass);

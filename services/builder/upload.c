@@ -63,6 +63,10 @@ static int write_node(struct upload *upload, const struct node *node, size_t sou
         archive_entry_set_nlink(entry, INT32_MAX);
         archive_entry_linkify(upload->links, &entry, &(struct archive_entry *){NULL});
     }
+    /* Headers count too: many names of one file with large attributes come to far more than their archive
+     * did. */
+    if (spool_check_size(lseek(upload->fd, 0, SEEK_CUR), "what is copied", err) < 0)
+        return err->code;
     upload->has_entries = true;
     if (archive_write_header(upload->archive, entry) < ARCHIVE_WARN)
         return error_set(err, -EIO, "%.300s: %s", path, archive_error_string(upload->archive));

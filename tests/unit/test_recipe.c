@@ -254,6 +254,9 @@ static void show(const void *data, size_t size) {
     evbuffer_add(shown, data, size);
 }
 
+static void discard(const void *data, size_t size) {
+}
+
 static void secrets_are_masked_wherever_the_output_is_cut(void **state) {
     static const char OUTPUT[] = "a hunter2hunter2 hunte\nline one|line two no hunter";
     struct error err;
@@ -266,7 +269,9 @@ static void secrets_are_masked_wherever_the_output_is_cut(void **state) {
         AUTO_BUFFER struct evbuffer *out = shown = evbuffer_new();
         for (size_t at = 0, size; at < strlen(OUTPUT); at += size) {
             size = 1 + draw_below(MIN(strlen(OUTPUT) - at, 12));
-            secrets_mask(OUTPUT + at, size, show);
+            secrets_mask(false, OUTPUT + at, size, show);
+            /* The other stream must not come between the halves of a secret. */
+            secrets_mask(true, "x\n", 2, discard);
         }
         secrets_mask_end(show);
         evbuffer_add(out, "", 1);
