@@ -14,8 +14,8 @@ struct tcp_socket {
     bool leads_outside;
 
     /* How to find it again. */
-    unsigned namespace;
     uint8_t family, state;
+    unsigned namespace;
     struct inet_diag_sockid id;
 };
 

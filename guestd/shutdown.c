@@ -62,7 +62,9 @@ static void hang_up_on_idle_shells(struct terminals *terminals) {
         struct proc_stat *process = &terminals->processes[i], now;
         if (!proc_stat_read(process->pid, &now) || now.state == 'Z') {
             *process = terminals->processes[--terminals->count];
-        } else if (process->ignored_signals & term_bit && !has_jobs(terminals, process->pid)) {
+        } else if (process->ignored_signals & term_bit && !has_jobs(terminals, process->pid) &&
+                   now.state == 'S') {
+            /* Not sooner: bash puts off a signal that comes while it writes its prompt until the next key. */
             (void)kill(process->pid, SIGHUP);
             process->ignored_signals = 0;
         }

@@ -11,12 +11,14 @@ from egress import OPERATOR
 from internet import Internet
 from stack import Stack, read_if_there
 
-# These take about as long as the rest.
-SECOND_LANE = {"builds", "egress", "egress_clients", "images", "jail", "model", "neighbours", "object_store", "probe"}
-SECOND_LANE |= {"e2b", "e2b_network", "e2b_templates", "stack", "templates", "cluster", "tls"}
-SECOND_LANE |= {"console", "stored", "schemathesis", "connections", "pulls", "egress_dns", "e2b_host_names"}
-SECOND_LANE |= {"trust"}
-SECOND_LANE |= {"build_instructions", "docker_builds"}
+# The modules of each lane but the first, which has the rest. The three take about as long as each other.
+LANES = {
+    2: """build_instructions builds connections console credential_answers credentials docker_builds e2b e2b_host_names
+        e2b_network e2b_templates egress egress_clients egress_dns images jail neighbours probe pulls schemathesis
+        templates trust""",
+    3: "cluster leases manual object_store recovery stack stored tls vaults",
+}
+LANE_OF = {f"test_{name}": lane for lane, names in LANES.items() for name in names.split()}
 
 # A background job inherits SIGINT as ignored, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -34,12 +36,12 @@ def time_limit(request):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests")
-    parser.addoption("--lane", type=int, choices=[1, 2], help="run only one of the two halves that can go at once")
+    parser.addoption("--lane", type=int, choices=[1, *LANES], help="run only one of the parts that can go at once")
 
 
 def pytest_collection_modifyitems(config, items):
     if lane := config.getoption("--lane"):
-        items[:] = [item for item in items if (item.path.stem.removeprefix("test_") in SECOND_LANE) == (lane == 2)]
+        items[:] = [item for item in items if LANE_OF.get(item.path.stem, 1) == lane]
     for item in items:
         if item.get_closest_marker("full") and not config.getoption("--full"):
             item.add_marker(pytest.mark.skip(reason="a long test: run `tests/run --full`"))
@@ -114,7 +116,9 @@ def shared_internet(shared_scratch):
 @pytest.fixture
 def internet(shared_internet):
     shared_internet.forget()
-    return shared_internet
+    routes = dict(shared_internet.routes)
+    yield shared_internet
+    shared_internet.routes = routes
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ def test_every_service_counts_what_it_does(api):
     sandbox.do("suspend")
     stored = sandbox.snapshots()[0]["stored_bytes"]
     api.request("POST", "/v1/sandboxes", {"template": 'no"such'}).expect(400)
-    api.request("POST", "/v1/sandboxes", {"template": "no-such"}).expect(404)
+    api.request("POST", "/v1/sandboxes", {"snapshot_id": "snap_" + "0" * 20}).expect(404)
     after = scrape()
 
     def grown(name, **labels):

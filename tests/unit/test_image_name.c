@@ -41,8 +41,8 @@ static void names_follow_docker_s_rules(void **state) {
 }
 
 static void a_whole_name_stands_for_itself_under_any_default(void **state) {
-    static const char *const PIECES[] = {"a", "b1", "/",          "/",         ".",        "-", "_",
-                                         ":", ":5", "docker.io/", "localhost", "@" DIGEST, "X"};
+    static const char *const PIECES[] = {"a", "b1", "/",          "/",         ".",          "-", "_",
+                                         ":", ":5", "docker.io/", "localhost", ("@" DIGEST), "X"};
     size_t accepted = 0;
     for (int round = 0; round < 50000; round++) {
         char text[1024] = "";

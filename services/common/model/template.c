@@ -27,7 +27,9 @@ int template_ref_parse(const char *text, struct template_ref *out, struct error 
 int template_or_image_check(const char *text, struct error *err) {
     if (template_ref_parse(text, &(struct template_ref){0}, &(struct error){0}) == 0)
         return 0;
-    return image_name_parse(text, DOCKER_HUB, &(struct image_name){0}, err);
+    if (image_name_parse(text, DOCKER_HUB, &(struct image_name){0}, err) < 0)
+        return error_wrap(err, "template");
+    return 0;
 }
 
 int template_name_check(const char *text, struct error *err) {
