@@ -142,17 +142,21 @@ def test_a_cut_off_node_s_sandboxes_are_adopted_again_or_have_their_disks_kept(c
     assert cluster.api.create(snapshot_id=left_behind).count() == 2
 
 
+@pytest.mark.minutes(15)
 def test_an_upload_that_ends_long_after_it_was_given_up_is_collected(cluster):
     (sandbox,) = on_node(cluster, "n1", 1)
     cluster.nodes["n1"].set_link("down")
     sandbox.post(":snapshot").expect(202)
     sandbox.becomes("failed", 120)
     row = f"FROM snapshots WHERE sandbox_id = '{sandbox.id}' AND swept_at IS NOT NULL"
-    given_up = wait_until(lambda: cluster.sql(f"SELECT id {row}"), "its objects are removed a first time")
+    # Until NATS drops the node, a third of the requests to remove them go there, and each costs half a minute.
+    given_up = wait_until(lambda: cluster.sql(f"SELECT id {row}"), "its objects are removed a first time", 330)
     cluster.sql(f"""UPDATE snapshots SET swept_at = now() - interval '30 days', collect_at = now()
             WHERE id = '{given_up}';
         UPDATE nodes SET heard_since = now() - interval '31 days' WHERE id = 'n1'""")
-    wait_until(lambda: cluster.sql(f"SELECT collect_at > now() + interval '1 h' {row}") == "t", "and a month later")
+    wait_until(
+        lambda: cluster.sql(f"SELECT collect_at > now() + interval '1 h' {row}") == "t", "and a month later", 330
+    )
 
     cluster.nodes["n1"].set_link("up")
     sandbox.event("adopted")

@@ -377,11 +377,11 @@ def test_the_secret_is_found_nowhere(stack, api, internet, scratch):
     sandbox.sh(f'curl -sv -H "X-Other: $KEY" https://{API} 2>&1 | tee /answer /dev/shm/answer; sync')
     assert sent(internet, "x-key") == [value]
     # Full snapshots on the node hold the guest's memory and its disk in the clear.
-    sandbox.snapshot()
+    snapshot = sandbox.snapshot()
     stack.sql("CHECKPOINT")
     dump = [max(Path("/usr/lib/postgresql").glob("*/bin/pg_dump")), "-h", "/proc/self/cwd", "berth"]
     (scratch / "dump").write_bytes(subprocess.check_output(dump, user="postgres", cwd=stack.dir / "run/postgres"))
-    (image,) = stack.images()
+    (image,) = stack.images(snapshot)
     folders = [image, stack.dir / "pool/vms" / stack.vm_of(sandbox), scratch]
     folders += [stack.dir / name for name in ["objects/snapshots", "log", "nats", "postgres"]]
     needles = [value.encode(), value.encode().hex().encode(), witness.encode()]
