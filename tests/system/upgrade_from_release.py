@@ -10,10 +10,12 @@ from types import SimpleNamespace
 import pytest
 from api import Sandbox, output_of
 from bus import Team, pb, script
-from egress import add_credential, authorization, domain, policy
+from egress import OPERATOR, add_credential, authorization, domain, policy
 from stack import BUILD, ROOT, Stack
 
 RELEASED = Path(os.environ["TEST_RELEASED_BUILD"])
+# The release refuses this field.
+del OPERATOR["default"]["version"]
 SECRET = "kept-secret-0123"
 DEFAULT_TENANT = SimpleNamespace(organization="org_default", project="prj_default")
 SHOWN = ["name", "metadata", "resources", "credentials", "template_digest", "created_at", "idle_timeout"]
