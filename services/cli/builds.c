@@ -288,7 +288,9 @@ int template_import(const struct arguments *arguments, struct error *err) {
         (void)json_object_set_new(body, "archive", json_true());
         return send_archive(arguments, body, source, NULL, err);
     }
-    int r = source    ? set_text(body, "from", source, err) ?: set_pull_options_for(body, arguments, source, true, err)
+    if (source && set_pull_options_for(body, arguments, source, true, err) < 0)
+        return err->code;
+    int r = source    ? set_text(body, "from", source, err)
             : sandbox ? sandbox_resolve(sandbox, &id, err) ?: set_text(body, "sandbox_id", id.text, err)
                       : snapshot_resolve(snapshot, NULL, &id, err) ?: set_text(body, "snapshot_id", id.text, err);
     return r ?: api("POST", BUILD_ROUTE, body, &build, err) ?: see_through(arguments, build, err);
